@@ -1,0 +1,73 @@
+"""The sources of a request, taken apart once for the scorers, the gate and the citations."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import NamedTuple
+
+from .sources import Sources
+from .text.claims import Answer, parse_answer
+from .text.sentences import split_sentences
+from .text.words import Word, keys, split_words
+
+
+class Sentence(NamedTuple):
+    source: int
+    start: int
+    end: int
+    text: str
+
+
+class Context:
+    """Sentences in order, and which of them repeat one another."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.texts = [source.text for source in sources]
+        self.headings = [source.heading for source in sources]
+        self.sentences = [
+            Sentence(index, start, end, text[start:end])
+            for index, text in enumerate(self.texts)
+            for start, end, _ in split_sentences(text)
+        ]
+        self.by_source: list[list[int]] = [[] for _ in sources]
+        first: dict[str, int] = {}
+        # For each sentence, the first one with the same words. Removing one copy of a fact changes nothing, so copies
+        # are ablated together.
+        self.original: list[int] = []
+        for index, sentence in enumerate(self.sentences):
+            self.by_source[sentence.source].append(index)
+            self.original.append(first.setdefault(" ".join(sentence.text.split()), index))
+
+    @classmethod
+    def of(cls, sources: Sources) -> Context:
+        if cls not in sources.work:
+            sources.work[cls] = cls(sources)
+        return sources.work[cls]
+
+    @cached_property
+    def distinct_sources(self) -> list[int]:
+        """The sources worth reading: not empty, and not a copy of an earlier one."""
+        first: dict[tuple[str, tuple[int, ...]], int] = {}
+        for source, members in enumerate(self.by_source):
+            if members:
+                first.setdefault((self.headings[source], tuple(self.original[index] for index in members)), source)
+        return list(first.values())
+
+    @cached_property
+    def words(self) -> list[list[Word]]:
+        return [split_words(sentence.text) for sentence in self.sentences]
+
+    @cached_property
+    def sentence_keys(self) -> list[set[str]]:
+        return [{word.key for word in words} for words in self.words]
+
+    @cached_property
+    def heading_keys(self) -> list[set[str]]:
+        return [keys(heading) for heading in self.headings]
+
+    @cached_property
+    def vocabulary(self) -> set[str]:
+        return set().union(*self.sentence_keys, *self.heading_keys)
+
+    def parse(self, question: str, answer: str) -> Answer:
+        return parse_answer(answer, self.vocabulary | keys(question))

@@ -1,0 +1,1 @@
+"""From scores to support: plain functions of numbers and text, with no model."""

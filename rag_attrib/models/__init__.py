@@ -1,0 +1,1 @@
+"""Models that tell how likely each answer token is, given some of the sources."""

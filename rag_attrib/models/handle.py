@@ -1,0 +1,86 @@
+"""A local model that loads on first use, and the thread that its work runs on."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from threading import Event
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..control import checkpoint, model_thread
+from ..errors import ScoringError, SetupError
+
+if TYPE_CHECKING:
+    from .layout import Layout
+    from .local import Effort, LocalModel
+
+T = TypeVar("T")
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_SMALLEST_STEP = 32
+
+
+class ModelHandle:
+    """Holds a hub name, a folder or a loaded model. Making one imports nothing heavy."""
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any = None,
+        device: str | None = None,
+        dtype: Any = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        self._by_name = isinstance(model, str | os.PathLike)
+        if not self._by_name:
+            if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
+                raise SetupError(f"model must be a hub name, a folder or a causal LM, not {type(model).__name__}.")
+            if model.config.is_encoder_decoder:
+                raise SetupError(f"{type(model).__name__} is an encoder-decoder. Scoring needs a causal LM.")
+            if device or dtype:
+                raise SetupError("A loaded model is used as it is. Move or cast it yourself, and drop device and dtype.")
+            if tokenizer is None and not model.name_or_path:
+                raise SetupError("Pass the model's tokenizer too: tokenizer=...")
+        self.name: str = os.fspath(model) if self._by_name else model.name_or_path or type(model).__name__
+        self._model, self._tokenizer, self._options = model, tokenizer, (device, dtype, trust_remote_code)
+        self._loaded: tuple[LocalModel, Layout] | None = None
+
+    def submit(self, work: Callable[[LocalModel, Layout, Effort], T], stop: Event | None = None) -> Future[T]:
+        """Queue `work` on the model thread. If memory runs out, it is tried again in smaller calls."""
+        return model_thread.submit(lambda: self._run(work), stop)
+
+    def _run(self, work: Callable[[LocalModel, Layout, Effort], T]) -> T:
+        import torch
+
+        from .local import STEP, Effort
+
+        checkpoint()
+        model, layout = self._load()
+        step = STEP
+        while step >= _SMALLEST_STEP:
+            try:
+                with torch.inference_mode():
+                    return work(model, layout, Effort(step))
+            except (MemoryError, RuntimeError) as error:
+                if isinstance(error, RuntimeError) and "memory" not in str(error).lower():
+                    raise
+            torch.cuda.empty_cache()
+            step //= 4
+        raise ScoringError("Out of memory, even in the smallest pieces. Use a smaller model or a smaller window=.")
+
+    def _load(self) -> tuple[LocalModel, Layout]:
+        from . import loading
+        from .layout import Layout
+        from .local import LocalModel
+
+        if self._loaded is None:
+            device, dtype, trust = self._options
+            model = loading.load(self.name, device, dtype, trust) if self._by_name else loading.twin(self._model)
+            # A tokenizer's settings change with each call, so we don't share the user's.
+            tokenizer = copy.deepcopy(self._tokenizer) if self._tokenizer else loading.load_tokenizer(self.name, trust)
+            limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 4096
+            layout = Layout(tokenizer, limit)
+            self._loaded = LocalModel(model), layout
+        return self._loaded

@@ -1,0 +1,1 @@
+"""Attribution methods: each chooses what to ablate and returns an `Attribution`."""

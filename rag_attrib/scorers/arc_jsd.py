@@ -1,0 +1,133 @@
+"""ARC-JSD (Li et al., arXiv 2505.16415): a sentence matters as much as its removal moves the model's predictions."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..attribution import Attribution, ClaimScores, SentenceScore, TokenScore
+from ..context import Context
+from ..errors import ScoringError, SetupError
+from ..limits import check_request
+from ..models.handle import DEFAULT_MODEL, ModelHandle
+from ..sources import Sources
+from ..text.claims import Answer
+from .fragments import split_fragments
+
+if TYPE_CHECKING:
+    from ..models.layout import Layout
+    from ..models.local import Effort, LocalModel
+    from .reading import Reading
+
+DEFAULT_WINDOW = 3072
+QUESTION_CUT = "The question is longer than the room for it, so only its end was read."
+
+
+class ArcJsd:
+    """Scores sentences on a local Hugging Face causal LM: a hub name, a folder, or a loaded model.
+
+    By default the sources are read once, and each claim is rerun on that cache with one of its likeliest sentences
+    masked. `exact=True` leaves every sentence out of the prompt in turn, as the paper does. `window` is the most
+    source tokens read together; with `exact=True` it defaults to all that the model can take.
+    """
+
+    method = "arc-jsd"
+
+    def __init__(
+        self,
+        model: Any = DEFAULT_MODEL,
+        *,
+        tokenizer: Any = None,
+        exact: bool = False,
+        window: int | None = None,
+        device: str | None = None,
+        dtype: Any = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        if window is not None and (not isinstance(window, int) or window < 16):
+            raise SetupError(f"window must be a whole number of at least 16 tokens, not {window!r}.")
+        self.handle = ModelHandle(model, tokenizer, device, dtype, trust_remote_code)
+        self.model_name = self.handle.name
+        self.exact = exact
+        self.window = window or (None if exact else DEFAULT_WINDOW)
+
+    def attribute(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Attribution:
+        """Score every source sentence, for the whole answer and for each claim. Scores are in nats."""
+        given = check_request(question, answer, sources)
+        parsed = Context.of(given).parse(question, answer)
+        return self.handle.submit(partial(self._attribute, question, parsed, given)).result()
+
+    def prepare(self, sources: Sources) -> None:
+        """Encode the sources in the background. Dropping them stops the work and frees it."""
+        stop, alive = threading.Event(), weakref.ref(sources)
+        weakref.finalize(sources, stop.set)
+
+        def read_ahead(number: int, model: LocalModel, layout: Layout, effort: Effort) -> None:
+            if (given := alive()) is None:
+                return
+            Context.of(given).vocabulary  # noqa: B018 (computed now, so that the check needn't)
+            reading = self._reading(given, model, layout)
+            del given
+            if reading.read_ahead(number, effort):  # one window at a time lets waiting checks go in between
+                self.handle.submit(partial(read_ahead, number + 1), stop)
+
+        self.handle.submit(partial(read_ahead, 0), stop)
+
+    def _reading(self, sources: Sources, model: LocalModel, layout: Layout) -> Reading:
+        from .reading import Reading
+
+        if self not in sources.work:
+            sources.work[self] = Reading(model, layout, Context.of(sources), self.exact, self.window)
+        return sources.work[self]
+
+    def _attribute(
+        self, question: str, answer: Answer, sources: Sources, model: LocalModel, layout: Layout, effort: Effort
+    ) -> Attribution:
+        sentences = Context.of(sources).sentences
+        reading = self._reading(sources, model, layout)
+        tail, cut = layout.tail(question)
+        ids, spans = layout.encode(answer.clean)
+        fragments = split_fragments(answer, spans, layout.answer_room, gaps=self.exact) if sentences else []
+        scored = reading.score(tail, ids, fragments, effort)
+        if not all(np.isfinite(part.tokens).all() and np.isfinite(part.scores).all() for part in scored):
+            raise ScoringError("The model gave values that are not finite. Try dtype='float32'.")
+        claims = []
+        for number, claim in enumerate(answer.claims if sentences else []):
+            own = [(fragment, part) for fragment, part in zip(fragments, scored, strict=True) if fragment.claim == number]
+            if not own:
+                raise ScoringError("The tokenizer has no tokens for one of the claims.")
+            parts = [part for _, part in own]
+            places = [span for fragment, _ in own for span in spans[fragment.start : fragment.end]]
+            tokens = [
+                TokenScore(*answer.within(claim, *place), *values)
+                for place, values in zip(places, np.concatenate([part.tokens for part in parts]).tolist(), strict=True)
+            ]
+            internals = {name: np.concatenate([part.internals[name] for part in parts]) for name in parts[0].internals}
+            claims.append(
+                ClaimScores(
+                    *answer.original(claim.start, claim.end),
+                    tuple(np.sum([part.scores for part in parts], axis=0).tolist()),
+                    tuple(tokens),
+                    np.mean([part.attention for part in parts], axis=0) if internals else None,
+                    internals or None,
+                )
+            )
+        totals = sum((part.scores for part in scored), np.zeros(len(sentences)))
+        whole = len(reading.windows) == 1 and not cut and not any(fragment.origin for fragment in fragments)
+        return Attribution(
+            tuple(SentenceScore(*s[:3], score) for s, score in zip(sentences, totals.tolist(), strict=True)),
+            tuple(claims),
+            self.method,
+            self.model_name,
+            path="masked" if reading.masks else "prefix-cache" if model.shares_cache else "recompute",
+            exact=whole and not reading.masks,
+            calls=effort.calls,
+            tokens_spent=effort.tokens,
+            windows=len(reading.windows),
+            notes=(QUESTION_CUT,) if cut else (),
+        )

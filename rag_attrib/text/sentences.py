@@ -1,0 +1,184 @@
+"""Split text into sentences, table rows, code lines and JSON members, as exact spans."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+import regex
+import sentencex
+
+MAX_SEGMENT = 500
+_THAI_SEGMENT = 160  # Thai, Lao, Khmer and Burmese mark a sentence's end with a mere space
+_SPLITTER_INPUT = 4000  # sentencex is far from linear on some long inputs
+
+Kind = Literal["prose", "heading", "row", "header", "code", "json"]
+
+
+class Segment(NamedTuple):
+    start: int
+    end: int
+    kind: Kind = "prose"
+
+
+_ODD_SPACE = regex.compile(r"[\p{Zs}\p{Cc}\ufeff\u200b--[\n ]]", regex.V1)
+_LINE_BREAK = re.compile(r"\r(?!\n)|[\x85\u2028\u2029]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
+_BULLET = re.compile(r" *(?:> *)*(?:(?:[-*+•‣◦▪●–]|\d{1,3}[.)]|\(\d{1,2}\)|[a-z]\)) +(?=\S)(?:\[[ xX]\] +)?|> *|• *)")
+_HEADING = re.compile(r" *#{1,6} +")
+_TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ |:\-]+$")
+_RECORD = re.compile(r" *(?:\[?\d{2,4}[-/:]\d\d[-/:]\d\d|\**[^\W\d][\w ]{0,24}\**(?::\**|\s?=) )")
+_OPEN_END = re.compile(r"(?:[,(\-]|\b(?:the|an?|of|to|in|on|at|by|for|and|or|with|from|is|was|der|die|de|la))$")
+_WIDE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
+_UNSTOPPED = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+_HARD_STOP = regex.compile(r"[。！？｡।॥؟۔።։။។]+[\p{Pe}\p{Pf}\"]*|(?<=\p{Ll}{3}|\d{4})[.!?](?=\p{Lu}\p{Ll}+ )")
+_MISSED_STOP = regex.compile(r"(?<=[\p{Ll}\d]{2}|[)%])[.!?](?:\*{1,2}|_{1,2})(?= )|(?<=[.!?])(?: ?\[\d{1,2}\])+(?= \p{Lu})")
+_DANGLING = regex.compile(r"[\p{Pe}\p{Pf}*_]+(?= |$)|(?:\[\d{1,2}\] ?)+")
+_ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
+_AFTER_ORDINAL = re.compile(
+    r" *(?:Jahrhundert|Jänner|Januar\b|Februar\b|März|April|Mai\b|Juni|Juli\b|August|September|Oktober|November|Dezember)"
+)
+_JSON_STRING = r'"(?:[^"\\]|\\.)*+"'
+_JSON_MEMBER = re.compile(rf'(?:{_JSON_STRING}\s*:\s*[\[{{\s]*+)*+(?:{_JSON_STRING}|[^\s,\[\]{{}}"]+)?', re.S)
+_MEANINGFUL = regex.compile(r"[\p{L}\p{N}]")
+
+
+def working_copy(text: str) -> str:
+    """`text` with unusual whitespace and lone surrogates replaced one for one, so that offsets carry over."""
+    return _ODD_SPACE.sub(" ", _LINE_BREAK.sub("\n", without_surrogates(text)))
+
+
+def without_surrogates(text: str) -> str:
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def is_json(text: str) -> bool:
+    if not text.lstrip().startswith(("{", "[")):
+        return False
+    try:
+        json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def split_sentences(text: str) -> list[Segment]:
+    """The sentences of a source, in order. Each holds a letter or a digit, and at most `MAX_SEGMENT` characters."""
+    work = working_copy(text)
+    found: list[Segment] = []
+    for segment in split_blocks(work):
+        if segment.kind != "code":
+            found.append(segment)
+            continue
+        for line in re.finditer(r"[^\n]+", work[segment.start : segment.end]):
+            if not _FENCE.match(line[0]):
+                found += _capped(work, segment.start + line.start(), segment.start + line.end(), "code")
+    return found
+
+
+def split_blocks(work: str) -> list[Segment]:
+    """Like `split_sentences` for a `working_copy`, but a fenced code block stays whole."""
+    if is_json(work):
+        return list(_json_members(work, 0, len(work)))
+    found: list[Segment] = []
+    for start, end, kind in _blocks(work):
+        if kind == "code":
+            found.append(Segment(*_trimmed(work, start, end), kind))
+        elif kind != "prose":
+            found += _capped(work, start, end, kind)
+        elif work[start:end].lstrip().startswith(("{", '["', "[{")) and is_json(work[start:end]):
+            found += _json_members(work, start, end)
+        else:
+            found += _prose(work, start, end, kind)
+    return found
+
+
+def _blocks(work: str) -> list[Segment]:
+    blocks: list[Segment] = []
+    lines = work.split("\n")
+    start, fence, previous, in_table = 0, "", "", False
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        end, body, prose = start + len(line), line.strip(), ""
+        in_table = in_table and "|" in line
+        if fence:
+            blocks[-1] = blocks[-1]._replace(end=end)
+            fence = "" if body.startswith(fence) and not body.strip(fence[0]) else fence
+        elif opening := _FENCE.match(line):
+            fence = opening[1]
+            blocks.append(Segment(start, end, "code"))
+        elif "|" in line and not in_table and _TABLE_RULE.match(following):
+            in_table = True
+            blocks.append(Segment(start, end, "header"))
+        elif in_table or (body.startswith("|") and body.endswith("|")):
+            blocks.append(Segment(start, end, "row"))
+        elif heading := _HEADING.match(line):
+            blocks.append(Segment(start + heading.end(), end, "heading"))
+        elif body:
+            prose, bullet = body, _BULLET.match(line)
+            if not bullet and _continues(previous, body):
+                blocks[-1] = blocks[-1]._replace(end=end)
+            else:
+                blocks.append(Segment(start + (bullet.end() if bullet else 0), end))
+        start, previous = end + 1, prose
+    return blocks
+
+
+def _continues(previous: str, line: str) -> bool:
+    """Whether a line break is a hard wrap, and not the end of a title, a log line or a record."""
+    if not previous or previous.endswith((":", "：", "**")) or _RECORD.match(line) or line.startswith('{"'):
+        return False
+    width = len(previous) + len(_WIDE.findall(previous))
+    return line[0].islower() or width >= 45 or bool(_OPEN_END.search(previous[-8:]))
+
+
+def _json_members(work: str, start: int, end: int) -> Iterator[Segment]:
+    for member in _JSON_MEMBER.finditer(work, start, end):
+        if member.end() - member.start() > 120:
+            yield from _prose(work, *member.span(), "json")
+        elif member[0]:
+            yield from _capped(work, *member.span(), "json")
+
+
+def _prose(work: str, start: int, end: int, kind: Kind) -> Iterator[Segment]:
+    flat = work[start:end].replace("\n", " ")
+    stops = sorted({0, len(flat), *(m.end() for rule in (_HARD_STOP, _MISSED_STOP) for m in rule.finditer(flat))})
+    cuts = set(stops)
+    for left, right in zip(stops, stops[1:], strict=False):
+        while left < right:
+            piece = flat[left : min(right, left + _SPLITTER_INPUT)]
+            ends = [left + found["end_index"] for found in sentencex.get_sentence_boundaries("en", piece)][:-1]
+            cuts.update(_settled(flat, cut) for cut in ends)
+            # A piece cut short ends in mid-sentence, so the next one starts at its last full stop.
+            left = ends[-1] if ends and ends[-1] > left and left + len(piece) < right else left + len(piece)
+    ordered = sorted(cuts)
+    for left, right in zip(ordered, ordered[1:], strict=False):
+        yield from _capped(work, start + left, start + right, kind)
+
+
+def _settled(flat: str, cut: int) -> int:
+    """Move a cut past closing marks and citation markers, and cancel (as 0) one inside a German date."""
+    if _ORDINAL.search(flat, max(0, cut - 6), cut) and _AFTER_ORDINAL.match(flat, cut):
+        return 0
+    dangling = _DANGLING.match(flat, cut)
+    return dangling.end() if dangling else cut
+
+
+def _capped(work: str, start: int, end: int, kind: Kind) -> Iterator[Segment]:
+    start, end = _trimmed(work, start, end)
+    while start < end:
+        limit = _THAI_SEGMENT if len(_UNSTOPPED.findall(work, start, min(end, start + 100))) > 40 else MAX_SEGMENT
+        cut = end
+        if end - start > limit:
+            marks = (work.rfind(mark, start + limit // 3, start + limit) for mark in ("\n", "; ", "；", ", ", "，", " "))
+            cut = next((at + 1 for at in marks if at >= 0), start + limit)
+        if _MEANINGFUL.search(work, start, cut):
+            yield Segment(*_trimmed(work, start, cut), kind)
+        start = cut
+
+
+def _trimmed(work: str, start: int, end: int) -> tuple[int, int]:
+    piece = work[start:end]
+    return start + len(piece) - len(piece.lstrip()), start + len(piece.rstrip())
