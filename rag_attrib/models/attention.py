@@ -19,6 +19,7 @@ from transformers import AttentionInterface
 from ..control import checkpoint
 
 NAME = "rag_attrib"
+_BLOCK = 96
 Layers = list[tuple[Tensor, Tensor]]
 
 
@@ -67,22 +68,33 @@ def attend(
     window = window if window and window < key.shape[2] else None
     scale, cap = options.get("scaling") or query.shape[-1] ** -0.5, options.get("softcap")
 
-    if run.watch or cap:
-        heads, rows, size = query.shape[1:]
-        grouped = (query[0] * scale).reshape(key.shape[1], -1, size)
-        scores = (grouped @ key[0].mT).view(heads, rows, -1)
-        if cap:
-            scores = torch.tanh(scores / cap) * cap
-        weights = scores.add_(run.mask(window, scores.dtype).to(scores.device)).softmax(-1, dtype=torch.float32)
-        if run.watch:
-            run.watch(run.layer, weights)
-        output = (weights.to(value.dtype).view(key.shape[1], -1, key.shape[2]) @ value[0]).view(1, heads, rows, -1)
+    # On a CPU, torch's fused kernel takes twice as long in bfloat16 as plain products do.
+    if run.watch or cap or (query.device.type == "cpu" and query.dtype == torch.bfloat16):
+        output = _in_blocks(query[0] * scale, key[0], value[0], run.mask(window, query.dtype), cap, run)
     else:
         causal = not run.cached and run.visible is None and window is None
         mask = None if causal else run.mask(window, query.dtype).to(query.device)
         output = scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=True)
     run.layer += 1
     return output.transpose(1, 2).contiguous(), None
+
+
+def _in_blocks(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, cap: float | None, run: Pass) -> Tensor:
+    """Attention as plain products, a block of queries at a time. No query sees a later key, so those are skipped."""
+    (heads, rows, size), groups = query.shape, len(key)
+    key, value, mask = key.contiguous(), value.contiguous(), mask.to(query.device)
+    step, outputs = rows if run.watch else _BLOCK, []
+    for start in range(0, rows, step):
+        end = min(rows, start + step)
+        keys = run.cached + end
+        scores = (query[:, start:end].reshape(groups, -1, size) @ key[:, :keys].mT).view(heads, -1, keys)
+        if cap:
+            scores = torch.tanh(scores / cap) * cap
+        weights = scores.add_(mask[start:end, :keys]).softmax(-1)
+        if run.watch:
+            run.watch(run.layer, weights)
+        outputs.append((weights.view(groups, -1, keys) @ value[:, :keys]).view(heads, end - start, -1))
+    return torch.cat(outputs, dim=1)[None]
 
 
 AttentionInterface.register(NAME, attend)

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_ROWS = 128  # vocabulary-sized rows made at a time
-_CACHED_ROWS = 8  # and worked on at a time on a CPU, so that they stay in its cache
+_ROWS = 96  # vocabulary-sized rows made at a time
 _TINY = 1e-30  # keeps logs finite and products clear of slow denormals
 
 
@@ -35,18 +34,16 @@ def compare(
     chosen = torch.zeros(1 + len(others), len(written), device=full.device)
     top = torch.zeros(len(written), device=full.device)
     targets = torch.tensor(written, device=full.device)[:, None]
-    variants = [full, *others]
-    for start in range(0, len(written), _ROWS // 4):
-        rows = slice(start, start + _ROWS // 4)
-        count = len(written[rows])
-        for first in range(0, len(variants), _ROWS // count):
-            group = logits(torch.cat([states[rows] for states in variants[first : first + _ROWS // count]]))
-            for index, block in enumerate(group.split(count), first):
+    variants = torch.stack([full, *others], dim=1)  # [tokens, variants, state]
+    width = min(variants.shape[1], _ROWS)
+    for start in range(0, len(written), _ROWS // width):
+        rows = slice(start, start + _ROWS // width)
+        for first in range(0, variants.shape[1], width):
+            for index, block in enumerate(logits(variants[rows, first : first + width].contiguous()).unbind(1), first):
                 q = probabilities(block)
                 chosen[index, rows] = q.gather(1, targets[rows])[:, 0]
                 if index == 0:
                     p, top[rows] = q, q.amax(-1)
                 else:
-                    size = _CACHED_ROWS if q.device.type == "cpu" else count
-                    divergences[index - 1, rows] = torch.cat(list(map(jsd, p.split(size), q.split(size))))
+                    divergences[index - 1, rows] = jsd(p, q)
     return divergences.cpu().numpy(), chosen.log().cpu().numpy(), top.log().cpu().numpy()

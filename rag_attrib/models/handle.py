@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SMALLEST_STEP = 32
+_PACKABLE = {"llama", "mistral", "qwen2", "qwen3", "gemma2"}
 
 
 class ModelHandle:
@@ -74,6 +75,7 @@ class ModelHandle:
         from . import loading
         from .layout import Layout
         from .local import LocalModel
+        from .packing import pack
 
         if self._loaded is None:
             device, dtype, trust = self._options
@@ -82,5 +84,8 @@ class ModelHandle:
             tokenizer = copy.deepcopy(self._tokenizer) if self._tokenizer else loading.load_tokenizer(self.name, trust)
             limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 4096
             layout = Layout(tokenizer, limit)
-            self._loaded = LocalModel(model), layout
+            local = LocalModel(model)
+            if self._by_name and model.config.model_type in _PACKABLE:
+                pack(model)
+            self._loaded = local, layout
         return self._loaded

@@ -29,7 +29,7 @@ class Watch:
         return self._see
 
     def _see(self, layer: int, weights: Tensor) -> None:
-        on_sources = weights[:, -self._rows :, self._sources].to(self._ids.device)
+        on_sources = weights[:, -self._rows :, self._sources].to(self._ids.device, torch.float32)
         seen = self._calls[-1]
         seen["source"].append(on_sources.sum(-1).T)
         seen["copy"].append((on_sources * self._copies).sum(-1).T)

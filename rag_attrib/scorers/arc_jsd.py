@@ -33,7 +33,8 @@ class ArcJsd:
 
     By default the sources are read once, and each claim is rerun on that cache with one of its likeliest sentences
     masked. `exact=True` leaves every sentence out of the prompt in turn, as the paper does. `window` is the most
-    source tokens read together; with `exact=True` it defaults to all that the model can take.
+    source tokens read together; with `exact=True` it defaults to all that the model can take. `shortlist` fixes
+    how many sentences are masked for each claim; the rest score 0.
     """
 
     method = "arc-jsd"
@@ -45,15 +46,18 @@ class ArcJsd:
         tokenizer: Any = None,
         exact: bool = False,
         window: int | None = None,
+        shortlist: int | None = None,
         device: str | None = None,
         dtype: Any = None,
         trust_remote_code: bool = False,
     ) -> None:
         if window is not None and (not isinstance(window, int) or window < 16):
             raise SetupError(f"window must be a whole number of at least 16 tokens, not {window!r}.")
+        if shortlist is not None and (exact or not isinstance(shortlist, int) or shortlist < 0):
+            raise SetupError("shortlist must be a whole number of sentences, and doesn't go with exact=True.")
         self.handle = ModelHandle(model, tokenizer, device, dtype, trust_remote_code)
         self.model_name = self.handle.name
-        self.exact = exact
+        self.exact, self.shortlist = exact, shortlist
         self.window = window or (None if exact else DEFAULT_WINDOW)
 
     def attribute(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Attribution:
@@ -82,7 +86,7 @@ class ArcJsd:
         from .reading import Reading
 
         if self not in sources.work:
-            sources.work[self] = Reading(model, layout, Context.of(sources), self.exact, self.window)
+            sources.work[self] = Reading(model, layout, Context.of(sources), self.exact, self.window, self.shortlist)
         return sources.work[self]
 
     def _attribute(

@@ -35,8 +35,10 @@ class Scored:
 class Reading:
     """Used on the model thread only."""
 
-    def __init__(self, model: LocalModel, layout: Layout, context: Context, exact: bool, size: int | None) -> None:
-        self.model, self.layout, self.exact = model, layout, exact
+    def __init__(
+        self, model: LocalModel, layout: Layout, context: Context, exact: bool, size: int | None, shortlist: int | None
+    ) -> None:
+        self.model, self.layout, self.shortlist = model, layout, shortlist
         sources = [s for s, members in enumerate(context.by_source) if members] if exact else context.distinct_sources
         self.windows = layout.windows(context, sources, size)
         # Sentences with one unit are removed together. The last entry is for tokens outside sentences.
@@ -123,6 +125,7 @@ class Reading:
             for row, attended in zip(rows, attention, strict=True):
                 ids = cache.ids[start + row.start : start + row.stop]
                 size = int(np.clip(_SHORTLIST_TOKENS // len(ids), *_SHORTLIST))
+                size = size if self.shortlist is None else self.shortlist
                 shortlists.append(sorted(attended, key=attended.__getitem__, reverse=True)[:size])
                 for unit in shortlists[-1]:
                     branches.append(Branch(ids, start + row.start, len(ids), np.flatnonzero(units == unit).tolist()))

@@ -17,7 +17,7 @@ _NUMBERS = r"[1-9]\d?(?: ?(?:[,;&–-]|and|, and) ?[1-9]\d?){0,9}"
 _NAMED = rf"{_NAME}[ :#_]{{0,2}}\d{{1,3}}(?: ?(?:[,;&–-]|and|, and) ?(?:{_NAME}[ :#_]{{0,2}})?\d{{1,3}}){{0,9}}"
 _MARKER = re.compile(
     rf" ?(?:(?P<bare>\[{_NUMBERS}\])(?:\(https?://[^\s)]{{1,300}}\))?|\[\[\d\d?\]\]|\[\^\w{{1,12}}\]"
-    rf"|[\[(] ?(?:see |from )?{_NAMED} ?[\])]|【\d[\d:, ]{{0,12}}(?:†[^】\n]{{0,60}})?】)",
+    rf"|[\[(] ?(?:see |from |ref: |source: )?{_NAMED} ?[\])]|【\d[\d:, ]{{0,12}}(?:†[^】\n]{{0,60}})?】)",
     re.I,
 )
 _EXPECTS_VALUE = re.compile(r"(?:[=:+*<>(]|\b(?:is|are|of|be|returns?|range|interval|list|array|vector|shape)) ?$", re.I)

@@ -57,6 +57,11 @@ _NUMBER_WORDS = {
     "dozen": 12,
 }
 _OFTEN_NO_NUMBER = frozenset({"one", "first", "second", "third"})
+_POINTER = regex.compile(
+    r"\b(?:passage|source|document|step|method|tip|option)s? \d\d?(?:(?:, ?| ?[-&] ?|,? and )\d\d?)*\b(?![.,]\d)"
+    r"|\b(?:(?:provided|given) )?passages?\b|\b(?:within|in) \d+ words\b|\bword count: \d+|\(\d+ words\)|\(\d\)",
+    regex.I,
+)
 _HAN_DIGITS = regex.compile(r"[二两三四五六七八九]")
 
 
@@ -80,6 +85,11 @@ def split_words(text: str) -> list[Word]:
                 kind = "stop"
             words.append(Word(start, end, key, kind))
     return words
+
+
+def statement_words(claim: str) -> list[Word]:
+    """A claim's content words, less those that only point at a source or count the answer's own steps."""
+    return content_words(_POINTER.sub(lambda pointer: "." * len(pointer[0]), claim))
 
 
 def content_words(text: str) -> list[Word]:

@@ -1,0 +1,77 @@
+"""Model outputs for benchmark rows, cached on disk one row at a time so that a run can resume."""
+
+import argparse
+import dataclasses
+import hashlib
+import json
+import pickle
+from collections.abc import Callable
+from itertools import groupby
+from pathlib import Path
+
+from rich.progress import track
+
+from rag_attrib.models.handle import DEFAULT_MODEL
+from rag_attrib.scorers.arc_jsd import ArcJsd
+from rag_attrib.sources import Sources
+
+from .data import CACHE, RAGTRUTH, SIZES, load, request
+from .made import made_rows
+
+
+def cached(key: object, compute: Callable[[], object]):
+    """Delete the cache folder after a change to the prompt, the splitters or a scorer."""
+    path = CACHE / (hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32] + ".pickle")
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".part").write_bytes(pickle.dumps(compute()))
+        path.with_suffix(".part").replace(path)
+    return pickle.loads(path.read_bytes())
+
+
+def _halved(attribution):
+    claims = [
+        dataclasses.replace(claim, internals={k: v.astype("float16") for k, v in (claim.internals or {}).items()})
+        for claim in attribution.claims
+    ]
+    return dataclasses.replace(attribution, claims=tuple(claims))
+
+
+def attach(rows: list[dict], scorer, label: str = "default") -> list[dict]:
+    """The rows with their `attribution`. Rows with the same sources share one reading of them."""
+    ordered = sorted(rows, key=lambda row: json.dumps(row["sources"]))
+    for _, members in groupby(track(ordered, rows[0]["set"], transient=True), key=lambda row: row["sources"]):
+        sources = None
+        for row in members:
+            sources = sources or Sources(row["sources"])
+
+            def compute(row=row, sources=sources):
+                return _halved(scorer.attribute(**{**request(row), "sources": sources}))
+
+            row["attribution"] = cached([scorer.model_name, label, request(row)], compute)
+    return rows
+
+
+def scored_sets(folder: Path, names, model: str = DEFAULT_MODEL, limit: int | None = None) -> list[dict]:
+    """Real and rule-made rows. The gate reads no ablation, so sets without evidence labels skip them."""
+    scorer, rows = ArcJsd(model), []
+    for name in names:
+        real = load(folder, name, limit)
+        scorer.shortlist = 0 if name in RAGTRUTH else None
+        rows += attach(real + made_rows(real), scorer)
+    return rows
+
+
+def arguments(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of labelled JSON Lines files")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    return parser
+
+
+if __name__ == "__main__":
+    parser = arguments(__doc__)
+    parser.add_argument("--sets", nargs="+", default=list(SIZES))
+    options = parser.parse_args()
+    for name in options.sets:
+        print(name, len(scored_sets(options.data, [name], options.model)), "rows", flush=True)
