@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 
 from rag_attrib.context import Context
-from rag_attrib.gate.corrupt import change_name, change_number, names_in, negate
+from rag_attrib.gate.corrupt import change_name, change_number, change_spelled_number, names_in, negate, swap_name
 from rag_attrib.sources import Sources
 
 from .data import fold
@@ -56,6 +56,21 @@ def _from_long_answers(rows: list[dict], rng: random.Random, whole: bool) -> lis
             made += [row, *_wrong(row, "claim-negated", negate(answer, rng))]
             made += _wrong(row, "claim-name", change_name(answer, context, rng, names))
             made += _wrong(row, "claim-number", change_number(answer, context, rng))
+        made += _harder(members[0], claims, context, random.Random(members[0]["group"]))
+    return made
+
+
+def _harder(row: dict, claims: list[str], context: Context, rng: random.Random) -> list[dict]:
+    """Faults that bring in no unknown word, or whose word is an ordinary one."""
+    made = []
+    for kind, change in (
+        ("x-spelled", lambda answer: change_spelled_number(answer, rng)),
+        ("x-swapped-name", lambda answer: swap_name(answer, context, rng)),
+    ):
+        for claim in rng.sample(claims, len(claims)):
+            if wrong := _wrong(row, kind, change(context.parse(row["question"], claim))):
+                made += wrong
+                break
     return made
 
 

@@ -6,11 +6,13 @@ import hashlib
 import json
 import pickle
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from rich.progress import track
 
+from rag_attrib.context import Context
 from rag_attrib.models.handle import DEFAULT_MODEL
 from rag_attrib.scorers.arc_jsd import ArcJsd
 from rag_attrib.sources import Sources
@@ -19,14 +21,23 @@ from .data import CACHE, RAGTRUTH, SIZES, load, request
 from .made import made_rows
 
 
-def cached(key: object, compute: Callable[[], object]):
-    """Delete the cache folder after a change to the prompt, the splitters or a scorer."""
+def cached(key: object, compute: Callable[[], object], still_good: Callable[[object], bool] = lambda _: True):
+    """Delete the cache folder after a change to the prompt or a scorer."""
     path = CACHE / (hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32] + ".pickle")
-    if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".part").write_bytes(pickle.dumps(compute()))
-        path.with_suffix(".part").replace(path)
-    return pickle.loads(path.read_bytes())
+    if path.exists() and still_good(value := pickle.loads(path.read_bytes())):
+        return value
+    CACHE.mkdir(parents=True, exist_ok=True)
+    path.with_suffix(".part").write_bytes(pickle.dumps(value := compute()))
+    path.with_suffix(".part").replace(path)
+    return value
+
+
+def _same_spans(row: dict, sources: Sources, attribution) -> bool:
+    context = Context.of(sources)
+    answer = context.parse(row["question"], row["answer"])
+    claims = [answer.original(claim.start, claim.end) for claim in answer.claims]
+    sentences = [(s.source, s.start, s.end) for s in attribution.sentences]
+    return claims == [(c.start, c.end) for c in attribution.claims] and sentences == [s[:3] for s in context.sentences]
 
 
 def _halved(attribution):
@@ -48,7 +59,7 @@ def attach(rows: list[dict], scorer, label: str = "default") -> list[dict]:
             def compute(row=row, sources=sources):
                 return _halved(scorer.attribute(**{**request(row), "sources": sources}))
 
-            row["attribution"] = cached([scorer.model_name, label, request(row)], compute)
+            row["attribution"] = cached([scorer.model_name, label, request(row)], compute, partial(_same_spans, row, sources))
     return rows
 
 

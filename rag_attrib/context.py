@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from .sources import Sources
 from .text.claims import Answer, parse_answer
 from .text.sentences import split_sentences
-from .text.words import Word, keys, split_words
+from .text.words import Word, keys, neighbours, split_words
 
 
 class Sentence(NamedTuple):
@@ -68,6 +69,37 @@ class Context:
     @cached_property
     def vocabulary(self) -> set[str]:
         return set().union(*self.sentence_keys, *self.heading_keys)
+
+    @cached_property
+    def content(self) -> list[list[Word]]:
+        """Each source's content words, in order."""
+        return [[w for index in members for w in self.words[index] if w.kind != "stop"] for members in self.by_source]
+
+    @cached_property
+    def pairs(self) -> set[tuple[str, str]]:
+        """Content words that stand side by side."""
+        return {(a.key, b.key) for words in self.content for a, b in pairwise(words)}
+
+    @cached_property
+    def numbers(self) -> dict[str, list[set[str]]]:
+        return self._surroundings("number")
+
+    @cached_property
+    def names(self) -> dict[str, list[set[str]]]:
+        return self._surroundings("name")
+
+    def _surroundings(self, kind: str) -> dict[str, list[set[str]]]:
+        """For each word of a kind, the content words around each of its occurrences."""
+        found: dict[str, list[set[str]]] = {}
+        for words in self.content:
+            for at, word in enumerate(words):
+                if word.kind == kind:
+                    found.setdefault(word.key, []).append(neighbours(words, at))
+        return found
+
+    @cached_property
+    def folded(self) -> str:
+        return " ".join(" ".join(self.texts).casefold().split())
 
     def parse(self, question: str, answer: str) -> Answer:
         return parse_answer(answer, self.vocabulary | keys(question))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from .errors import ScoringError
@@ -14,6 +16,10 @@ from .errors import ScoringError
 T = TypeVar("T")
 
 _stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("rag_attrib_stop", default=None)
+# The event loop that awaits the current check, if one does.
+caller_loop: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar(
+    "rag_attrib_loop", default=None
+)
 
 
 def checkpoint() -> None:
@@ -43,3 +49,17 @@ class Pool:
 
 # Torch spreads one pass over every core, so passes take turns on one thread, whichever model they belong to.
 model_thread = Pool(1, "rag-attrib-model")
+checks = Pool(64, "rag-attrib-check")
+callers = Pool(64, "rag-attrib-caller")  # they wait on `checks`, so the two can't be one pool
+
+
+async def off_loop(work: Callable[[threading.Event], T]) -> T:
+    """Await `work` on another thread. It gets an event that is set if the waiting task is cancelled."""
+    stop, token = threading.Event(), caller_loop.set(asyncio.get_running_loop())
+    future = callers.submit(partial(work, stop))
+    caller_loop.reset(token)
+    try:
+        return await asyncio.wrap_future(future)
+    except asyncio.CancelledError:
+        stop.set()
+        raise

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .verdict import Verdict
+
+_QUOTED = 12  # characters in common that count as a quotation
 
 
 class RagAttribError(Exception):
@@ -39,11 +42,21 @@ class LimitError(ScoringError):
 
 
 class UngroundedError(RagAttribError):
-    """The answer did not pass and the policy is "raise". The verdict holds none of the draft's refused text."""
+    """The answer did not pass, and the policy is "raise"."""
 
     def __init__(self, verdict: Verdict) -> None:
-        super().__init__(verdict)
+        super().__init__(f"The answer was refused ({verdict.status}). {verdict.reason}")
         self.verdict = verdict
 
-    def __str__(self) -> str:
-        return f"The answer was refused ({self.verdict.status}): {self.verdict.reason}"
+    def __reduce__(self) -> tuple[type, tuple[Verdict]]:
+        return type(self), (self.verdict,)
+
+
+def describe(error: BaseException, private: Iterable[str] = ()) -> str:
+    """An error's cause, fit for a log. Another library's message is left out if it repeats `private` text."""
+    if isinstance(error, RagAttribError):
+        return str(error)
+    message = str(error)[:300]
+    runs = [message[at : at + _QUOTED] for at in range(len(message) - _QUOTED + 1)]
+    quotes = any(text in message if len(text) < _QUOTED else any(run in text for run in runs) for text in private if text)
+    return type(error).__name__ + (f": {message}" if message and not quotes else "")

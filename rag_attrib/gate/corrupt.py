@@ -22,6 +22,7 @@ class Corruption(NamedTuple):
 
 _AUXILIARY = re.compile(r"\b(?:is|are|was|were|can|will|should|could|would|must|has been|have been)\b(?! not|['’])")
 _PAST = re.compile(r"(?<=[a-z] )(?<!\bthe )(?<!\ba )(?<!\bbe )(?<!been )(?<!have )(?<!has )(?<!had )([a-z]{3,})ed\b")
+_SPELLED = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "twelve", "twenty")
 _NOT = re.compile(r"(?<=\w) (?:not|never)\b")
 
 
@@ -51,6 +52,27 @@ def change_number(answer: Answer, context: Context, rng: random.Random) -> Corru
     at = rng.choice([n for n, digit in enumerate(digits) if digit.isdecimal()])
     digits[at] = rng.choice([digit for digit in "123456789" if digit != digits[at]])
     return _replaced(answer, word.start, word.end, "".join(digits))
+
+
+def change_spelled_number(answer: Answer, rng: random.Random) -> Corruption | None:
+    """Change a number that is written as an English word."""
+    words = [word for word in _claim_words(answer) if answer.clean[word.start : word.end] in _SPELLED]
+    if not words:
+        return None
+    word = rng.choice(words)
+    return _replaced(answer, word.start, word.end, rng.choice([n for n in _SPELLED if keys(n) != {word.key}]))
+
+
+def swap_name(answer: Answer, context: Context, rng: random.Random) -> Corruption | None:
+    """Put another of the sources' names in place of one that stands alone in the answer."""
+    words = _claim_words(answer)
+    edges = {edge for word in words if word.kind == "name" for edge in (word.start - 1, word.end + 1)}
+    own = [w for w in words if w.kind == "name" and w.key in context.vocabulary and not {w.start, w.end} & edges]
+    others = [name for name in names_in(context.texts) if not keys(name) & {word.key for word in words}]
+    if not own or not others:
+        return None
+    word = rng.choice(own)
+    return _replaced(answer, word.start, word.end, rng.choice(others))
 
 
 def change_name(answer: Answer, context: Context, rng: random.Random, names: Sequence[str]) -> Corruption | None:

@@ -43,7 +43,8 @@ class Layout:
         else:
             frame = f"{tokenizer.bos_token or ''}{_SLOT}\nAnswer:\n"
         before, after = frame.split(_SLOT)
-        self.head, self.turn_end = self._ids(before + OPENING), self._ids(after)
+        self.limit, self.turn_start, self.turn_end = limit, self._ids(before), self._ids(after)
+        self.head = self._ids(before + OPENING)
         free = limit - len(self.head) - len(self.turn_end)
         self.answer_room = min(_MAX_ANSWER, free // 4)
         self.question_room = min(_MAX_QUESTION, free // 5)
@@ -59,6 +60,10 @@ class Layout:
         """The ids of users' text, and their character spans."""
         encoded = self.tokenizer(self.defuse(text), add_special_tokens=False, return_offsets_mapping=True, verbose=False)
         return encoded["input_ids"], encoded["offset_mapping"]
+
+    def turn(self, text: str) -> list[int]:
+        """A whole user's turn, up to where the answer starts."""
+        return self.turn_start + self.encode(text)[0] + self.turn_end
 
     def tail(self, question: str) -> tuple[list[int], bool]:
         """The ids from the sources to the answer, and whether the question's start had to go."""

@@ -62,7 +62,7 @@ _ENGLISH = [
     rf"(?:(?:I'm|I am) (?:afraid|sorry) )?(?:I|we) (?:really |simply |just )?{_NOT} {_CLEARLY}(?:know|answer|say|tell|find|determine|confirm|verify|locate|provide (?:an? |any |that |this )?(?:\w+ )?(?:answer|information|details)|help(?: you)? with)(?: (?:that|this)(?: question| information| one)?\b(?=$|\p{{P}}| (?:in|from|based|with)\b))?\b{_TOPIC}",
     rf"I (?:{_NOT} {_CLEARLY}(?:have|see)|have no|found no) (?:(?:enough|sufficient|any|the|that|this|an|specific|relevant|access to) ){{0,3}}(?:information|answer|details|data|context|idea|mention)\b{_TOPIC}",
     rf"(?:(?:I'm|I am|I was|it is|it's) )?(?:unable|not able|not possible|impossible) to (?:answer|find|determine|say|confirm|provide (?:an? )?(?:\w+ )?(?:answer|information))(?: that(?: question)?\b)?{_TOPIC}",
-    rf"(?:I'm|I am) (?:not (?:sure|certain)|unsure)\b{_TOPIC}|not sure|no idea|empty response",
+    rf"(?:I'm|I am) (?:not (?:sure|certain)|unsure)\b{_TOPIC}|not sure|no idea",
     rf"{_DOCS} (?:{_NOT} {_CLEARLY}(?:say|mention|state|specify|provide|contain|include|give|cover|address|discuss|answer|indicate|explain|offer|have|list|describe)|(?:says?|contains?) nothing|(?:provides?|contains?|gives?|makes?|has|have) no)\b(?: (?:that|this)(?: information)?(?=$|\p{{P}}))?{_TOPIC}",
     rf"(?:there(?:'s| is| are| was) (?:no|not enough|insufficient)|no|not enough|insufficient) (?:(?:specific|further|additional|relevant|clear|direct|explicit) )?(?:information|mention|details)\b{_TOPIC}",
     rf"(?:(?:it|this|that|the answer|(?:this|that|the) information)(?: is|'s| was) ?)?(?:not|n't) {_CLEARLY}(?:mentioned|stated|specified)",

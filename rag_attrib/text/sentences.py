@@ -12,6 +12,7 @@ import sentencex
 
 MAX_SEGMENT = 500
 _THAI_SEGMENT = 160  # Thai, Lao, Khmer and Burmese mark a sentence's end with a mere space
+_JSON_SEGMENT = 120
 _SPLITTER_INPUT = 4000  # sentencex is far from linear on some long inputs
 
 Kind = Literal["prose", "heading", "row", "header", "code", "json"]
@@ -135,11 +136,18 @@ def _continues(previous: str, line: str) -> bool:
 
 
 def _json_members(work: str, start: int, end: int) -> Iterator[Segment]:
+    """Members with their keys. Short neighbours in one object stay together, since one often names the other."""
+    spans: list[tuple[int, int]] = []
     for member in _JSON_MEMBER.finditer(work, start, end):
-        if member.end() - member.start() > 120:
-            yield from _prose(work, *member.span(), "json")
-        elif member[0]:
-            yield from _capped(work, *member.span(), "json")
+        if not member[0]:
+            continue
+        near = spans and member.end() - spans[-1][0] <= _JSON_SEGMENT
+        if near and work[spans[-1][1] : member.start()].strip() == ",":
+            spans[-1] = (spans[-1][0], member.end())
+        else:
+            spans.append(member.span())
+    for left, right in spans:
+        yield from (_prose if right - left > _JSON_SEGMENT else _capped)(work, left, right, "json")
 
 
 def _prose(work: str, start: int, end: int, kind: Kind) -> Iterator[Segment]:

@@ -20,6 +20,7 @@ class Word(NamedTuple):
     kind: WordKind
 
 
+_NEAR = 4
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[\p{{L}}\p{{M}}--[{_UNSPACED}]]"
 _WORD = regex.compile(
@@ -32,11 +33,11 @@ _CLUSTER = regex.compile(r"\X")
 _OPENS_SENTENCE = regex.compile(r"(?r)(?:^|[.!?:;|\n•\-–—\"“(])[\s\p{So}\p{Mn}*_#\"“'‘(]*$")
 _OPTIONAL_MARKS = regex.compile(r"[\u0300-\u036f\u064b-\u0652]")
 
-_STOP = """a about above additionally after again all also am an and any are as at be because been before being below
+_STOP = """a able about above additionally after again all also am an and any are as at be because been before being below
 between both but by can could did do does doing down during each either else etc for from further furthermore had has
 have having he her here hers him his how however i if in including into is it its itself just let ll may me might more
 moreover most much must my now of off on once only onto or other our out over overall own per re same shall she should
-so some such than that the their them then there therefore these they this those through thus to too under until up
+since so some such than that the their them then there therefore these they this those through thus to too under until up
 upon us ve very via was we well were what when where whether which while who whom whose why will with within would yet
 you your der die das den dem des ein eine einer und ist sind von zu im mit auf für el la los las de del en un una y es
 le les du et est и в на с по из что это في من على إلى का की के में है से को और"""
@@ -59,7 +60,8 @@ _NUMBER_WORDS = {
 _OFTEN_NO_NUMBER = frozenset({"one", "first", "second", "third"})
 _POINTER = regex.compile(
     r"\b(?:passage|source|document|step|method|tip|option)s? \d\d?(?:(?:, ?| ?[-&] ?|,? and )\d\d?)*\b(?![.,]\d)"
-    r"|\b(?:(?:provided|given) )?passages?\b|\b(?:within|in) \d+ words\b|\bword count: \d+|\(\d+ words\)|\(\d\)",
+    r"|\b(?:(?:provided|given) )?passages?\b|\b(?:within|in) \d+ words\b|\bword count: \d+|\(\d+ words\)|\(\d\)"
+    r"|^\W{0,2}(?:yes|no|ja|nein|sí|oui|non|да|нет)\b(?=[,.!*]|$)",
     regex.I,
 )
 _HAN_DIGITS = regex.compile(r"[二两三四五六七八九]")
@@ -98,6 +100,11 @@ def content_words(text: str) -> list[Word]:
 
 def keys(text: str) -> set[str]:
     return {word.key for word in split_words(text)}
+
+
+def neighbours(words: list[Word], at: int) -> set[str]:
+    """The keys of the few words on either side of `words[at]`."""
+    return {word.key for word in words[max(0, at - _NEAR) : at + _NEAR + 1]} - {words[at].key}
 
 
 def _opens_sentence(text: str, at: int) -> bool:

@@ -1,0 +1,156 @@
+"""One call of a guarded runnable: what it has seen, and what it may hand on."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.runnables import AddableDict
+
+from ..conversation import Preparation, question_with_history, side_text
+from ..errors import SetupError
+from ..guard import Guard
+from ..sources import Sources
+from ..streaming import AnswerStream
+from ..verdict import Verdict
+from . import outputs
+from .collector import Collector
+from .messages import checked_message, documents_in, tool_evidence, user_turns, with_prose
+from .shield import Withheld
+
+SourcesOption = Callable[[Any], Iterable[Any]] | str | Iterable[Any] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    guard: Guard
+    sources: SourcesOption = None
+    answer_key: str | None = None
+    annotations: bool = True
+    question: Callable[[Any], str] | None = None
+
+
+class Call:
+    def __init__(self, options: Options, given: Any, streams: bool) -> None:
+        self.options, self.given = options, given
+        self.held = Withheld(streams)
+        self.collector = Collector(lambda _: self.sources())
+        self.stream = AnswerStream(options.guard, question=self.question, sources=self.sources)
+        self.id = f"lc_run--{uuid4()}"
+        self.released = ""
+        self.output: Any = None  # the draft output while the chain runs, then the checked one
+        self.shown = AIMessage("")
+        self.verdict: Verdict | None = None
+        self._preparation = Preparation(options.guard)
+        chosen = options.sources
+        self._chosen = Sources.of(chosen(given) if callable(chosen) else chosen) if not _by_run(chosen) else None
+
+    def question(self) -> str:
+        if self.options.question:
+            return self.options.question(self.given)
+        return question_with_history([*self.held.history, *user_turns(self.given)])
+
+    def sources(self) -> Sources:
+        key = self.options.sources
+        if self._chosen is not None:
+            found: Iterable[Any] = self._chosen
+        elif isinstance(key, str):
+            value = self._field(key)
+            found = [value] if isinstance(value, str) else value or []
+        else:
+            tools = [s for g in self.collector.answers()[-1:] for s in tool_evidence(g.messages)]
+            found = self.collector.documents() or [*documents_in(self.given)] or [*documents_in(self.output)] or tools
+        return self._preparation.of(found)
+
+    def _field(self, key: str) -> Any:
+        return {**(outputs.fields_of(self.given) or {}), **(outputs.fields_of(self.output) or {})}.get(key)
+
+    def add(self, chunk: Any) -> str:
+        """Take a chunk of the draft output. Returns its new answer text."""
+        adds = isinstance(chunk, str | BaseMessage | AddableDict)  # a parser's dicts each repeat the ones before
+        self.output = self.output + chunk if adds and self.output is not None else chunk
+        return outputs.text_of(outputs.find_answer(chunk, self.options.answer_key)) if adds else ""
+
+    def finish(self, stop: threading.Event | None = None) -> str:
+        """Judge the whole output and replace it. Returns the answer text that is not out yet."""
+        named, draft = self.options.answer_key, self.output
+        answer, key = outputs.require_answer(draft, named), outputs.answer_key(draft, named)
+        text = outputs.text_of(answer)
+        if isinstance(self.options.sources, str) and self._field(self.options.sources) is None:
+            raise SetupError(f"sources={self.options.sources!r} is a key of neither the input nor the output.")
+        if isinstance(answer, AIMessage) and (answer.tool_calls or answer.invalid_tool_calls):
+            rest, changes = self._finish_tool_call(answer, stop), {}
+        else:
+            reply = "".join(generation.text for generation in self.collector.answers()[-1:]) or text
+            beside = outputs.written_fields(draft, key, reply, self.given)
+            if beside and not named:
+                raise SetupError(
+                    f"The model also wrote the fields {beside}, which would go out unchecked. "
+                    f"Pass answer_key={key!r} to check that field alone and empty the others on a refusal."
+                )
+            rest, self.verdict = self.stream.close(text, stop), self.stream.verdict
+            assert self.verdict is not None
+            message = answer if isinstance(answer, BaseMessage) else AIMessage("")
+            self.shown = checked_message(message, self.verdict, self.id, self.options.annotations and message is answer)
+            changes = dict.fromkeys(beside if side_text(self.options.guard, self.verdict) is not None else ())
+        checked = outputs.same_kind(answer, self.shown)
+        self.output = outputs.with_fields(draft, {**changes, key: checked}) if key else checked
+        return rest
+
+    def _finish_tool_call(self, message: AIMessage, stop: threading.Event | None) -> str:
+        """The calls go ahead. Prose beside them is kept only as far as it passes."""
+        verdict = self.options.guard.decide(self.question(), str(message.text), self.sources(), stop)
+        kept = side_text(self.options.guard, verdict)
+        whole: Any = message_chunk_to_message(message)
+        text = verdict.text if kept is None else kept
+        self.shown = (whole if text == whole.text else with_prose(whole, text)).model_copy(update={"id": self.id})
+        return text[len(self.released) :] if text.startswith(self.released) else ""
+
+    def event_chunk(self, text: str, last: bool) -> AIMessageChunk:
+        """Checked text as a model's chunk. The last carries the rest of the message, but no usage."""
+        self.released += text
+        if not last:
+            return AIMessageChunk(text, id=self.id)
+        calls = [
+            tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
+            for index, call in enumerate(self.shown.tool_calls)
+        ]
+        hidden = ("output_version", "token_usage", "usage")
+        metadata = {key: value for key, value in self.shown.response_metadata.items() if key not in hidden}
+        return AIMessageChunk(
+            text, id=self.id, name=self.shown.name, tool_call_chunks=calls, response_metadata=metadata, chunk_position="last"
+        )
+
+    def output_chunk(self, chunk: AIMessageChunk) -> Any:
+        """An event chunk in the type that the chain streams. The chunks add up to the checked output."""
+        last, key = chunk.chunk_position == "last", outputs.answer_key(self.output, self.options.answer_key)
+        piece: Any = str(chunk.text)
+        if isinstance(outputs.find_answer(self.output, self.options.answer_key), BaseMessage):
+            piece = self._message_chunk(chunk, last)
+        if key is None:
+            return piece
+        if not last:
+            return AddableDict({key: piece})
+        whole = outputs.with_fields(self.output, {key: piece})
+        return AddableDict(whole) if isinstance(whole, dict) else whole
+
+    def _message_chunk(self, chunk: AIMessageChunk, last: bool) -> AIMessageChunk:
+        if not last:
+            return chunk
+        update = {name: getattr(self.shown, name) for name in ("usage_metadata", "response_metadata", "additional_kwargs")}
+        blocks = self.shown.content
+        if self.released == chunk.text:
+            update["content"] = blocks
+        elif self.verdict and isinstance(blocks, list):  # the text so far went out as plain strings
+            update["content"] = [{**blocks[0], "text": str(chunk.text)}]  # type: ignore[dict-item]
+        return chunk.model_copy(update=update)
+
+
+def _by_run(sources: SourcesOption) -> bool:
+    return sources is None or isinstance(sources, str)

@@ -1,0 +1,119 @@
+"""`AttributionCallbackHandler`: verdicts for a chain or an agent that is left as it is."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partialmethod
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+
+from ..conversation import Preparation, question_with_history
+from ..guard import Guard, checked_callback, ensure_guard, notify
+from ..sources import Sources
+from ..verdict import Verdict
+from . import outputs
+from .collector import Collector, Generation, appears_in, letters
+from .messages import documents_in, tool_evidence, user_turns
+
+_KEPT_VERDICTS = 100
+
+
+@dataclass
+class _Tree:
+    """A top-level run and everything under it."""
+
+    given: Any
+    collector: Collector
+    runs: list[UUID] = field(default_factory=list)
+    prepared: dict[int, Preparation] = field(default_factory=dict)
+
+
+class AttributionCallbackHandler(BaseCallbackHandler):
+    """Reports a verdict on each final answer, to `on_verdict` and in `verdicts` (the latest hundred).
+
+    It only observes: a callback can't hold back a streamed answer. To gate, use `guard_chain`, `guard_model` or
+    `GroundingMiddleware`. Pass it in `config={"callbacks": [...]}`, so that nested runs reach it.
+    """
+
+    raise_error = True  # a failed check is a verdict, so only a wrong set-up raises
+
+    def __init__(self, guard: Guard | None = None, *, on_verdict: Callable[[Verdict], object] | None = None) -> None:
+        self.guard, self.on_verdict = ensure_guard(guard), checked_callback(on_verdict)
+        self.verdicts: deque[Verdict] = deque(maxlen=_KEPT_VERDICTS)
+        self._trees: dict[UUID, _Tree] = {}
+        self._lock = threading.Lock()
+
+    def _start(self, event: str, serialized: Any, given: Any, *, run_id: UUID, **run: Any) -> None:
+        with self._lock:
+            tree = self._trees.get(run.get("parent_run_id") or run_id)
+            if tree is None:
+                tree = _Tree(given, Collector())
+            tree.runs.append(run_id)
+            self._trees[run_id] = tree
+        getattr(tree.collector, event)(serialized, given, run_id=run_id, **run)
+        if (generation := tree.collector.generations.get(run_id)) and not generation.retriever:
+            self._sources(tree, generation)
+
+    def _end(self, event: str | None, result: Any, *, run_id: UUID, **run: Any) -> None:
+        if tree := self._trees.get(run_id):
+            if event:
+                getattr(tree.collector, event)(result, run_id=run_id, **run)
+            self._close(run_id)
+
+    on_chain_start = partialmethod(_start, "on_chain_start")  # type: ignore[assignment]
+    on_tool_start = partialmethod(_start, "on_tool_start")  # type: ignore[assignment]
+    on_retriever_start = partialmethod(_start, "on_retriever_start")  # type: ignore[assignment]
+    on_llm_start = partialmethod(_start, "on_llm_start")  # type: ignore[assignment]
+    on_chat_model_start = partialmethod(_start, "on_chat_model_start")  # type: ignore[assignment]
+    on_retriever_end = partialmethod(_end, "on_retriever_end")  # type: ignore[assignment]
+    on_llm_end = partialmethod(_end, "on_llm_end")  # type: ignore[assignment]
+    on_tool_end = on_tool_error = on_llm_error = partialmethod(_end, None)  # type: ignore[assignment]
+    on_chain_error = on_retriever_error = partialmethod(_end, None)  # type: ignore[assignment]
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **run: Any) -> None:
+        if tree := self._close(run_id):
+            tree.given = run.get("inputs") or tree.given  # a streamed run learns its input last
+            for question, answer, sources in self._answers(tree, outputs):
+                verdict = self.guard.review(question, answer, sources)
+                self.verdicts.append(verdict)
+                notify(self.on_verdict, verdict)
+
+    def _close(self, run_id: UUID) -> _Tree | None:
+        """Forget the tree, and return it, if this run was its root."""
+        with self._lock:
+            tree = self._trees.get(run_id)
+            if tree is None or tree.runs[0] != run_id:
+                return None
+            for run in tree.runs:
+                del self._trees[run]
+        return tree
+
+    def _sources(self, tree: _Tree, generation: Generation, alone: bool = False) -> Sources:
+        """The evidence in this LLM call's own prompt, which keeps apart requests that run under one parent."""
+        collector = tree.collector
+        written = [g.text for g in list(collector.generations.values()) if g.in_tool and g.text]
+        tools = tool_evidence(generation.messages)
+        plain = [source for source in tools if not any(appears_in(text, letters(source.text)) for text in written)]
+        documents = collector.documents(None if alone or written else [generation])
+        known = letters(" ".join(document.page_content for document in documents))
+        found = [*documents, *(source for source in plain if not documents or not appears_in(source.text, known))]
+        preparation = tree.prepared.setdefault(id(generation), Preparation(self.guard))
+        return preparation.of(found or documents_in(tree.given))
+
+    def _answers(self, tree: _Tree, output: Any) -> list[tuple[str, str, Sources]]:
+        writers = [g for g in tree.collector.answers() if not g.calls_tools and not g.in_tool and g.text.strip()]
+        if isinstance(output, Mapping) and isinstance(output.get("messages"), list):
+            output = output["messages"][-1:] and output["messages"][-1]
+        answer = outputs.find_answer(output, None)
+        question = question_with_history(user_turns(tree.given))
+        if answer is not None and writers:
+            return [(question, outputs.text_of(answer), self._sources(tree, writers[-1], alone=True))]
+        delivered = letters(" ".join(outputs.texts_in(output)))
+        finals = [writer for writer in writers if appears_in(writer.text, delivered)] or writers[-1:]
+        question = question if len(finals) == 1 else ""
+        return [(question, final.text, self._sources(tree, final)) for final in finals]

@@ -1,0 +1,80 @@
+"""Find the answer in a chain's output, and put the checked text in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, BaseMessage
+from pydantic import BaseModel
+
+from ..errors import SetupError
+from .collector import letters
+
+_ANSWER_KEYS = ("answer", "result", "output", "output_text", "response", "generation", "text")
+
+
+def fields_of(output: Any) -> Mapping[str, Any] | None:
+    if isinstance(output, BaseModel) and not isinstance(output, BaseMessage):
+        return dict(output)
+    return output if isinstance(output, Mapping) else None
+
+
+def answer_key(output: Any, named: str | None) -> str | None:
+    fields = fields_of(output)
+    if fields is None:
+        return None
+    if named or isinstance(output, BaseModel):
+        return named if named in fields else None
+    return next((key for key in _ANSWER_KEYS if isinstance(fields.get(key), str | BaseMessage)), None)
+
+
+def find_answer(output: Any, named: str | None) -> str | BaseMessage | None:
+    fields, key = fields_of(output), answer_key(output, named)
+    answer = fields[key] if fields and key else output
+    return answer if isinstance(answer, str | BaseMessage) else None
+
+
+def text_of(answer: str | BaseMessage | None) -> str:
+    return str(answer.text) if isinstance(answer, BaseMessage) else answer or ""
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Every string in a value, documents aside."""
+    if isinstance(value, str | BaseMessage):
+        yield text_of(value)
+        yield from texts_in([call["args"] for call in getattr(value, "tool_calls", [])])
+    elif not isinstance(value, Document):
+        fields = fields_of(value)
+        for item in fields.values() if fields else value if isinstance(value, list | tuple) else ():
+            yield from texts_in(item)
+
+
+def written_fields(output: Any, key: str | None, written: str, given: Any) -> list[str]:
+    """The fields beside the answer that hold text which the LLM wrote in its reply, and the caller didn't give."""
+    reply, inputs = letters(written), set(texts_in(given))
+
+    def from_reply(text: str) -> bool:
+        own = letters(text)
+        return len(own) > 3 and len(reply) > 3 and text not in inputs and (own in reply or reply in own)
+
+    fields = fields_of(output) or {}
+    return [name for name, value in fields.items() if name != key and any(map(from_reply, texts_in(value)))]
+
+
+def require_answer(output: Any, named: str | None) -> str | BaseMessage:
+    answer = find_answer(output, named)
+    if answer is None:
+        fields = fields_of(output)
+        what = type(output).__name__ + (f" with the fields {list(fields)}" if fields else "")
+        raise SetupError(f"No answer to check was found in the output, a {what}. Name its text field with answer_key=.")
+    return answer
+
+
+def with_fields(output: Any, changes: dict[str, Any]) -> Any:
+    return output.model_copy(update=changes) if isinstance(output, BaseModel) else type(output)({**output, **changes})
+
+
+def same_kind(answer: str | BaseMessage, shown: AIMessage) -> str | AIMessage:
+    return shown if isinstance(answer, BaseMessage) else str(shown.text)

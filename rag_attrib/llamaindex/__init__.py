@@ -1,0 +1,25 @@
+"""Guards for LlamaIndex query engines, chat engines and agents."""
+
+from importlib.util import find_spec
+
+from ..errors import MissingExtraError
+
+if find_spec("llama_index") is None:
+    raise MissingExtraError("llamaindex")
+
+from .agent import guard_agent
+from .chat import GuardedChatEngine, guard_chat_engine
+from .evaluator import GroundingEvaluator
+from .observe import AttributionCallbackHandler, AttributionPostprocessor
+from .query import GuardedQueryEngine, guard_query_engine
+
+__all__ = [
+    "AttributionCallbackHandler",
+    "AttributionPostprocessor",
+    "GroundingEvaluator",
+    "GuardedChatEngine",
+    "GuardedQueryEngine",
+    "guard_agent",
+    "guard_chat_engine",
+    "guard_query_engine",
+]

@@ -1,0 +1,168 @@
+"""A postprocessor and a callback handler that report verdicts without changing any answer."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+import weakref
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
+from llama_index.core.bridge.pydantic import PrivateAttr
+from llama_index.core.callbacks import CBEventType, EventPayload
+from llama_index.core.callbacks.base_handler import BaseCallbackHandler
+from llama_index.core.postprocessor.types import BaseNodePostprocessor
+from llama_index.core.schema import NodeWithScore, QueryBundle
+
+from ..control import Pool
+from ..errors import describe
+from ..control import off_loop
+from ..guard import Guard, checked_callback, ensure_guard, notify
+from ..sources import Sources
+from ..verdict import METADATA_KEY, Verdict
+from .nodes import Trail, mark, own_copy, text_of
+
+logger = logging.getLogger("rag_attrib")
+
+_KEPT_VERDICTS = 100
+_background = Pool(16, "rag-attrib-observer")
+# The nodes that a postprocessor let through, by identity. They travel with their request, so they pair it with its
+# answer whatever thread or task it runs on. An entry goes when it is used, or when its first node does.
+_captured: dict[int, Sources] = {}
+
+
+class AttributionPostprocessor(BaseNodePostprocessor):
+    """Captures the nodes that reach the LLM, and starts reading them. Put it last among the postprocessors.
+
+    Without a guard, it uses that of an `AttributionCallbackHandler` on the engine's callback manager.
+    """
+
+    _guard: Guard | None = PrivateAttr(default=None)
+
+    def __init__(self, guard: Guard | None = None, **fields: Any) -> None:
+        super().__init__(**fields)
+        self._guard = guard and ensure_guard(guard)
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "AttributionPostprocessor"
+
+    def _postprocess_nodes(
+        self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
+    ) -> list[NodeWithScore]:
+        copies = [own_copy(node) for node in nodes]
+        ours = [h.guard for h in self.callback_manager.handlers if isinstance(h, AttributionCallbackHandler)]
+        if copies and (guard := self._guard or next(iter(ours), None)):
+            _captured[id(copies[0])] = guard.prepare(copies)
+            weakref.finalize(copies[0], _captured.pop, id(copies[0]), None)
+        return copies
+
+
+class AttributionCallbackHandler(BaseCallbackHandler):
+    """Reports a verdict on each answer of a query or chat engine, and marks its source nodes.
+
+    It only observes; to gate, use `guard_query_engine`, `guard_chat_engine` or `guard_agent`. LlamaIndex calls
+    handlers on the event loop, so under `aquery` the check runs in the background: `await handler.wait()` for it.
+    """
+
+    def __init__(self, guard: Guard | None = None, *, on_verdict: Callable[[Verdict], object] | None = None) -> None:
+        super().__init__([], [])
+        self.guard, self.on_verdict = ensure_guard(guard), checked_callback(on_verdict)
+        self.verdicts: deque[Verdict] = deque(maxlen=_KEPT_VERDICTS)
+        self._open: dict[str, tuple[str, str, Trail]] = {}  # event: its outermost query, the question, inner answers
+        self._pending: set[Future[None]] = set()
+
+    async def wait(self) -> None:
+        """Wait for the checks that are running in the background."""
+        await asyncio.gather(*map(asyncio.wrap_future, list(self._pending)))
+
+    def start_trace(self, trace_id: str | None = None) -> None:
+        """Events are paired by their parents, not by trace."""
+
+    def end_trace(self, trace_id: str | None = None, trace_map: dict[str, list[str]] | None = None) -> None:
+        """Events are paired by their parents, not by trace."""
+
+    def on_event_start(
+        self,
+        event_type: CBEventType,
+        payload: dict[str, Any] | None = None,
+        event_id: str = "",
+        parent_id: str = "",
+        **_: Any,
+    ) -> str:
+        if parent_id in self._open and event_type != CBEventType.EXCEPTION:
+            self._open[event_id] = self._open[parent_id]
+        elif event_type in (CBEventType.QUERY, CBEventType.SYNTHESIZE):
+            self._open[event_id] = event_id, (payload or {}).get(EventPayload.QUERY_STR, ""), Trail()
+        return event_id
+
+    def on_event_end(
+        self, event_type: CBEventType, payload: dict[str, Any] | None = None, event_id: str = "", **_: Any
+    ) -> None:
+        opened, response = self._open.pop(event_id, None), (payload or {}).get(EventPayload.RESPONSE)
+        if opened is None or not hasattr(response, "source_nodes"):
+            return
+        outermost, question, trail = opened
+        if outermost == event_id:
+            self._observe(question, response, trail.evidence(response))
+        elif event_type == CBEventType.QUERY:
+            trail.responses.append(response)
+
+    def _observe(self, question: str, response: Any, nodes: list[NodeWithScore]) -> None:
+        sources = _captured.pop(id(nodes[0]), None) if nodes else None
+        if sources is None or list(sources) != list(Sources(nodes)):
+            sources = self.guard.prepare(nodes)
+        for node in nodes:
+            node.node = own_copy(node).node
+
+        def check(answer: str, stop: threading.Event | None = None) -> None:
+            verdict = self.guard.review(question, answer, sources, stop)
+            mark(nodes, verdict)
+            response.metadata = {**(response.metadata or {}), METADATA_KEY: verdict.redacted().to_dict()}
+            self.verdicts.append(verdict)
+            notify(self.on_verdict, verdict)
+
+        if isinstance(response, StreamingResponse):
+            response.response_gen = _then(response.response_gen, partial(self._run, check))
+        elif isinstance(response, AsyncStreamingResponse):
+            response.response_gen = _async_then(response.response_gen, check)
+        else:
+            self._run(check, text_of(response))
+
+    def _run(self, check: Callable[[str], None], answer: str) -> None:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            future = _background.submit(partial(check, answer))
+            self._pending.add(future)
+            future.add_done_callback(self._finished)
+            return
+        check(answer)
+
+    def _finished(self, future: Future[None]) -> None:
+        self._pending.discard(future)
+        if not future.cancelled() and (error := future.exception()):
+            logger.error("A background check failed: %s", describe(error))
+
+
+def _then(pieces: Iterator[str], check: Callable[[str], None]) -> Any:
+    seen = []
+    for piece in pieces:
+        seen.append(piece)
+        yield piece
+    check("".join(seen))
+
+
+async def _async_then(pieces: AsyncIterator[str], check: Callable[..., None]) -> Any:
+    seen = []
+    async for piece in pieces:
+        seen.append(piece)
+        yield piece
+    await off_loop(partial(check, "".join(seen)))

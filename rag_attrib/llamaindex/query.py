@@ -1,0 +1,80 @@
+"""`guard_query_engine`."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from llama_index.core.base.base_query_engine import BaseQueryEngine
+from llama_index.core.query_engine import MultiStepQueryEngine, RouterQueryEngine, SubQuestionQueryEngine
+from llama_index.core.schema import NodeWithScore, QueryBundle
+
+from ..errors import SetupError
+from ..guard import Guard, ensure_guard
+from .nodes import recording
+from .responses import ResponseGate
+
+
+def guard_query_engine(
+    engine: BaseQueryEngine, guard: Guard | None = None, *, answer_key: str | None = None
+) -> GuardedQueryEngine:
+    """An engine whose answers are cited or refused. The verdict is in `response.metadata["rag_attrib"]`.
+
+    `answer_key` names the text field to check, where the engine has an `output_cls`.
+    """
+    if not isinstance(engine, BaseQueryEngine):
+        raise SetupError(f"guard_query_engine needs a LlamaIndex query engine, not {type(engine).__name__}.")
+    return GuardedQueryEngine(engine, ensure_guard(guard), answer_key)
+
+
+class GuardedQueryEngine(BaseQueryEngine):
+    def __init__(self, engine: BaseQueryEngine, guard: Guard, answer_key: str | None = None) -> None:
+        super().__init__(engine.callback_manager)
+        self.engine, self.guard, self.answer_key = engine, guard, answer_key
+
+    def _get_prompt_modules(self) -> dict[str, Any]:
+        return {"engine": self.engine}
+
+    def retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
+        return self.engine.retrieve(query_bundle)
+
+    def _query(self, query_bundle: QueryBundle) -> Any:
+        gate = ResponseGate(self.guard, query_bundle.query_str, self.answer_key)
+        with recording() as trail:
+            response = _reading_ahead(self.engine, gate).query(query_bundle)
+        return gate.check(response, trail.evidence(response))
+
+    async def _aquery(self, query_bundle: QueryBundle) -> Any:
+        gate = ResponseGate(self.guard, query_bundle.query_str, self.answer_key)
+        with recording() as trail:
+            response = await _reading_ahead(self.engine, gate).aquery(query_bundle)
+        return await gate.acheck(response, trail.evidence(response))
+
+
+class _ReadAhead:
+    """Stands in for a response synthesizer, and starts on the evidence as the LLM does."""
+
+    def __init__(self, synthesizer: Any, gate: ResponseGate, answers_first: bool) -> None:
+        self._synthesizer, self._gate, self._answers_first = synthesizer, gate, answers_first
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._synthesizer, name)
+        if name not in ("synthesize", "asynthesize"):
+            return method
+
+        def synthesize(query: Any, nodes: list[NodeWithScore], additional_source_nodes: Any = None, **rest: Any) -> Any:
+            self._gate.preparation.of((additional_source_nodes or []) if self._answers_first else nodes)
+            return method(query, nodes, additional_source_nodes, **rest)
+
+        return synthesize
+
+
+def _reading_ahead(engine: Any, gate: ResponseGate) -> Any:
+    if isinstance(engine, RouterQueryEngine):
+        engine = copy.copy(engine)
+        engine._query_engines = [_reading_ahead(inner, gate) for inner in engine._query_engines]
+    elif "_response_synthesizer" in vars(engine):
+        engine = copy.copy(engine)
+        answers_first = isinstance(engine, SubQuestionQueryEngine | MultiStepQueryEngine)
+        engine._response_synthesizer = _ReadAhead(engine._response_synthesizer, gate, answers_first)
+    return engine

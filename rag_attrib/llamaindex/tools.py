@@ -1,0 +1,57 @@
+"""The evidence in an agent's tool results, kept from one turn to the next."""
+
+from __future__ import annotations
+
+import json
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from llama_index.core.llms import ChatMessage, MessageRole
+from llama_index.core.schema import NodeWithScore
+from llama_index.core.tools import QueryEngineTool, ToolOutput
+
+from ..sources import Source, as_source
+from .nodes import Trail
+
+_STORE_KEY = "rag_attrib_evidence"
+_by_memory: dict[int, list[dict[str, Any]]] = {}  # for apps that carry the memory between turns, but not the context
+
+
+def behind(output: ToolOutput, trail: Trail) -> list[NodeWithScore] | None:
+    """The nodes that a model wrote this tool result from, or None if no model wrote it."""
+    if hasattr(output.raw_output, "source_nodes"):
+        return trail.evidence(output.raw_output)
+    if not any(text.strip() and text.strip()[-80:] in output.content for text in trail.written):
+        return None
+    return trail.evidence(trail.responses[-1]) if trail.responses else trail.retrieved
+
+
+def plain_evidence(output: ToolOutput, trail: Trail) -> list[Any]:
+    raw = output.raw_output
+    if isinstance(raw, list) and raw and all(isinstance(node, NodeWithScore) for node in raw):
+        return trail.originals(raw, trail.responses)
+    return [Source(output.content, metadata={"source": output.tool_name})]
+
+
+async def recall(ctx: Any) -> list[dict[str, Any]]:
+    memory = await ctx.store.get("memory")
+    return await ctx.store.get(_STORE_KEY, default=None) or _by_memory.get(id(memory), [])
+
+
+async def remember(ctx: Any, evidence: Sequence[Any], replace: bool = False) -> None:
+    fresh = json.loads(json.dumps([vars(as_source(item)) for item in evidence], default=str, skipkeys=True))
+    memory = await ctx.store.get("memory")
+    async with ctx.store.edit_state() as state:  # tools run side by side
+        known = [] if replace else state.get(_STORE_KEY) or _by_memory.get(id(memory), [])
+        state[_STORE_KEY] = known = known + [item for item in fresh if item not in known]
+        if id(memory) not in _by_memory:
+            weakref.finalize(memory, _by_memory.pop, id(memory), None)
+        _by_memory[id(memory)] = known
+
+
+def from_history(messages: Sequence[ChatMessage], tools: Sequence[Any]) -> list[Source]:
+    """Tool results in a history that we didn't see being made. A query engine's reply may be any of them."""
+    if any(isinstance(tool, QueryEngineTool) for tool in tools):
+        return []
+    return [Source(message.content or "") for message in messages if message.role == MessageRole.TOOL]

@@ -1,0 +1,84 @@
+"""Requests through the user's own `openai` client, with its keys, retries and time-outs."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import re
+import threading
+from functools import cache
+from typing import Any
+
+from ...control import caller_loop
+from ...errors import ScoringError, SetupError
+from ..logprobs import BadReplyError, PromptTooLongError
+from ..meter import Meter
+
+_TOO_LONG = re.compile(r"context[ _](?:length|size|window)|too long|too many tokens|maximum.{0,40}(?:length|tokens)", re.I)
+_PADDING = " and" * 12
+
+
+class ServerFaultError(ScoringError):
+    """A 5xx that outlasted the client's retries."""
+
+
+@cache
+def _own_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="rag-attrib-client", daemon=True).start()
+    return loop
+
+
+class Server:
+    def __init__(self, client: Any, model: str) -> None:
+        self.client, self.model = client, model
+        self.root = str(client.base_url).rstrip("/").removesuffix("/v1")
+
+    def post(self, path: str, meter: Meter, **body: Any) -> dict[str, Any]:
+        """A reply's JSON. An error names the status alone: a server's own message may repeat a key or a prompt."""
+        import openai
+
+        meter.call()
+        try:
+            reply = self.client.post(path, body={"model": self.model, **body}, cast_to=object)
+            if inspect.iscoroutine(reply):  # an async client's connections belong to the loop that awaits the check
+                reply = asyncio.run_coroutine_threadsafe(reply, caller_loop.get() or _own_loop()).result()
+        except openai.APIStatusError as error:
+            failure = _failure(error.status_code, str(error))
+        except openai.APITimeoutError:
+            failure = ScoringError("The server timed out, after the client's retries.")
+        except openai.APIConnectionError:
+            failure = ScoringError("The server could not be reached, after the client's retries. Check base_url.")
+        else:
+            if not isinstance(reply, dict):
+                raise BadReplyError("The server's reply is not a JSON object.")
+            meter.read((reply.get("usage") or {}).get("total_tokens") or 0)
+            return reply
+        raise failure  # out here, so that the client's error is not chained to it
+
+    def chat(self, prompt: str, prefix: str, meter: Meter, **body: Any) -> dict[str, Any]:
+        messages = [{"role": "user", "content": prompt}, *([{"role": "assistant", "content": prefix}] if prefix else [])]
+        return self.post("/chat/completions", meter, messages=messages, temperature=0, **body)
+
+    def check_not_cut(self, prompt: str, answer: str, meter: Meter) -> None:
+        """Some servers cut a long prompt and say nothing. If this one did, more words add no tokens."""
+        counts = [
+            (self.chat(f"{prompt}\n{answer}{_PADDING}{more}", "", meter, max_tokens=1).get("usage") or {}).get("prompt_tokens")
+            for more in ("", _PADDING)
+        ]
+        if counts[0] is None or counts[1] is None:
+            raise BadReplyError("The server reports no token usage, so a cut prompt could not be noticed.")
+        if counts[1] - counts[0] < len(_PADDING.split()):
+            raise PromptTooLongError("The server cuts this prompt short. Give its model a longer context.")
+
+
+def _failure(status: int, message: str) -> Exception:
+    if status in (401, 403):
+        return SetupError(f"The server refused the client's key (HTTP {status}).")
+    if status in (408, 409, 429):
+        return ScoringError(f"The server answered HTTP {status}, after the client's retries.")
+    if status == 413 or _TOO_LONG.search(message):
+        return PromptTooLongError("The prompt is longer than the served model's window.")
+    if status >= 500 and status != 501:
+        return ServerFaultError(f"The server answered HTTP {status}, after the client's retries.")
+    return BadReplyError(f"The server answered HTTP {status}.")

@@ -1,0 +1,136 @@
+"""CAMAB (arXiv 2506.19977): a bandit finds the sentences that make the answer likely, from log-probs alone."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..attribution import Attribution, ClaimScores, SentenceScore, TokenScore
+from ..context import Context
+from ..errors import SetupError
+from ..limits import check_request
+from ..models.api.probe import ROUTES, choose_route
+from ..models.api.server import Server
+from ..models.handle import DEFAULT_MODEL, ModelHandle
+from ..models.logprobs import jsd_bound
+from ..models.meter import Meter
+from ..models.subsets import LocalRoute
+from ..sources import Sources
+from .bandit import Bandit, Subset
+from .queries import LogprobSource, Queries
+
+_NOTHING: Subset = frozenset()
+
+
+class Camab:
+    """Scores sentences through a log-prob API, or on a local model where there is no `client`.
+
+    Args:
+        model: The served model's name; or a hub name, a folder or a loaded model.
+        client: Your `openai` client: sync, async or Azure. Its retries and time-out apply.
+        budget: The most subsets of the sources to ask about, counting all of them and none.
+        seed: The same seed and replies give the same scores.
+        route: How to get log-probs. By default a first probe picks the best that the server has.
+        concurrency: How many subsets are drawn, and sent, at a time. The default is 4, or 1 on a local model.
+        max_calls: The most requests for one answer. Some routes need many for each subset.
+    """
+
+    method = "camab"
+
+    def __init__(
+        self,
+        model: Any = DEFAULT_MODEL,
+        *,
+        client: Any = None,
+        budget: int = 40,
+        seed: int = 0,
+        route: str | None = None,
+        concurrency: int | None = None,
+        max_calls: int = 2000,
+        tokenizer: Any = None,
+        device: str | None = None,
+        dtype: Any = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        concurrency = (1 if client is None else 4) if concurrency is None else concurrency
+        numbers = {"budget": (budget, 2), "seed": (seed, 0), "concurrency": (concurrency, 1), "max_calls": (max_calls, 1)}
+        for name, (value, least) in numbers.items():
+            if not isinstance(value, int) or value < least:
+                raise SetupError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        if route is not None and (route not in ROUTES or client is None):
+            raise SetupError(f"route needs a client, and must be one of {list(ROUTES)}.")
+        if client is not None and not (isinstance(model, str) and hasattr(client, "base_url") and hasattr(client, "post")):
+            raise SetupError("client must be an openai client, and model the name that it serves.")
+        self._backend = (
+            ModelHandle(model, tokenizer, device, dtype, trust_remote_code) if client is None else Server(client, model)
+        )
+        self.model_name = self._backend.name if isinstance(self._backend, ModelHandle) else model
+        self.budget, self.seed, self.concurrency, self.max_calls = budget, seed, concurrency, max_calls
+        self._named_route = route
+        self._route: LogprobSource | None = None
+        self._probing = threading.Lock()
+
+    def route(self) -> LogprobSource:
+        if isinstance(self._backend, ModelHandle):
+            return LocalRoute(self._backend)
+        with self._probing:
+            self._route = self._route or choose_route(self._backend, self._named_route)
+        return self._route
+
+    def prepare(self, sources: Sources) -> None:
+        """Every query needs the answer, so there is nothing to start."""
+
+    def attribute(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Attribution:
+        """A score is a posterior mean: how much the sentence raises the mean log-prob of the answer's tokens."""
+        context = Context.of(check_request(question, answer, sources))
+        parsed, route, meter = context.parse(question, answer), self.route(), Meter(self.max_calls)
+        means = np.zeros((len(context.sentences), 1 + len(parsed.claims)))
+        deviations = np.zeros(len(means))
+        claims: list[ClaimScores] = []
+        interactions: list[tuple[int, int, float]] = []
+        windows, queries = [], None
+        if parsed.claims and context.sentences:
+            queries = Queries(route, meter, context, question, parsed)
+            queries.ask(_NOTHING)
+            windows = queries.windows(sorted(set(context.original)), self.budget)
+            best = np.array([queries.rewards(window) for window in windows]).argmax(0)[1:]
+            chosen, rng = sorted(set(best)), np.random.default_rng(self.seed)
+            for done, number in enumerate(chosen):
+                seen = {subset: queries.rewards(subset) for subset in (_NOTHING, windows[number])}
+                bandit = Bandit(sorted(windows[number]), queries.reward_all, seen, rng, self.concurrency)
+                bandit.run((self.budget - len(queries.results)) // (len(chosen) - done), context.by_source)
+                mean, deviation = bandit.scores()
+                means[list(mean)], deviations[list(deviation)] = list(mean.values()), list(deviation.values())
+                interactions += bandit.interactions()
+            means, deviations = means[context.original], deviations[context.original]
+            claims = [_claim(queries, n, windows[number], means[:, n + 1]) for n, number in enumerate(best)]
+        results = list(queries.results.values()) if queries else []
+        return Attribution(
+            tuple(
+                SentenceScore(*sentence[:3], float(mean), float(deviation))
+                for sentence, mean, deviation in zip(context.sentences, means[:, 0], deviations, strict=True)
+            ),
+            tuple(claims),
+            self.method,
+            self.model_name,
+            path=route.name,
+            exact=all(result.exact for result in results),
+            calls=meter.calls,
+            tokens_spent=meter.tokens,
+            windows=len(windows),
+            queries=len(results),
+            interactions=tuple(interactions),
+            notes=(f"max_calls={self.max_calls} ended the search early.",) if queries and queries.capped else (),
+        )
+
+
+def _claim(queries: Queries, number: int, window: Subset, scores: np.ndarray) -> ClaimScores:
+    answer, tokens = queries.answer, queries.ranges()[number]
+    claim, full = answer.claims[number], queries.ask(window)
+    logprob, prior = np.array(full.values[tokens]), np.array(queries.ask(_NOTHING).values[tokens])
+    values = np.stack([jsd_bound(logprob, prior), logprob, prior, np.array(full.top[tokens])], axis=1).tolist()
+    scored = [TokenScore(*answer.within(claim, *span), *row) for span, row in zip(full.spans[tokens], values, strict=True)]
+    return ClaimScores(*answer.original(claim.start, claim.end), tuple(scores.tolist()), tuple(scored))
