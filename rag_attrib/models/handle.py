@@ -71,20 +71,23 @@ class ModelHandle:
             step //= 4
         raise ScoringError("Out of memory, even in the smallest pieces. Use a smaller model or a smaller window=.")
 
-    def _load(self) -> tuple[LocalModel, Layout]:
+    def own_copy(self) -> tuple[Any, Any]:
+        """A model and a tokenizer that are ours to change. A tokenizer's settings change with each call."""
         from . import loading
-        from .layout import Layout
+
+        device, dtype, trust = self._options
+        model = loading.load(self.name, device, dtype, trust) if self._by_name else loading.twin(self._model)
+        given = self._tokenizer is not None
+        return model, copy.deepcopy(self._tokenizer) if given else loading.load_tokenizer(self.name, trust)
+
+    def _load(self) -> tuple[LocalModel, Layout]:
+        from .layout import Layout, window_of
         from .local import LocalModel
         from .packing import pack
 
         if self._loaded is None:
-            device, dtype, trust = self._options
-            model = loading.load(self.name, device, dtype, trust) if self._by_name else loading.twin(self._model)
-            # A tokenizer's settings change with each call, so we don't share the user's.
-            tokenizer = copy.deepcopy(self._tokenizer) if self._tokenizer else loading.load_tokenizer(self.name, trust)
-            limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 4096
-            layout = Layout(tokenizer, limit)
-            local = LocalModel(model)
+            model, tokenizer = self.own_copy()
+            layout, local = Layout(tokenizer, window_of(model)), LocalModel(model)
             if self._by_name and model.config.model_type in _PACKABLE:
                 pack(model)
             self._loaded = local, layout

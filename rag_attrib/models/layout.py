@@ -27,6 +27,11 @@ class Window:
     first: int
 
 
+def window_of(model: Any) -> int:
+    """The most tokens that the model reads. One that states no limit gets a modest one."""
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or 4096
+
+
 class Layout:
     """The prompt is `window.ids + tail(question) + answer`, and always fits the model's `limit`."""
 

@@ -58,6 +58,16 @@ class Effort:
         self.tokens += tokens
 
 
+def unembed(model: Any, hidden: Tensor) -> Tensor:
+    """The model's head, with the scaling and the cap that some architectures put after it."""
+    config, logits = model.config.get_text_config(), model.get_output_embeddings()(hidden)
+    scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+    if scale != 1:
+        logits = logits.float() * scale
+    cap = getattr(config, "final_logit_softcapping", None)
+    return torch.tanh(logits.float() / cap) * cap if cap else logits
+
+
 class LocalModel:
     """Runs a model that is ours to change. A "state" is what `logits` turns into one next-token prediction."""
 
@@ -105,15 +115,7 @@ class LocalModel:
 
     def logits(self, states: Tensor) -> Tensor:
         """Ask for a few rows at a time: each is as long as the vocabulary."""
-        return self.unembed(states) if self.shares_cache else states
-
-    def unembed(self, hidden: Tensor) -> Tensor:
-        logits = self.model.get_output_embeddings()(hidden)
-        scale = (getattr(self.config, "logit_scale", None) or 1) / (getattr(self.config, "logits_scaling", None) or 1)
-        if scale != 1:
-            logits = logits.float() * scale
-        cap = getattr(self.config, "final_logit_softcapping", None)
-        return torch.tanh(logits.float() / cap) * cap if cap else logits
+        return unembed(self.model, states) if self.shares_cache else states
 
     def _packed(self, cache: Cache, batch: list[Branch], effort: Effort) -> Iterator[Tensor]:
         cached, total = max(b.prefix for b in batch), sum(len(b.ids) for b in batch)
@@ -167,7 +169,7 @@ class LocalModel:
             self.config._attn_implementation, self.shares_cache = attention.NAME, True
             cache = self.read(ids[:20], 20, Cache(), Effort())[1]
             *_, states = self.branch(cache, [Branch(ids[:5], 9, 1), Branch(ids[20:], 20, 4)], Effort())
-            error = (self.unembed(states).float().log_softmax(-1) - expected).abs().mean() / expected.std()
+            error = (unembed(self.model, states).float().log_softmax(-1) - expected).abs().mean() / expected.std()
             tolerance = 1e-3 if states.dtype == torch.float32 else 0.1
             if len(cache.layers) == self.config.num_hidden_layers and error < tolerance:
                 return True

@@ -1,0 +1,1 @@
+"""Audits: the guard over whole logs, on one machine or on a Ray cluster."""

@@ -1,0 +1,94 @@
+"""`rag-attrib check`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from ..audit.reading import STANDARD_INPUT, Row, open_input, read_rows
+from ..audit.records import Summary, check_rows
+from ..audit.results import refuse_overwrite, resumable, settings_of
+from ..errors import InputError
+from ..report import refuse_foreign_page, write_page
+from ..verdict import Verdict
+from .display import progress, show_verdict
+from .options import add_guard, exit_code, make_guard
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "check",
+        help="check one answer, or audit a log",
+        epilog="Exit codes: 0 done; 1 below --fail-under; 2 wrong usage or set-up; 3 some rows could not be checked.",
+    )
+    parser.add_argument("file", nargs="?", help="JSON Lines or a JSON array; - for standard input")
+    one = parser.add_argument_group("one answer")
+    one.add_argument("--question", default="")
+    one.add_argument("--answer")
+    one.add_argument("--source", action="append", default=[], metavar="TEXT", help="may be repeated")
+    one.add_argument("--source-file", action="append", default=[], type=Path, metavar="FILE", help="a UTF-8 text file")
+    out = parser.add_argument_group("output")
+    out.add_argument("--json", action="store_true", help="print one verdict a line")
+    out.add_argument("-o", "--output", type=Path, metavar="FILE", help="write JSON Lines here; run again to resume")
+    out.add_argument("--html", type=Path, metavar="PAGE", help="write the evidence report")
+    add_guard(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    in_flags = options.answer is not None
+    if options.file and (in_flags or options.question or options.source or options.source_file):
+        raise InputError("Give a file, or one answer in flags, but not both.")
+    if not in_flags and not options.file and (options.source or options.source_file or sys.stdin.isatty()):
+        raise InputError("Give a file, or one answer with --answer and --source.")
+    guard, summary, kept = make_guard(options), Summary(), []
+    prints = options.json or not (options.output or options.html)
+    with ExitStack() as stack:
+        inputs = [*options.source_file, *filter(None, [options.calibration])]
+        if in_flags:
+            rows = iter([_from_flags(options)])
+        else:
+            stream = stack.enter_context(open_input(options.file or STANDARD_INPUT))
+            inputs += [stream.fileno()] if options.output or options.html else []
+            rows = read_rows(stream)
+        refuse_overwrite([options.output, options.html], inputs)
+        refuse_foreign_page(options.html)
+        check = partial(check_rows, guard)
+        records = resumable(options.output, rows, settings_of(guard), check) if options.output else check(rows)
+        advance = stack.enter_context(progress("Checking", not (prints and sys.stdout.isatty())))
+        for record in records:
+            summary.add(record)
+            advance(summary.rows)
+            if options.html:
+                kept.append(record)
+            if record["status"] == "error" and (options.json or not prints):
+                print(("" if record["bad_row"] else f"Line {record['line']}: ") + record["reason"], file=sys.stderr)
+            if options.json:
+                print(json.dumps(record), flush=True)
+            elif prints:
+                label = f"line {record['line']}" if record["id"] is None else str(record["id"])
+                show_verdict(Console(), Verdict.from_dict(record), "" if in_flags else label)
+    if not summary.rows:
+        raise InputError("The input has no rows.")
+    if options.html:
+        write_page(options.html, kept)
+    if not in_flags:
+        print(summary, file=sys.stderr)
+    return exit_code(summary, options.fail_under)
+
+
+def _from_flags(options: argparse.Namespace) -> Row:
+    sources: list[Any] = list(options.source)
+    for path in options.source_file:
+        try:
+            sources.append({"text": path.read_text(encoding="utf-8-sig"), "metadata": {"file_name": path.name}})
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text.") from None
+    return Row(1, {"question": options.question, "answer": options.answer, "sources": sources})

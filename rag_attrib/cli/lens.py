@@ -1,0 +1,64 @@
+"""`rag-attrib lens`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..audit.reading import open_input, read_rows
+from ..audit.results import refuse_overwrite
+from ..errors import InputError, ScoringError
+from ..guard import Guard
+from ..models.handle import DEFAULT_MODEL
+from ..report import refuse_foreign_page, write_page
+from .display import plain
+from .options import Exit, add_model
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("lens", help="find the heads and MLPs that use the context")
+    parser.add_argument("file", help="rows as for `check`")
+    parser.add_argument("--json", action="store_true", help="print an object for each row")
+    parser.add_argument("--html", type=Path, metavar="PAGE", help="write the report, with heat maps")
+    add_model(parser)
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..lens import Lens
+
+    records, code, seen = [], Exit.OK, 0
+    with open_input(options.file) as stream:
+        refuse_overwrite([options.html], [stream.fileno()] if options.html else [])
+        refuse_foreign_page(options.html)
+        lens = Lens(options.model or DEFAULT_MODEL, device=options.device, trust_remote_code=options.trust_remote_code)
+        for row in read_rows(stream):
+            seen += 1
+            place = {"id": row.id, "line": row.line}
+            try:
+                request = row.request().arguments()
+                result = lens.inspect(**request)
+            except (InputError, ScoringError) as error:
+                print(f"Line {row.line}: {str(error).removeprefix(f'Line {row.line}: ')}", file=sys.stderr)
+                code = Exit.INCOMPLETE
+                if options.json:
+                    print(json.dumps({**place, "error": str(error)}), flush=True)
+                continue
+            if options.json:
+                print(json.dumps({**place, **result.to_dict()}), flush=True)
+            else:
+                heads = ", ".join(f"{layer}.{head} ({result.heads[layer][head]:.2f})" for layer, head in result.top_heads(5))
+                mlps = sorted(range(len(result.mlps)), key=lambda layer: -result.mlps[layer])[:5]
+                print(f"Line {row.line}\n  top sentence: {plain(result.sentence.quote)}\n  top heads: {heads}")
+                print(f"  top MLPs: {', '.join(f'{layer} ({result.mlps[layer]:.2f})' for layer in mlps)}")
+                print(f"  Spearman, gain against JSD: {result.correlation}")
+            if options.html:
+                records.append({**place, **Guard(lens.scorer).check(**request).to_dict(), "lens": result.to_dict()})
+    if not seen:
+        raise InputError("The input has no rows.")
+    if records:
+        write_page(options.html, records)
+    return code

@@ -1,0 +1,172 @@
+"""Score every head and MLP for one answer, as the ARC-JSD paper does."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from ..context import Context
+from ..errors import InputError, LimitError
+from ..limits import check_request
+from ..models.divergence import compare
+from ..models.handle import DEFAULT_MODEL, ModelHandle
+from ..models.layout import Layout, window_of
+from ..models.local import unembed
+from ..scorers.arc_jsd import ArcJsd
+from ..verdict import Citation
+from .components import Anatomy, Trace, trace
+from .steering import mask_heads
+
+_ROWS = 128
+
+
+@dataclass(frozen=True)
+class LensResult:
+    """Lists are by layer, and then by head or by answer token. JSDs are sums over the answer's tokens, in nats."""
+
+    sentence: Citation  # the top sentence, whose removal the JSDs measure
+    heads: list[list[float]]
+    mlps: list[float]
+    head_gain: list[list[float]]
+    attention_gain: list[float]
+    mlp_gain: list[float]
+    correlation: dict[str, float | None]  # Spearman over the layers, of gain against JSD
+    tokens: list[str]
+    decoded: list[list[str]]  # the residual's top token after each layer
+
+    def top_heads(self, count: int = 10) -> list[tuple[int, int]]:
+        places = [(layer, head) for layer, row in enumerate(self.heads) for head in range(len(row))]
+        return sorted(places, key=lambda place: -self.heads[place[0]][place[1]])[:count]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class MaskingResult(NamedTuple):
+    """How far the output moves, as JSD summed over the answer, when heads are masked."""
+
+    top: float
+    random: float
+
+
+class _Prompts(NamedTuple):
+    full: list[int]
+    ablated: list[int]
+    written: list[int]
+    sentence: Citation
+
+
+def spearman(a: Sequence[float], b: Sequence[float]) -> float | None:
+    """None where either side is constant. Ties share their mean rank."""
+    ranks = [(np.sign(np.subtract.outer(values, values))).sum(1) for values in (a, b)]
+    return float(np.corrcoef(ranks)[0, 1]) if all(rank.any() for rank in ranks) else None
+
+
+class Lens:
+    """Takes a hub name, a folder or a loaded model, which it leaves untouched. For one thread at a time."""
+
+    def __init__(
+        self,
+        model: Any = DEFAULT_MODEL,
+        *,
+        tokenizer: Any = None,
+        exact: bool = False,
+        device: str | None = None,
+        dtype: Any = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        handle = ModelHandle(model, tokenizer, device, dtype, trust_remote_code)
+        self.model, self.tokenizer = handle.own_copy()
+        self._anatomy = Anatomy(self.model)
+        self._layout = Layout(self.tokenizer, window_of(self.model))
+        self.scorer = ArcJsd(self.model, tokenizer=self.tokenizer, exact=exact)
+
+    @torch.inference_mode()
+    def inspect(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> LensResult:
+        """Compare each component's lens distribution with the full context and without the top sentence."""
+        anatomy, prompts = self._anatomy, self._prompts(question, answer, sources)
+        written = prompts.written
+        full, ablated = (trace(anatomy, ids, len(written)) for ids in (prompts.full, prompts.ablated))
+        heads, mlps, head_gain, attention_gain, mlp_gain, decoded = [], [], [], [], [], []
+        for layer, before in enumerate(full.before):
+            writes, others = (anatomy.head_writes(layer, run.merged[layer]) for run in (full, ablated))
+            with_mlp = torch.cat([writes, full.mlps[layer][None]]), torch.cat([others, ablated.mlps[layer][None]])
+            *by_head, by_mlp = self._jsd(*with_mlp, written)
+            attended = before + writes.sum(0)
+            tops = self._top_tokens(torch.stack([before, attended, attended + full.mlps[layer], *(before + writes)]))
+            start, middle, end, *each = self._closeness(tops, written)
+            heads.append(by_head)
+            mlps.append(by_mlp)
+            head_gain.append([value - start for value in each])
+            attention_gain.append(middle - start)
+            mlp_gain.append(end - middle)
+            decoded.append([self.tokenizer.decode([token]) for token in tops[2].tolist()])
+        correlation = {"attention": spearman(attention_gain, np.mean(heads, axis=1)), "mlp": spearman(mlp_gain, mlps)}
+        tokens = [self.tokenizer.decode([token]) for token in written]
+        return LensResult(prompts.sentence, heads, mlps, head_gain, attention_gain, mlp_gain, correlation, tokens, decoded)
+
+    @torch.inference_mode()
+    def masking_test(
+        self,
+        *,
+        question: str = "",
+        answer: str,
+        sources: Iterable[Any],
+        heads: Sequence[tuple[int, int]] | None = None,
+        draws: int = 3,
+        seed: int = 0,
+    ) -> MaskingResult:
+        """Mask `heads`, by default this answer's top 10, and then as many random heads, averaged over `draws`."""
+        given = list(check_request(question, answer, sources))
+        heads = self.inspect(question=question, answer=answer, sources=given).top_heads() if heads is None else heads
+        prompts, rng = self._prompts(question, answer, given), random.Random(seed)
+        everything = [(layer, head) for layer in range(len(self._anatomy.layers)) for head in range(self._anatomy.heads)]
+
+        def masked(chosen: Sequence[tuple[int, int]]) -> Trace:
+            with mask_heads(self.model, chosen):
+                return trace(self._anatomy, prompts.full, len(prompts.written))
+
+        plain, *others = [masked(c).final for c in ([], heads, *(rng.sample(everything, len(heads)) for _ in range(draws)))]
+        moved = compare(lambda states: unembed(self.model, states), plain, others, prompts.written)[0].sum(1)
+        return MaskingResult(float(moved[0]), float(moved[1:].mean()))
+
+    def _prompts(self, question: str, answer: str, sources: Iterable[Any]) -> _Prompts:
+        given = check_request(question, answer, sources)
+        context, layout = Context.of(given), self._layout
+        parsed = context.parse(question, answer)
+        if not parsed.claims or not context.sentences:
+            raise InputError("The lens needs an answer that makes a claim, and at least one source.")
+        written, (tail, cut) = layout.encode(parsed.clean.rstrip())[0], layout.tail(question)
+        windows = layout.windows(context, context.distinct_sources, None)
+        if cut or len(windows) > 1 or len(written) > layout.answer_room:
+            raise LimitError("The lens needs the sources, the question and the answer to fit the model's window together.")
+        scores = [s.score for s in self.scorer.attribute(question=question, answer=answer, sources=given).sentences]
+        top = int(np.argmax(scores))
+        ids, rest = windows[0].ids, tail + written[:-1]
+        units = np.array([*context.original, -1])[windows[0].owner]
+        kept = [token for token, unit in zip(ids, units, strict=True) if unit != context.original[top]]
+        return _Prompts(ids + rest, kept + rest, written, Citation(*context.sentences[top], scores[top]))
+
+    def _logits(self, vectors: Tensor) -> Tensor:
+        """The lens: W_U · final_norm(v)."""
+        return unembed(self.model, self._anatomy.final_norm(vectors.to(self.model.dtype)))
+
+    def _jsd(self, full: Tensor, ablated: Tensor, written: list[int]) -> list[float]:
+        values = compare(self._logits, full.flatten(0, 1), [ablated.flatten(0, 1)], written * len(full))[0]
+        return values.reshape(len(full), -1).sum(1).tolist()
+
+    def _top_tokens(self, vectors: Tensor) -> Tensor:
+        tops = [self._logits(rows).argmax(-1) for rows in vectors.flatten(0, 1).split(_ROWS)]
+        return torch.cat(tops).view(vectors.shape[:2])
+
+    def _closeness(self, tops: Tensor, written: list[int]) -> list[float]:
+        """The mean cosine between the rows of W_U for the decoded tokens and for the written ones."""
+        rows = self.model.get_output_embeddings().weight
+        return cosine_similarity(rows[tops].float(), rows[written].float(), dim=-1).mean(-1).tolist()
