@@ -189,17 +189,30 @@ def jsd_only(feature: str) -> bool:
     return feature.startswith("jsd")
 
 
+def words_only(feature: str) -> bool:
+    return not jsd_only(feature) and feature != "internals"
+
+
+# For each shipped file: its signal, and the features that it may use.
+GATES = {
+    "default": ("full", lambda feature: True),
+    "full": ("full", jsd_only),
+    "bound": ("bound", jsd_only),
+    "chat": ("chat", words_only),
+}
+
+
 def fit(rows: list[dict], name: str, model: str) -> Calibration:
-    """The "default" gate, or the one on JSD alone for the signal "full" or "bound"."""
-    heads = fit_heads(rows) if name == "default" else fit_heads(rows, jsd_only)
+    signal, use = GATES[name]
+    heads = fit_heads(rows, use)
     about = {"fitted_on": sorted({row["set"] for row in rows}), "rows": len(rows), "script": "benchmarks/fit.py"}
     return Calibration(
-        "camab" if name == "bound" else "arc-jsd",
+        "arc-jsd" if signal == "full" else "camab",
         model if name == "default" else None,
-        "bound" if name == "bound" else "full",
+        signal,
         DEFAULT_THRESHOLD,
         heads,
-        fit_citations(rows, attention=name != "bound"),
+        fit_citations(rows, attention=signal == "full"),
         about,
     )
 
@@ -209,6 +222,6 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", default=list(SIZES))
     options = parser.parse_args()
     training = [row for row in scored_sets(options.data, options.sets, options.model) if fold(row) != 0]
-    for gate in ("default", "full", "bound"):
-        prepared = with_cases([as_bound(row) for row in training] if gate == "bound" else training)
-        fit(prepared, gate, options.model).save(FITTED / f"{gate}.json")
+    prepared = {"full": with_cases(training), "bound": with_cases([as_bound(row) for row in training])}
+    for gate, (signal, _) in GATES.items():
+        fit(prepared.get(signal, prepared["bound"]), gate, options.model).save(FITTED / f"{gate}.json")

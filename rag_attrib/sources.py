@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
@@ -36,6 +37,10 @@ class Source:
             object.__setattr__(self, name, self._look_up(*keys) if value in (None, "") else str(value))
         if self.url is None and (origin := self._look_up("source") or "").startswith(("http://", "https://")):
             object.__setattr__(self, "url", origin)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON. A metadata value that JSON lacks is stored as its str."""
+        return json.loads(json.dumps(vars(self), default=str, skipkeys=True), parse_constant=str)
 
     def _look_up(self, *keys: str) -> str | None:
         return next((str(self.metadata[key]) for key in keys if self.metadata.get(key) not in (None, "")), None)

@@ -106,7 +106,7 @@ class Verdict:
         return replace(self, claims=claims, attribution=attribution, question="", answer="", sources=())
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON, which `from_dict` reads back. A metadata value that JSON lacks is stored as its str."""
+        """Plain JSON, which `from_dict` reads back."""
         data = {
             "version": FORMAT_VERSION,
             "status": self.status.value,
@@ -114,10 +114,10 @@ class Verdict:
             **{name: getattr(self, name) for name in ("support", "threshold", "text", "reason", "question", "answer")},
             "claims": [asdict(claim) for claim in self.claims],
             "references": [asdict(reference) for reference in self.references],
-            "sources": [vars(source) for source in self.sources],
+            "sources": [source.to_dict() for source in self.sources],
             "attribution": self.attribution and self.attribution.to_dict(),
         }
-        return json.loads(json.dumps(data, default=str, skipkeys=True), parse_constant=str)
+        return json.loads(json.dumps(data))  # tuples become lists
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Verdict:

@@ -87,8 +87,9 @@ class Call:
         if isinstance(answer, AIMessage) and (answer.tool_calls or answer.invalid_tool_calls):
             rest, changes = self._finish_tool_call(answer, stop), {}
         else:
-            reply = "".join(generation.text for generation in self.collector.answers()[-1:]) or text
-            beside = outputs.written_fields(draft, key, reply, self.given)
+            last = self.collector.answers()[-1:]
+            reply = "".join(generation.text for generation in last) or text
+            beside = outputs.written_fields(draft, key, reply, [self.given, *(generation.messages for generation in last)])
             if beside and not named:
                 raise SetupError(
                     f"The model also wrote the fields {beside}, which would go out unchecked. "

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -89,6 +88,6 @@ def _with_evidence(result: Any, collector: Collector) -> Any:
         # A tool that adds much to its documents is evidence as a whole.
         mostly_quoted = 2 * sum(len(letters(document.page_content)) for document in quoted) > len(text)
         if written or mostly_quoted:
-            sources = [vars(as_source(document)) for document in (documents if written else quoted)]
-            message.response_metadata[EVIDENCE_KEY] = json.loads(json.dumps(sources, default=str, skipkeys=True))
+            evidence = documents if written else quoted
+            message.response_metadata[EVIDENCE_KEY] = [as_source(document).to_dict() for document in evidence]
     return result

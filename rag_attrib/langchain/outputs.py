@@ -52,12 +52,12 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def written_fields(output: Any, key: str | None, written: str, given: Any) -> list[str]:
-    """The fields beside the answer that hold text which the LLM wrote in its reply, and the caller didn't give."""
-    reply, inputs = letters(written), set(texts_in(given))
+    """The fields beside the answer that hold text which the LLM wrote in its reply, and wasn't `given`."""
+    reply, inputs = letters(written), letters(" ".join(texts_in(given)))
 
     def from_reply(text: str) -> bool:
         own = letters(text)
-        return len(own) > 3 and len(reply) > 3 and text not in inputs and (own in reply or reply in own)
+        return len(own) > 3 and len(reply) > 3 and own not in inputs and (own in reply or reply in own)
 
     fields = fields_of(output) or {}
     return [name for name, value in fields.items() if name != key and any(map(from_reply, texts_in(value)))]

@@ -92,7 +92,7 @@ def rewired(part: Any) -> Any:
         for inner in part.deps:
             if rewired(inner) is not inner:
                 raise SetupError(
-                    f"The function {part.name!r} calls a runnable with its own memory or token handler, which would "
+                    f"The function {part.get_name()!r} calls a runnable with its own memory or token handler, which would "
                     "get the draft. Guard that runnable itself, or pass the handler in config={'callbacks': [...]}."
                 )
     changes = _changes(vars(part)) if isinstance(part, BaseModel) else {}

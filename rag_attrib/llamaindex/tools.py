@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import QueryEngineTool, ToolOutput
 
 from ..sources import Source, as_source
-from .nodes import Trail
+from .nodes import Trail, text_of
 
 _STORE_KEY = "rag_attrib_evidence"
 _by_memory: dict[int, list[dict[str, Any]]] = {}  # for apps that carry the memory between turns, but not the context
@@ -22,7 +21,8 @@ def behind(output: ToolOutput, trail: Trail) -> list[NodeWithScore] | None:
     """The nodes that a model wrote this tool result from, or None if no model wrote it."""
     if hasattr(output.raw_output, "source_nodes"):
         return trail.evidence(output.raw_output)
-    if not any(text.strip() and text.strip()[-80:] in output.content for text in trail.written):
+    written = [text.strip() for text in (*trail.written, *map(text_of, trail.responses))]
+    if not any(text and text[-80:] in output.content for text in written):
         return None
     return trail.evidence(trail.responses[-1]) if trail.responses else trail.retrieved
 
@@ -35,19 +35,21 @@ def plain_evidence(output: ToolOutput, trail: Trail) -> list[Any]:
 
 
 async def recall(ctx: Any) -> list[dict[str, Any]]:
+    """The conversation's evidence. It is one list, changed in place, since tools add to it side by side."""
     memory = await ctx.store.get("memory")
-    return await ctx.store.get(_STORE_KEY, default=None) or _by_memory.get(id(memory), [])
+    if id(memory) not in _by_memory:
+        weakref.finalize(memory, _by_memory.pop, id(memory), None)
+    known = _by_memory.setdefault(id(memory), [])
+    if not known:
+        known += await ctx.store.get(_STORE_KEY, default=[])
+    return known
 
 
 async def remember(ctx: Any, evidence: Sequence[Any], replace: bool = False) -> None:
-    fresh = json.loads(json.dumps([vars(as_source(item)) for item in evidence], default=str, skipkeys=True))
-    memory = await ctx.store.get("memory")
-    async with ctx.store.edit_state() as state:  # tools run side by side
-        known = [] if replace else state.get(_STORE_KEY) or _by_memory.get(id(memory), [])
-        state[_STORE_KEY] = known = known + [item for item in fresh if item not in known]
-        if id(memory) not in _by_memory:
-            weakref.finalize(memory, _by_memory.pop, id(memory), None)
-        _by_memory[id(memory)] = known
+    known = await recall(ctx)
+    fresh = [as_source(item).to_dict() for item in evidence]
+    known[:] = fresh if replace else known + [item for item in fresh if item not in known]
+    await ctx.store.set(_STORE_KEY, list(known))
 
 
 def from_history(messages: Sequence[ChatMessage], tools: Sequence[Any]) -> list[Source]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_SMALLEST_STEP = 32
+_SMALLEST_STEP = 8
 _PACKABLE = {"llama", "mistral", "qwen2", "qwen3", "gemma2"}
 
 

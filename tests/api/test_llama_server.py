@@ -1,0 +1,51 @@
+import asyncio
+import json
+
+from openai import AsyncOpenAI
+
+from rag_attrib import Camab, Guard
+from rag_attrib.cli import main
+from tests.api import scenarios
+from tests.api.servers import NAME
+from tests.facts import BRIDGE, GOOD, QUESTION
+
+
+def test_forced_tokens_match_transformers(llama_url, reference):
+    scenarios.matches_transformers(llama_url, "forced", reference)
+
+
+def test_the_probe_picks_forced_tokens_and_the_guard_works_on_them(llama_url):
+    scenarios.gates_and_cites(llama_url, None, "forced")
+
+
+def test_prefill_works_too(llama_url):
+    scenarios.gates_and_cites(llama_url, "prefill", "prefill")
+
+
+def test_the_chat_only_route_works_too(llama_url):
+    scenarios.gates_and_cites(llama_url, "chat", "chat")
+
+
+def test_long_sources_are_scored_in_windows(llama_url):
+    scenarios.never_scores_a_cut_prompt(llama_url, "forced")
+
+
+def test_an_async_client_serves_sync_and_async_checks(llama_url):
+    def guard():
+        return Guard(Camab(NAME, client=AsyncOpenAI(base_url=llama_url, api_key="none"), budget=3))
+
+    assert guard().check(**scenarios.REQUEST).text == asyncio.run(guard().acheck(**scenarios.REQUEST)).text == f"{GOOD} [1]"
+
+
+def test_the_cap_on_calls_holds(llama_url):
+    early = Guard(scenarios.camab(llama_url, max_calls=50)).check(**scenarios.REQUEST)
+    assert early.passed and early.attribution.calls == 50 and "max_calls" in early.attribution.notes[0]
+    refused = Guard(scenarios.camab(llama_url, max_calls=5)).check(**scenarios.REQUEST)
+    assert refused.status == "error" and "max_calls=5" in refused.reason
+
+
+def test_the_command_takes_a_server(llama_url, capsys):
+    flags = ["--question", QUESTION, "--answer", GOOD, "--source", BRIDGE, "--budget", "4", "--json"]
+    assert main(["check", "--base-url", llama_url, "--model", NAME, *flags]) == 0
+    record = json.loads(capsys.readouterr().out)
+    assert (record["status"], record["attribution"]["method"]) == ("grounded", "camab")

@@ -1,0 +1,168 @@
+"""Every shape of app, through every way of calling it."""
+
+import asyncio
+
+import pytest
+from llama_index.core.agent.workflow import AgentStream, AgentWorkflow, FunctionAgent, ReActAgent
+from llama_index.core.base.base_selector import BaseSelector, SelectorResult, SingleSelection
+from llama_index.core.memory import Memory
+from llama_index.core.query_engine import CitationQueryEngine, RouterQueryEngine, SubQuestionQueryEngine
+from llama_index.core.question_gen import LLMQuestionGenerator
+from llama_index.core.response_synthesizers import TreeSummarize, get_response_synthesizer
+from llama_index.core.tools import FunctionTool, QueryEngineTool, RetrieverTool
+from llama_index.core.workflow import Context
+
+from rag_attrib.guard import DEFAULT_REFUSAL
+from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine
+from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, dump
+from tests.llamaindex.parts import Scripted, index, read
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+OUTCOMES = pytest.mark.parametrize(
+    ("reply", "policy", "shown"),
+    [(BAD, "refuse", DEFAULT_REFUSAL), (GOOD, "refuse", f"{GOOD} [1]"), (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]")],
+    ids=["refused", "grounded", "trimmed"],
+)
+
+
+class Picks(BaseSelector):
+    def __init__(self, count):
+        self.count = count
+
+    def _select(self, choices, query):
+        return SelectorResult(selections=[SingleSelection(index=n, reason="fits") for n in range(self.count)])
+
+    async def _aselect(self, choices, query):
+        return self._select(choices, query)
+
+    def _get_prompts(self):
+        return {}
+
+    def _update_prompts(self, prompts):
+        pass
+
+
+def engine_tool(llm, streaming=False, **options):
+    return QueryEngineTool.from_defaults(index().as_query_engine(llm=llm, streaming=streaming), "search", "Search.", **options)
+
+
+def sub_question(llm, streaming):
+    planner = Scripted(reply=f'```json\n{{"items": [{{"sub_question": "{QUESTION}", "tool_name": "search"}}]}}\n```')
+    synthesizer = get_response_synthesizer(llm=llm, streaming=streaming)
+    return SubQuestionQueryEngine(LLMQuestionGenerator.from_defaults(planner), synthesizer, [engine_tool(llm)], verbose=False)
+
+
+def by_mode(mode):
+    return lambda llm, streaming: index().as_query_engine(llm=llm, response_mode=mode, streaming=streaming)
+
+
+ENGINES = {
+    **{mode: by_mode(mode) for mode in ("compact", "refine", "tree_summarize", "simple_summarize", "generation")},
+    "citation": lambda llm, streaming: CitationQueryEngine.from_args(index(), llm=llm, streaming=streaming),
+    "router": lambda llm, streaming: RouterQueryEngine(Picks(1), [engine_tool(llm, streaming)], llm),
+    "router_many": lambda llm, streaming: RouterQueryEngine(
+        Picks(2), [engine_tool(llm), engine_tool(llm)], llm, TreeSummarize(llm=llm, streaming=streaming)
+    ),
+    "sub_question": sub_question,
+}
+
+
+@OUTCOMES
+@pytest.mark.parametrize("way", ["query", "aquery", "stream", "astream"])
+@pytest.mark.parametrize("shape", ENGINES)
+def test_query_engines(shape, way, reply, policy, shown, remembering):
+    engine = guard_query_engine(ENGINES[shape](Scripted(reply=reply), "stream" in way), remembering[policy])
+
+    async def ask():
+        response = await engine.aquery(QUESTION)
+        if hasattr(response, "async_response_gen"):
+            return response, await read(response.async_response_gen())
+        return response, list(getattr(response, "response_gen", [response.__dict__.get("response")]))
+
+    if way.startswith("a"):
+        response, pieces = asyncio.run(ask())
+    else:
+        response = engine.query(QUESTION)
+        pieces = list(response.response_gen) if way == "stream" else [response.response]
+    assert "".join(pieces) == shown == response.metadata["rag_attrib"]["text"]
+    assert SECRET not in dump(response)
+
+
+@pytest.mark.parametrize("mode", ["accumulate", "compact_accumulate"])
+def test_accumulating_modes(mode, guard):
+    def ask(reply):
+        return guard_query_engine(by_mode(mode)(Scripted(reply=reply), False), guard).query(QUESTION)
+
+    assert SECRET not in dump(ask(BAD))
+    assert f"Response 1: {GOOD} [1]" in ask(GOOD).response
+
+
+@OUTCOMES
+@pytest.mark.parametrize("way", ["chat", "achat", "stream_chat", "astream_chat"])
+@pytest.mark.parametrize("mode", ["context", "condense_plus_context", "condense_question"])
+def test_chat_engines(mode, way, reply, policy, shown, remembering):
+    log = []
+    engine = guard_chat_engine(index().as_chat_engine(mode, Scripted(reply=reply, log=log)), remembering[policy])
+
+    async def ask():
+        response = await getattr(engine, way)(QUESTION)
+        return response, await read(response.async_response_gen()) if "stream" in way else [response.response]
+
+    for _ in range(2):
+        if way.startswith("a"):
+            response, pieces = asyncio.run(ask())
+        else:
+            response = getattr(engine, way)(QUESTION)
+            pieces = list(response.response_gen) if "stream" in way else [response.response]
+        assert "".join(pieces) == shown == response.metadata["rag_attrib"]["text"]
+        assert SECRET not in dump(response)
+    assert [message.content for message in engine.chat_history] == [QUESTION, shown] * 2
+    assert "[1]" not in dump([entry for entry in log if isinstance(entry, list)])
+
+
+def plain_tool():
+    return FunctionTool.from_defaults(lambda input: BRIDGE, "search", "Search.")
+
+
+def two_agents(llm):
+    handing = Scripted(reply="", aside=llm.aside, tool="handoff", arguments={"to_agent": "reader", "reason": "it reads"})
+    agents = [
+        FunctionAgent(name="desk", description="Greets.", llm=handing),
+        FunctionAgent(name="reader", description="Reads.", llm=llm, tools=[plain_tool()]),
+    ]
+    return AgentWorkflow(agents, root_agent="desk")
+
+
+AGENTS = {
+    "function": lambda llm: FunctionAgent(llm=llm, tools=[plain_tool()]),
+    "function_unstreamed": lambda llm: FunctionAgent(llm=llm, tools=[plain_tool()], streaming=False),
+    "retriever_tool": lambda llm: FunctionAgent(llm=llm, tools=[RetrieverTool.from_defaults(index().as_retriever(), None, "search", "Search.")]),
+    "engine_tool": lambda llm: FunctionAgent(llm=llm, tools=[engine_tool(llm)]),
+    "engine_in_function": lambda llm: FunctionAgent(
+        llm=llm, tools=[FunctionTool.from_defaults(lambda input: str(index().as_query_engine(llm=llm).query(input)), "search", "Search.")]
+    ),
+    "return_direct": lambda llm: FunctionAgent(llm=llm, tools=[engine_tool(llm, return_direct=True)]),
+    "react": lambda llm: ReActAgent(llm=llm, tools=[plain_tool()]),
+    "react_engine_tool": lambda llm: ReActAgent(llm=llm, tools=[engine_tool(llm)]),
+    "workflow": lambda llm: AgentWorkflow([ReActAgent(llm=llm, tools=[engine_tool(llm)])]),
+    "handoff": two_agents,
+}
+
+
+@OUTCOMES
+@pytest.mark.parametrize("shape", AGENTS)
+def test_agents(shape, reply, policy, shown, remembering):
+    async def run():
+        agent = guard_agent(AGENTS[shape](Scripted(reply=reply, aside=BAD)), remembering[policy])
+        memory, ctx = Memory.from_defaults(), Context(agent)
+        handler = agent.run(QUESTION, memory=memory, ctx=ctx)
+        events = await read(handler.stream_events())
+        output = await handler
+        stored = [await ctx.store.get(key, default=None) for key in ("scratchpad", "current_reasoning", "rag_attrib_evidence")]
+        return events, output, await memory.aget_all(), stored
+
+    events, output, history, stored = asyncio.run(run())
+    assert SECRET not in dump([events, output, history, stored])
+    assert output.response.content == shown == "".join(e.delta for e in events if isinstance(e, AgentStream))
+    assert output.response.additional_kwargs["rag_attrib"]["text"] == shown
+    assert history[-1].content.endswith(shown)
