@@ -11,8 +11,8 @@ from scipy.stats import spearmanr
 
 from rag_attrib import Camab
 from rag_attrib.context import Context
-from rag_attrib.gate.heads import support
 from rag_attrib.gate.calibration import shipped
+from rag_attrib.gate.heads import support
 from rag_attrib.models.api.chat import ABSENT, Chat
 from rag_attrib.models.api.route import GeneratingRoute, word_spans
 from rag_attrib.models.logprobs import Logprobs
@@ -29,7 +29,9 @@ from .outputs import arguments, attach, cached
 
 
 def _listed(text: str, listed: dict[str, float]) -> float:
-    return max((v for token, v in listed.items() if token.strip() and text.lstrip().startswith(token.lstrip())), default=ABSENT)
+    return max(
+        (v for token, v in listed.items() if token.strip() and text.lstrip().startswith(token.lstrip())), default=ABSENT
+    )
 
 
 class Follow(GeneratingRoute):
@@ -64,13 +66,33 @@ def leave_one_out(row: dict, route) -> dict:
 
 
 def candidates(rows: list[dict], forced) -> None:
-    routes = {"exact": forced, "regenerate": Chat(forced.server), "follow": Follow(forced.server), "quote": Quote(forced.server)}
-    runs = {name: [cached(["loo", name, r["id"]], lambda r=r, route=route: leave_one_out(r, route)) for r in rows] for name, route in routes.items()}
+    routes = {
+        "exact": forced,
+        "regenerate": Chat(forced.server),
+        "follow": Follow(forced.server),
+        "quote": Quote(forced.server),
+    }
+    runs = {
+        name: [cached(["loo", name, r["id"]], lambda r=r, route=route: leave_one_out(r, route)) for r in rows]
+        for name, route in routes.items()
+    }
     lines = []
     for name, own in runs.items():
-        rho = [spearmanr(a["drops"], b["drops"])[0] if np.ptp(a["drops"]) else 0 for a, b in zip(own, runs["exact"], strict=True)]
-        lines.append([name, *(f"{np.mean(values):.2f}" for values in ([r["right"] for r in own], rho, [r["calls"] for r in own]))])
-    table(f"Chat-only candidates, leaving one sentence out, {len(rows)} rows", ["", "top-1", "Spearman with exact", "calls a query"], lines)
+        rho = [
+            spearmanr(a["drops"], b["drops"])[0] if np.ptp(a["drops"]) else 0
+            for a, b in zip(own, runs["exact"], strict=True)
+        ]
+        lines.append(
+            [
+                name,
+                *(f"{np.mean(values):.2f}" for values in ([r["right"] for r in own], rho, [r["calls"] for r in own])),
+            ]
+        )
+    table(
+        f"Chat-only candidates, leaving one sentence out, {len(rows)} rows",
+        ["", "top-1", "Spearman with exact", "calls a query"],
+        lines,
+    )
 
 
 def main() -> None:
@@ -96,7 +118,10 @@ def main() -> None:
                 return gold_sentences(row, sentences)[int(np.argmax([sentence.score for sentence in sentences]))]
 
             for gate in dict.fromkeys(["bound", "chat" if route == "chat" else "bound"]):
-                refused = [mean(part, lambda r, g=gate: min(support(shipped(g).heads, c) for c in r["cases"]) < 0.5) for part in (right, wrong)]
+                refused = [
+                    mean(part, lambda r, g=gate: min(support(shipped(g).heads, c) for c in r["cases"]) < 0.5)
+                    for part in (right, wrong)
+                ]
                 calls = f"{np.mean([row['attribution'].calls for row in right]):.0f}"
                 lines.append([route, mean(right, top_is_gold), calls, gate, refused[0], f"{refused[1]} ({len(wrong)})"])
         chance = np.mean([np.mean(gold_sentences(row, row["attribution"].sentences)) for row in right])

@@ -57,14 +57,22 @@ def compare(row: dict, scorer: Camab, route: CachedRoute) -> dict:
         scorer.budget = budget
         return [sentence.score for sentence in scorer.attribute(**request(row)).sentences]
 
-    methods = {"CAMAB": camab, "ContextCite": partial(context_cite_fit, logprobs, count), "KernelSHAP": partial(kernel_shap, logprobs, count)}
+    methods = {
+        "CAMAB": camab,
+        "ContextCite": partial(context_cite_fit, logprobs, count),
+        "KernelSHAP": partial(kernel_shap, logprobs, count),
+    }
     scores = {(name, budget): method(budget) for name, method in methods.items() for budget in BUDGETS}
     scores["random", 0] = np.random.default_rng(int(row["group"], 16)).random(count)
     results = {}
     for key, values in scores.items():
         kept = {k: ~np.isin(np.arange(count), np.argsort(values, kind="stable")[-k:]) for k in DROPPED}
         drops = {f"drop@{k}": np.mean(logprobs(np.ones(count))) - np.mean(logprobs(mask)) for k, mask in kept.items()}
-        results[key] = {**drops, **ranking(gold, values), "prompt": queries.prompt(frozenset(np.flatnonzero(kept[3]).tolist()))}
+        results[key] = {
+            **drops,
+            **ranking(gold, values),
+            "prompt": queries.prompt(frozenset(np.flatnonzero(kept[3]).tolist())),
+        }
     return {**row, "results": results, "prompt": queries.prompt(frozenset(range(count)))}
 
 
@@ -76,8 +84,13 @@ def bert_scores(rows: list[dict], name: str) -> None:
 
     @torch.inference_mode()
     def generate(prompt):
-        ids = tokenizer.apply_chat_template([{"role": "user", "content": prompt}], add_generation_prompt=True, return_tensors="pt")
-        return tokenizer.decode(model.generate(**ids.to(model.device), max_new_tokens=20)[0, ids.input_ids.shape[1] :], skip_special_tokens=True)
+        ids = tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt}], add_generation_prompt=True, return_tensors="pt"
+        )
+        return tokenizer.decode(
+            model.generate(**ids.to(model.device), max_new_tokens=20)[0, ids.input_ids.shape[1] :],
+            skip_special_tokens=True,
+        )
 
     def answer(prompt):
         return cached([name, "generate", prompt], partial(generate, prompt))
@@ -102,7 +115,10 @@ if __name__ == "__main__":
     rows = [row for row in load(options.data, "hotpotqa") if row["answer"].lower() not in ("yes", "no")][: options.rows]
     rows = [compare(four_paragraphs(row), scorer, route) for row in rows]
     metrics = [*(f"drop@{k}" for k in DROPPED), "P@1", "AUROC", "AP"]
-    lines = [[*key, *(mean(rows, lambda row, k=key, m=m: row["results"][k][m]) for m in metrics)] for key in rows[0]["results"]]
+    lines = [
+        [*key, *(mean(rows, lambda row, k=key, m=m: row["results"][k][m]) for m in metrics)]
+        for key in rows[0]["results"]
+    ]
     table(f"{len(rows)} rows", ["method", "queries", *metrics], lines)
     if options.bert_rows:
         bert_scores(rows[: options.bert_rows], options.model)

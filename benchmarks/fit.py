@@ -26,12 +26,34 @@ from .data import RAGTRUTH, SIZES, fold, gold_sentences
 from .outputs import arguments, scored_sets
 
 # Each head's probes, with their inverse penalties, and the share of supported answers that the head may refuse.
-PROBES = {"claim": {"source": 0.01, "hidden": 0.001}, "number": {"copy": 0.01}, "name": {"copy": 0.01}, "negation": {"hidden": 0.002}}
-ALLOWANCE = {"number": 0.02, "name": 0.02, "negation": 0.012}
+PROBES = {
+    "claim": {"source": 0.01, "hidden": 0.001},
+    "number": {"copy": 0.01},
+    "name": {"copy": 0.01},
+    "negation": {"hidden": 0.002},
+}
+ALLOWANCE = {"number": 0.025, "name": 0.02, "negation": 0.012}
 FALSE_REFUSALS = 0.085  # in all, on the worst set; the margin to 10% is for rows that we haven't seen
-MADE_FOR = {"number": ("number", "claim-number", "short-number", "x-spelled"), "name": ("claim-name", "x-swapped-name"), "negation": ("claim-negated",)}
-AGAINST = {"jsd_conflict", "new", "new_share", "new_terse", "new_count", "new_number", "new_name", "rival", "joined", "stated_in_match"}
-EITHER_WAY = {"length", "wordless", "jsd_claim", "one_sentence"}
+MADE_FOR = {
+    "number": ("number", "claim-number", "short-number", "x-spelled"),
+    "name": ("claim-name", "x-swapped-name"),
+    "negation": ("claim-negated",),
+}
+AGAINST = {
+    "jsd_conflict",
+    "new",
+    "new_share",
+    "new_terse",
+    "new_count",
+    "new_number",
+    "new_name",
+    "rival",
+    "joined",
+    "stated_in_match",
+    "false_field",
+    "null_field",
+}
+EITHER_WAY = {"length", "wordless", "jsd_terse", "jsd_claim", "one_sentence"}
 PENALTY = 5.0
 WORD_STEEPNESS = 2.0  # so that a word's head decides only near its own threshold
 DROPPED_NEGATION = -1.0
@@ -49,7 +71,9 @@ def with_cases(rows: list[dict]) -> list[dict]:
     for row in rows:
         key = json.dumps(row["sources"])
         context = contexts[key] = contexts.get(key) or Context(Sources(row["sources"]))
-        row["cases"] = cases(row["question"], context.parse(row["question"], row["answer"]), context, row["attribution"])
+        row["cases"] = cases(
+            row["question"], context.parse(row["question"], row["answer"]), context, row["attribution"]
+        )
         row["examples"] = _examples(row)
     return rows
 
@@ -85,7 +109,9 @@ def _teaches(name: str, example: Example) -> bool:
     if name != "claim":
         return row["kind"] in MADE_FOR[name] if example.wrong else row["kind"] in ("real", "claim") and row["supported"]
     # No signal here sees that a true span fails to answer the question, so SQuAD's unanswerables would only add noise.
-    return row["kind"] in ("real", "claim", "swapped", "short-foreign") and not (row["set"] == "squad2" and row["kind"] == "real" and example.wrong)
+    return row["kind"] in ("real", "claim", "swapped", "short-foreign") and not (
+        row["set"] == "squad2" and row["kind"] == "real" and example.wrong
+    )
 
 
 def _logistic(x: np.ndarray, good: np.ndarray, inverse_penalty: float, weights: np.ndarray) -> tuple[np.ndarray, float]:
@@ -95,7 +121,9 @@ def _logistic(x: np.ndarray, good: np.ndarray, inverse_penalty: float, weights: 
     return slope, float(model.intercept_[0] - slope @ mean)
 
 
-def _signed_logistic(x: np.ndarray, good: np.ndarray, signs: list[int], weights: np.ndarray) -> tuple[np.ndarray, float]:
+def _signed_logistic(
+    x: np.ndarray, good: np.ndarray, signs: list[int], weights: np.ndarray
+) -> tuple[np.ndarray, float]:
     """A logistic fit in which no feature may count the wrong way, however the sample's correlations fall."""
     mean, scale = x.mean(0), x.std(0) + 1e-4
     design = np.hstack([(x - mean) / scale, np.ones((len(x), 1))])
@@ -116,11 +144,15 @@ def _fit_head(name: str, rows: list[dict], use) -> tuple[Head, dict[int, float]]
     taught = np.array([_teaches(name, example) for example in everything])
     good = np.array([not example.wrong for example in everything])
     folds = np.array([fold(example.row) for example in everything])
-    weights = np.array([0.15 if example.row["kind"] == "swapped" and use("internals") else 1.0 for example in everything])
+    weights = np.array(
+        [0.15 if example.row["kind"] == "swapped" and use("internals") else 1.0 for example in everything]
+    )
     names = [feature for feature in everything[0].features.values if use(feature)]
     columns = [np.array([[e.features.values[feature] for feature in names] for e in everything], dtype=float)]
     # Rule-made claims would teach a probe the rule, so the claim's probes learn from people's labels alone.
-    probed = taught & np.array([name != "claim" or (e.row["kind"] == "real" and e.row["set"] in RAGTRUTH) for e in everything])
+    probed = taught & np.array(
+        [name != "claim" or (e.row["kind"] == "real" and e.row["set"] in RAGTRUTH) for e in everything]
+    )
     probes = {}
     for probe, penalty in PROBES[name].items() if use("internals") else ():
         x, held_out = np.array([e.features.internals[probe] for e in everything]), np.zeros(len(everything))
@@ -147,7 +179,11 @@ def fit_heads(rows: list[dict], use=lambda feature: True) -> dict[str, Head]:
     """`use` chooses features by name, and the probes as "internals"."""
     supported = defaultdict(list)
     for row in rows:
-        if row["kind"] == "real" and row["supported"] and row["set"] not in ("ragtruth_data2txt", "hotpotqa", "musique"):
+        if (
+            row["kind"] == "real"
+            and row["supported"]
+            and row["set"] not in ("ragtruth_data2txt", "hotpotqa", "musique")
+        ):
             supported[row["set"] if row["set"] in RAGTRUTH else "short"].append(row)
     heads = {"dropped_negation": Head(DROPPED_NEGATION)} if use("dropped_negation") else {}
     refused = {id(row) for row in rows if heads and row["examples"]["dropped_negation"]}

@@ -17,13 +17,18 @@ def figure(rows: list[dict], measure) -> str:
         groups[row["group"]].append(row)
     members, rng, values = list(groups.values()), np.random.default_rng(0), []
     for _ in range(RESAMPLES):
-        values.append(measure([row for index in rng.integers(len(members), size=len(members)) for row in members[index]]))
+        values.append(
+            measure([row for index in rng.integers(len(members), size=len(members)) for row in members[index]])
+        )
     low, high = np.nanpercentile(values, [2.5, 97.5])
     return f"{measure(rows):.3f} [{low:.2f}, {high:.2f}]"
 
 
 def mean(rows: list[dict], value) -> str:
-    return figure([{"group": row["group"], "value": value(row)} for row in rows], lambda sample: np.mean([r["value"] for r in sample]))
+    return figure(
+        [{"group": row["group"], "value": value(row)} for row in rows],
+        lambda sample: np.mean([r["value"] for r in sample]),
+    )
 
 
 def auroc(rows: list[dict], support) -> str:

@@ -32,18 +32,37 @@ if __name__ == "__main__":
             for case, example in zip(row["cases"], row["examples"]["claim"], strict=True)
         ]
         for row in rows:
-            row["passed"] = {g: all(support(shipped(g).heads, c) >= 0.5 for c in row["cases"]) for g in ("full", "default")[: 1 + (size == "135M")]}
-        lines.append([size, dtype or "default", auroc(claims, lambda c: c["case"].values[0].mean()), auroc(claims, lambda c: support(shipped("full").heads, c["case"]))])
+            row["passed"] = {
+                g: all(support(shipped(g).heads, c) >= 0.5 for c in row["cases"])
+                for g in ("full", "default")[: 1 + (size == "135M")]
+            }
+        lines.append(
+            [
+                size,
+                dtype or "default",
+                auroc(claims, lambda c: c["case"].values[0].mean()),
+                auroc(claims, lambda c: support(shipped("full").heads, c["case"])),
+            ]
+        )
         lines[-1].append(mean([row for row in rows if row["supported"]], lambda row: not row["passed"]["full"]))
         if size == "135M":
             verdicts = [row["passed"]["default"] for row in rows]
             first = first or verdicts
-            print(f"{size} {dtype or 'default'}: {np.mean(np.equal(first, verdicts)):.3f} of the default gate's verdicts are the same")
+            print(
+                f"{size} {dtype or 'default'}: {np.mean(np.equal(first, verdicts)):.3f} of the default gate's verdicts are the same"
+            )
         scorer.shortlist, times = None, []
         for row in rows[:19:6]:
             started = time.perf_counter()
             scorer.attribute(**request(row))
             times.append(time.perf_counter() - started)
         lines[-1].append(f"{median(times[1:]):.1f}")
-    header = ["model", "dtype", "claim AUROC, mean JSD", "claim AUROC, JSD gate", "supported answers refused", "seconds a check"]
+    header = [
+        "model",
+        "dtype",
+        "claim AUROC, mean JSD",
+        "claim AUROC, JSD gate",
+        "supported answers refused",
+        "seconds a check",
+    ]
     table(f"{len(rows)} ragtruth_qa answers, {len(claims)} claims", header, lines)

@@ -59,7 +59,9 @@ def attach(rows: list[dict], scorer, label: str = "default") -> list[dict]:
             def compute(row=row, sources=sources):
                 return _halved(scorer.attribute(**{**request(row), "sources": sources}))
 
-            row["attribution"] = cached([scorer.model_name, label, request(row)], compute, partial(_same_spans, row, sources))
+            row["attribution"] = cached(
+                [scorer.model_name, label, request(row)], compute, partial(_same_spans, row, sources)
+            )
     return rows
 
 

@@ -49,5 +49,7 @@ def kernel_shap(logprobs, count: int, budget: int) -> np.ndarray:
     import shap
 
     np.random.seed(0)
-    explainer = shap.KernelExplainer(lambda masks: np.array([np.mean(logprobs(m)) for m in masks]), np.zeros((1, count)))
+    explainer = shap.KernelExplainer(
+        lambda masks: np.array([np.mean(logprobs(m)) for m in masks]), np.zeros((1, count))
+    )
     return explainer.shap_values(np.ones(count), nsamples=budget - 2, silent=True)

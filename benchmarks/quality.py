@@ -59,11 +59,19 @@ def refused(name: str):
 def gate_tables(rows: list[dict], bound: list[dict]) -> None:
     names, unseen = [*RAGTRUTH, "squad2"], [row for row in rows if fold(row) == 0]
     header = ["", *(f"{name} ({len(of(rows, name))})" for name in names)]
-    gates = {"default, cross-validated": "ours", "default, fitted on the other tasks": "transfer", "words alone": "words", "JSD alone": "jsd"}
+    gates = {
+        "default, cross-validated": "ours",
+        "default, fitted on the other tasks": "transfer",
+        "words alone": "words",
+        "JSD alone": "jsd",
+    }
     lines = [[label, *(auroc(of(rows, n), lambda row, k=key: row[k]) for n in names)] for label, key in gates.items()]
     lines.append(["JSD bound (APIs)", *(auroc(of(bound, n), lambda row: row["jsd"]) for n in names)])
     lines += [[label, *(auroc(of(rows, n), value) for n in names)] for label, value in BASELINES.items()]
-    for label, value in (("shipped, unseen fold", lambda row: row["shipped"]), ("word overlap, same rows", BASELINES["word overlap"])):
+    for label, value in (
+        ("shipped, unseen fold", lambda row: row["shipped"]),
+        ("word overlap, same rows", BASELINES["word overlap"]),
+    ):
         lines.append([label, *(f"{auroc(of(unseen, n), value)} ({len(of(unseen, n))})" for n in names)])
     table("Answer-level AUROC", header, lines)
 
@@ -71,12 +79,21 @@ def gate_tables(rows: list[dict], bound: list[dict]) -> None:
         lines = []
         for label, chosen in cells:
             parts = [(rows, "ours"), (rows, "jsd"), (bound, "jsd"), (rows, "words"), (unseen, "shipped")]
-            lines.append([label, len(chosen(rows)), *(mean(chosen(part), refused(key)) for part, key in parts), len(chosen(unseen))])
+            lines.append(
+                [
+                    label,
+                    len(chosen(rows)),
+                    *(mean(chosen(part), refused(key)) for part, key in parts),
+                    len(chosen(unseen)),
+                ]
+            )
         table(title, ["", "n", "default", "JSD alone", "JSD bound", "words alone", "shipped, unseen fold", "n"], lines)
 
     rates("Supported answers refused", [(n, lambda part, n=n: of(part, n, supported=True)) for n in SIZES])
     kinds = sorted({row["kind"] for row in rows if not row["supported"]} - {"real"})
-    rates("Rule-made wrong answers refused", [(k, lambda part, k=k: [r for r in part if r["kind"] == k]) for k in kinds])
+    rates(
+        "Rule-made wrong answers refused", [(k, lambda part, k=k: [r for r in part if r["kind"] == k]) for k in kinds]
+    )
 
     def delivered(sample):
         return np.mean([not row["supported"] for row in sample if not refused("ours")(row)] or [np.nan])
@@ -85,11 +102,25 @@ def gate_tables(rows: list[dict], bound: list[dict]) -> None:
         return f1_score([not row["supported"] for row in sample], list(map(refused("ours"), sample)))
 
     lines = []
-    for label, own in [*((n, of(rows, n)) for n in RAGTRUTH), ("all three", [r for n in RAGTRUTH for r in of(rows, n)])]:
+    for label, own in [
+        *((n, of(rows, n)) for n in RAGTRUTH),
+        ("all three", [r for n in RAGTRUTH for r in of(rows, n)]),
+    ]:
         rng, passed = np.random.default_rng(0), sum(not refused("ours")(row) for row in own)
-        randomly = np.mean([not own[i]["supported"] for _ in range(200) for i in rng.choice(len(own), passed, replace=False)])
+        randomly = np.mean(
+            [not own[i]["supported"] for _ in range(200) for i in rng.choice(len(own), passed, replace=False)]
+        )
         before = np.mean([not row["supported"] for row in own])
-        lines.append([label, f"{before:.3f}", f"{randomly:.3f}", figure(own, delivered), f"{1 - delivered(own) / before:.0%}", figure(own, f1)])
+        lines.append(
+            [
+                label,
+                f"{before:.3f}",
+                f"{randomly:.3f}",
+                figure(own, delivered),
+                f"{1 - delivered(own) / before:.0%}",
+                figure(own, f1),
+            ]
+        )
     table("Hallucinated answers among those delivered", ["", "no gate", "random gate", "ours", "cut", "F1"], lines)
 
     first = {(row["id"], row["group"]): row for row in of(rows, "ragtruth_qa")}
@@ -109,17 +140,28 @@ def citation_table(rows: list[dict]) -> None:
             case, evidence = row["cases"][0], Evidence(row["cases"][0].context, row["question"])
             gold = gold_sentences(row, case.context.sentences)
             row["cited"] = gold_sentences(row, evidence.rank(case.text, case.scores, weights[fold(row)]))[0]
-            row["bm25"] = ranking(gold, evidence.bm25({w.key for w in content_words(f"{row['question']} {row['answer']}")}))
+            row["bm25"] = ranking(
+                gold, evidence.bm25({w.key for w in content_words(f"{row['question']} {row['answer']}")})
+            )
             row["own"], row["chance"] = ranking(gold, [s.score for s in row["attribution"].sentences]), np.mean(gold)
-        cells = [mean(own, lambda r: r["cited"]), mean(own, lambda r: r["bm25"]["P@1"]), f"{np.mean([r['chance'] for r in own]):.2f}"]
+        cells = [
+            mean(own, lambda r: r["cited"]),
+            mean(own, lambda r: r["bm25"]["P@1"]),
+            f"{np.mean([r['chance'] for r in own]):.2f}",
+        ]
         scorer = [f"{np.nanmean([row['own'][metric] for row in own]):.2f}" for metric in ("P@1", "AUROC", "AP")]
         lines.append([name, len(own), *cells, *scorer])
-    table("The top citation is gold evidence", ["", "n", "ours", "BM25", "random", "scorer's P@1", "AUROC", "AP"], lines)
+    table(
+        "The top citation is gold evidence", ["", "n", "ours", "BM25", "random", "scorer's P@1", "AUROC", "AP"], lines
+    )
 
 
 def exact_tables(options, rows: list[dict]) -> None:
     scorer = ArcJsd(options.model, exact=True)
-    exact, fast = attach(load(options.data, "tydiqa_en", 100), scorer, "exact"), {r["id"]: r for r in of(rows, "tydiqa_en")}
+    exact, fast = (
+        attach(load(options.data, "tydiqa_en", 100), scorer, "exact"),
+        {r["id"]: r for r in of(rows, "tydiqa_en")},
+    )
 
     def top(row):
         return int(np.argmax([sentence.score for sentence in row["attribution"].sentences]))
@@ -127,7 +169,11 @@ def exact_tables(options, rows: list[dict]) -> None:
     def right(row):
         return gold_sentences(row, row["attribution"].sentences)[top(row)]
 
-    cells = [mean(exact, right), mean(exact, lambda r: right(fast[r["id"]])), mean(exact, lambda r: top(r) == top(fast[r["id"]]))]
+    cells = [
+        mean(exact, right),
+        mean(exact, lambda r: right(fast[r["id"]])),
+        mean(exact, lambda r: top(r) == top(fast[r["id"]])),
+    ]
     table("Exact and fast, 100 rows of tydiqa_en", ["exact top-1", "fast top-1", "same top sentence"], [cells])
     wrong = attach([dict(r) for r in rows if r["set"] == "tydiqa_en" and r["kind"] != "real"][:50], scorer, "exact")
     twice = attach([{**row, "sources": row["sources"] * 2} for row in exact[:30]], scorer, "exact")

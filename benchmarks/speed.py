@@ -65,7 +65,10 @@ class Stock:
 
     def paper_loop(self, row: dict) -> list[float]:
         full = probabilities(self.plain(row))
-        return [float(jsd(full, probabilities(self.plain(row, s))).sum()) for s in Context(Sources(row["sources"])).sentences]
+        return [
+            float(jsd(full, probabilities(self.plain(row, s))).sum())
+            for s in Context(Sources(row["sources"])).sentences
+        ]
 
     def context_cite(self, row: dict) -> None:
         sentences = [sentence.text for sentence in Context(Sources(row["sources"])).sentences]
@@ -81,6 +84,7 @@ def prepared_wait(guard: Guard, row: dict) -> float:
 
 def tenfold(row: dict, others: list[dict]) -> dict:
     """The row among other rows' sources, ten times its own in characters."""
+
     def size(sources):
         return sum(len(source["text"]) for source in sources)
 
@@ -110,23 +114,54 @@ def main() -> None:
     lines = []
     for name, rows in sets.items():
         own = rows[: options.rows // 3 if name == "musique" else options.rows]
-        times = [(seconds(lambda r=r: stock.plain(r)), *peak_of(lambda r=r: check(r)), prepared_wait(guard, r)) for r in own]
+        times = [
+            (seconds(lambda r=r: stock.plain(r)), *peak_of(lambda r=r: check(r)), prepared_wait(guard, r)) for r in own
+        ]
         plain, whole, peak, wait = zip(*times, strict=True)
         passes = [f"{median(a / b for a, b in zip(column, plain, strict=True)):.2f}" for column in (whole, wait)]
-        lines.append([name, len(own), f"{median(plain):.2f}", f"{median(whole):.2f}", passes[0], f"{median(wait):.2f}", passes[1], f"{max(peak):.1f}"])
-    table(f"A check ({stock.model.dtype})", ["", "n", "plain pass, s", "check, s", "passes", "prepared, s", "passes", "peak GB"], lines)
+        lines.append(
+            [
+                name,
+                len(own),
+                f"{median(plain):.2f}",
+                f"{median(whole):.2f}",
+                passes[0],
+                f"{median(wait):.2f}",
+                passes[1],
+                f"{max(peak):.1f}",
+            ]
+        )
+    table(
+        f"A check ({stock.model.dtype})",
+        ["", "n", "plain pass, s", "check, s", "passes", "prepared, s", "passes", "peak GB"],
+        lines,
+    )
 
     lines = []
     for name, rows in list(sets.items())[:2]:
-        runs = [(seconds(lambda r=r: check(r)), *peak_of(lambda r=r, rows=rows: check(tenfold(r, rows)))) for r in rows[:3]]
-        lines.append([name, len(runs), f"{median(big / usual for usual, big, _ in runs):.1f}", f"{max(r[2] for r in runs):.1f}"])
+        runs = [
+            (seconds(lambda r=r: check(r)), *peak_of(lambda r=r, rows=rows: check(tenfold(r, rows)))) for r in rows[:3]
+        ]
+        lines.append(
+            [name, len(runs), f"{median(big / usual for usual, big, _ in runs):.1f}", f"{max(r[2] for r in runs):.1f}"]
+        )
     table("Ten times the sources", ["", "n", "times the usual check", "peak GB"], lines)
 
     exact, lines = Guard(ArcJsd(options.model, exact=True)), []
     exact.warm_up()
-    slow = {"the paper's loop": stock.paper_loop, "ContextCite": stock.context_cite, "exact=True": lambda r: exact.check(**request(r))}
-    for name, method, count in (*(("hotpotqa", m, options.slow_rows) for m in slow), ("musique", "the paper's loop", 1)):
-        runs = [(seconds(lambda r=r: check(r)), seconds(lambda r=r, m=method: slow[m](r)), seconds(lambda r=r: check(r))) for r in sets[name][:count]]
+    slow = {
+        "the paper's loop": stock.paper_loop,
+        "ContextCite": stock.context_cite,
+        "exact=True": lambda r: exact.check(**request(r)),
+    }
+    for name, method, count in (
+        *(("hotpotqa", m, options.slow_rows) for m in slow),
+        ("musique", "the paper's loop", 1),
+    ):
+        runs = [
+            (seconds(lambda r=r: check(r)), seconds(lambda r=r, m=method: slow[m](r)), seconds(lambda r=r: check(r)))
+            for r in sets[name][:count]
+        ]
         ratio = median(2 * other / (before + after) for before, other, after in runs)
         lines.append([name, method, len(runs), f"{median(run[1] for run in runs):.0f}", f"{ratio:.0f}"])
     table("Other methods", ["", "method", "n", "seconds", "times the default check"], lines)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,7 +10,11 @@ from typing import NamedTuple
 from .sources import Sources
 from .text.claims import Answer, parse_answer
 from .text.sentences import split_sentences
-from .text.words import Word, keys, neighbours, split_words
+from .text.words import Word, content_words, keys, neighbours, split_words
+
+_FIELD = re.compile(
+    r"""["'](?P<key>[\w ]{2,40})["']\s{0,3}:\s{0,3}(?:(?P<no>false\b|"no")|(?P<null>null\b|None\b))?""", re.I
+)
 
 
 class Sentence(NamedTuple):
@@ -78,7 +83,18 @@ class Context:
     @cached_property
     def pairs(self) -> set[tuple[str, str]]:
         """Content words that stand side by side."""
-        return {(a.key, b.key) for words in self.content for a, b in pairwise(words)}
+        denied = {("not", key) for words, value in self.fields if value == "false" for key in words}
+        return {(a.key, b.key) for words in self.content for a, b in pairwise(words)} | denied
+
+    @cached_property
+    def fields(self) -> list[tuple[list[str], str]]:
+        """The words of each JSON key that is only ever "false" or only ever "null", with that value."""
+        values: dict[str, set[str]] = {}
+        for text in self.texts:
+            for field in _FIELD.finditer(text):
+                values.setdefault(field["key"], set()).add("false" if field["no"] else "null" if field["null"] else "")
+        named = ((key, found.pop()) for key, found in values.items() if len(found) == 1)
+        return [(words, value) for key, value in named if value and (words := [w.key for w in content_words(key)])]
 
     @cached_property
     def numbers(self) -> dict[str, list[set[str]]]:

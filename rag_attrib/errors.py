@@ -58,5 +58,7 @@ def describe(error: BaseException, private: Iterable[str] = ()) -> str:
         return str(error)
     message = str(error)[:300]
     runs = [message[at : at + _QUOTED] for at in range(len(message) - _QUOTED + 1)]
-    quotes = any(text in message if len(text) < _QUOTED else any(run in text for run in runs) for text in private if text)
+    quotes = any(
+        text in message if len(text) < _QUOTED else any(run in text for run in runs) for text in private if text
+    )
     return type(error).__name__ + (f": {message}" if message and not quotes else "")

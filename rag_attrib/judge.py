@@ -47,4 +47,6 @@ def judge_claims(
         if value >= threshold:
             yield Claim(start, end, draft[start:end], value, True, tuple(ranked))
         else:
-            yield Claim(start, end, draft[start:end], value, False, (), find_faults(draft, case, calibration.heads), ranked[0])
+            yield Claim(
+                start, end, draft[start:end], value, False, (), find_faults(draft, case, calibration.heads), ranked[0]
+            )

@@ -115,7 +115,9 @@ def reference_list(references: Sequence[Reference]) -> str:
         if is_web_link(reference.url):
             link = quote(reference.url or "", safe="%/:?#@!$&'*+,;=~", errors="replace")
             title = f"[{title}]({link})"
-        lines.append(f"\n- [{reference.number}] {title}" + (f", p. {_literal(reference.page)}" if reference.page else ""))
+        lines.append(
+            f"\n- [{reference.number}] {title}" + (f", p. {_literal(reference.page)}" if reference.page else "")
+        )
     return "\n\nSources:\n" + "".join(lines) if lines else ""
 
 

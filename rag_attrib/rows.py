@@ -29,7 +29,9 @@ def read_request(row: Any, labelled: bool = False) -> Request:
     if not isinstance(row, Mapping):
         raise InputError(f"A row must be a JSON object, not {type(row).__name__}.")
     fields = {str(key).strip().lower(): value for key, value in row.items() if value is not None}
-    question, answer, sources = (next((fields[n] for n in names if n in fields), None) for names in (_QUESTION, _ANSWER, _SOURCES))
+    question, answer, sources = (
+        next((fields[n] for n in names if n in fields), None) for names in (_QUESTION, _ANSWER, _SOURCES)
+    )
     for value, names in ((answer, _ANSWER), (sources, _SOURCES)):
         if value is None:
             raise InputError(f"The row has no {names[0]!r} (nor {', '.join(map(repr, names[1:]))}).")

@@ -10,8 +10,8 @@ from os.path import commonprefix
 from typing import Any
 
 from .context import Context
-from .errors import LimitError
 from .control import off_loop
+from .errors import LimitError
 from .guard import Guard
 from .limits import check_request
 from .sources import Sources

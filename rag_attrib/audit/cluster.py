@@ -70,7 +70,9 @@ def audit_on_ray(
 
     def check(pending: Iterator[Row]) -> Iterator[Record]:
         files.clear()
-        while tasks := list(islice(iter(lambda: list(islice(pending, _ROWS_PER_TASK)), []), _TASKS_PER_ROUND * workers)):
+        while tasks := list(
+            islice(iter(lambda: list(islice(pending, _ROWS_PER_TASK)), []), _TASKS_PER_ROUND * workers)
+        ):
             names = iter(files.copy())
             files.clear()
             for record in _run(tasks, make_guard, workers, cpus, gpus):
@@ -86,7 +88,9 @@ def audit_on_ray(
     return summary
 
 
-def _run(tasks: list[list[Row]], make_guard: Callable[[], Guard], workers: int, cpus: int, gpus: float) -> Iterator[Record]:
+def _run(
+    tasks: list[list[Row]], make_guard: Callable[[], Guard], workers: int, cpus: int, gpus: float
+) -> Iterator[Record]:
     dataset = ray.data.from_items([{"rows": pickle.dumps(task)} for task in tasks], override_num_blocks=len(tasks))
     dataset.context.execution_options.preserve_order = True
     dataset.context.enable_progress_bars = False

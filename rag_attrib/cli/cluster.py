@@ -35,7 +35,9 @@ def run(options: argparse.Namespace) -> int:
     try:
         ray.init(address=options.address, ignore_reinit_error=True, log_to_driver=False)
     except ConnectionError as error:
-        raise SetupError(f"No Ray cluster answers at {options.address!r}. Start one with `ray start --head`.") from error
+        raise SetupError(
+            f"No Ray cluster answers at {options.address!r}. Start one with `ray start --head`."
+        ) from error
     done = count(1)
     with progress("Checking") as advance:
         summary = audit_on_ray(

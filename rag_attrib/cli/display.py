@@ -22,7 +22,9 @@ def plain(text: object) -> str:
 
 
 def show_verdict(console: Console, verdict: Verdict, label: str) -> None:
-    lines = [Text.assemble((verdict.status.upper(), f"bold {_COLOURS.get(verdict.status, 'red')}"), f"  {plain(label)}")]
+    lines = [
+        Text.assemble((verdict.status.upper(), f"bold {_COLOURS.get(verdict.status, 'red')}"), f"  {plain(label)}")
+    ]
     if verdict.attribution:
         how = f"{verdict.attribution.method}, {verdict.attribution.path}"
         lines[0].append(f"  support {verdict.support:.2f}, threshold {verdict.threshold:.2f} ({how})", "dim")
@@ -51,7 +53,9 @@ def progress(description: str, wanted: bool = True) -> Iterator[Callable[..., No
     """A bar on standard error. Yields the function to call with the count so far, and the total if it is known."""
     console = Console(stderr=True)
     columns = TextColumn(description), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=not (wanted and console.is_terminal))
+    bar = Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not (wanted and console.is_terminal)
+    )
     task = bar.add_task(description, total=None)
 
     def update(done: int, total: int | None = None) -> None:

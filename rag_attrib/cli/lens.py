@@ -50,7 +50,9 @@ def run(options: argparse.Namespace) -> int:
             if options.json:
                 print(json.dumps({**place, **result.to_dict()}), flush=True)
             else:
-                heads = ", ".join(f"{layer}.{head} ({result.heads[layer][head]:.2f})" for layer, head in result.top_heads(5))
+                heads = ", ".join(
+                    f"{layer}.{head} ({result.heads[layer][head]:.2f})" for layer, head in result.top_heads(5)
+                )
                 mlps = sorted(range(len(result.mlps)), key=lambda layer: -result.mlps[layer])[:5]
                 print(f"Line {row.line}\n  top sentence: {plain(result.sentence.quote)}\n  top heads: {heads}")
                 print(f"  top MLPs: {', '.join(f'{layer} ({result.mlps[layer]:.2f})' for layer in mlps)}")

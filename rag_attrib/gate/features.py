@@ -52,7 +52,7 @@ def _internals(case: Case, tokens: np.ndarray) -> dict[str, np.ndarray]:
 def _divergence(case: Case) -> dict[str, float]:
     """From JSD and log-probs alone, so any model gives them. Such features' names start with "jsd"."""
     jsd, logprob, prior, top = case.values[:, case.content]
-    helped = np.tanh(logprob - prior)
+    helped, terse = np.tanh(logprob - prior), _is_terse(case)
     return {
         "jsd": jsd.mean(),
         "jsd_signed": (jsd * helped).mean(),
@@ -62,9 +62,15 @@ def _divergence(case: Case) -> dict[str, float]:
         "jsd_least_lift": math.tanh(case.lift.min(initial=4) / 4),
         "jsd_best_lift": math.tanh(case.lift.max(initial=0) / 8),
         "jsd_lifted_words": (case.lift > 2).mean() if case.words else 0.5,
+        "jsd_terse": terse,
+        "jsd_terse_lift": terse * math.tanh(case.lift.mean() / 4 if case.words else 0.5),
         "jsd_logprob": np.maximum(logprob, -10).mean(),
         "jsd_conflict": math.log1p((jsd * np.maximum(top - logprob, 0)).mean()),
     }
+
+
+def _is_terse(case: Case) -> bool:
+    return len(case.text.split()) <= 4
 
 
 def _overlap(case: Case) -> dict[str, float]:
@@ -76,7 +82,7 @@ def _overlap(case: Case) -> dict[str, float]:
     new_share = len(new) / max(1, len(words))
     return {
         "new_share": new_share,
-        "new_terse": new_share * (len(case.text.split()) <= 4),
+        "new_terse": new_share * _is_terse(case),
         "new_count": math.log1p(len({word.key for word in unasked})),
         "new_number": any(word.kind == "number" for word in unasked),
         "new_name": any(word.kind == "name" for word in unasked),
@@ -86,9 +92,18 @@ def _overlap(case: Case) -> dict[str, float]:
         "few_sentences": _share_held(case, case.matches),
         "pairs": sum(pairs) / len(pairs) if pairs else float(not new),
         "verbatim": bool(case.words) and " ".join(case.text.casefold().split()).rstrip(".。") in case.context.folded,
+        "false_field": _names_field(case, "false") and not any(word.kind == "negation" for word in words),
+        "null_field": _names_field(case, "null"),
         "wordless": not case.words,
         "length": math.log1p(min(len(words), 30)),
     }
+
+
+def _names_field(case: Case, value: str) -> bool:
+    """Whether the claim speaks of a JSON field with this value, such as `"OutdoorSeating": false`."""
+    own = {word.key for word in case.words}
+    fields = (words for words, found in case.context.fields if found == value)
+    return any(words[-1] in own and 2 * len(own.intersection(words)) >= len(words) for words in fields)
 
 
 def _share_held(case: Case, sentences: list[int]) -> float:
@@ -107,7 +122,8 @@ def _specific(case: Case, at: int) -> dict[str, float]:
     return {
         "new": new,
         "new_asked": new and word.key in case.asked,
-        "new_short_form": new and (case.text[word.start].isalpha() if word.kind == "number" else _is_acronym(case, word)),
+        "new_short_form": new
+        and (case.text[word.start].isalpha() if word.kind == "number" else _is_acronym(case, word)),
         "fit": min(4, fits.get(word.key, 0)),
         "rival": float(np.clip(rival - fits.get(word.key, 0), 0, 4)),  # another stands where the claim puts this one
         "beside": sum(beside) / max(1, len(beside)),
@@ -142,6 +158,7 @@ def dropped_negation(case: Case) -> list[Word]:
     denied = {
         (before.key, after.key)
         for before, word, after in zip(source, source[1:], source[2:], strict=False)
-        if word.kind == "negation" and not any(mark in text[before.end : after.start] for mark in (",", " only", " just", "but "))
+        if word.kind == "negation"
+        and not any(mark in text[before.end : after.start] for mark in (",", " only", " just", "but "))
     }
     return [b for a, b in pairwise(case.words) if (a.key, b.key) in denied and (a.key, b.key) not in pairs]

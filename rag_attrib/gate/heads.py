@@ -28,10 +28,16 @@ class Head:
             total = self.bias + sum(weight * features.values[name] for name, weight in self.weights.items())
             return float(total + sum(probe @ features.internals[name] for name, probe in self.probes.items()))
         except (KeyError, ValueError) as error:
-            raise SetupError(f"The calibration doesn't fit this scorer's outputs ({error}). Calibrate again.") from error
+            raise SetupError(
+                f"The calibration doesn't fit this scorer's outputs ({error}). Calibrate again."
+            ) from error
 
     def to_dict(self) -> dict[str, Any]:
-        return {"bias": self.bias, "weights": dict(self.weights), "probes": {n: p.tolist() for n, p in self.probes.items()}}
+        return {
+            "bias": self.bias,
+            "weights": dict(self.weights),
+            "probes": {n: p.tolist() for n, p in self.probes.items()},
+        }
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Head:

@@ -89,7 +89,9 @@ class Call:
         else:
             last = self.collector.answers()[-1:]
             reply = "".join(generation.text for generation in last) or text
-            beside = outputs.written_fields(draft, key, reply, [self.given, *(generation.messages for generation in last)])
+            beside = outputs.written_fields(
+                draft, key, reply, [self.given, *(generation.messages for generation in last)]
+            )
             if beside and not named:
                 raise SetupError(
                     f"The model also wrote the fields {beside}, which would go out unchecked. "
@@ -125,7 +127,12 @@ class Call:
         hidden = ("output_version", "token_usage", "usage")
         metadata = {key: value for key, value in self.shown.response_metadata.items() if key not in hidden}
         return AIMessageChunk(
-            text, id=self.id, name=self.shown.name, tool_call_chunks=calls, response_metadata=metadata, chunk_position="last"
+            text,
+            id=self.id,
+            name=self.shown.name,
+            tool_call_chunks=calls,
+            response_metadata=metadata,
+            chunk_position="last",
         )
 
     def output_chunk(self, chunk: AIMessageChunk) -> Any:
@@ -144,7 +151,9 @@ class Call:
     def _message_chunk(self, chunk: AIMessageChunk, last: bool) -> AIMessageChunk:
         if not last:
             return chunk
-        update = {name: getattr(self.shown, name) for name in ("usage_metadata", "response_metadata", "additional_kwargs")}
+        update = {
+            name: getattr(self.shown, name) for name in ("usage_metadata", "response_metadata", "additional_kwargs")
+        }
         blocks = self.shown.content
         if self.released == chunk.text:
             update["content"] = blocks

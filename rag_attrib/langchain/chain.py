@@ -18,8 +18,8 @@ from langchain_core.runnables.config import (
 )
 from langchain_core.runnables.utils import ConfigurableFieldSpec, coro_with_context
 
-from ..errors import SetupError
 from ..control import off_loop
+from ..errors import SetupError
 from ..guard import Guard, ensure_guard
 from ..sources import Sources
 from .call import Call, Options, SourcesOption
@@ -191,7 +191,9 @@ class GuardedChain(Runnable[Any, Any]):
                 await save(call.shown)
             yield call.event_chunk(text, last=True)
 
-        async for chunk in CheckedAnswer(chunks=checked()).astream(call.question(), listeners) if listeners else checked():
+        async for chunk in (
+            CheckedAnswer(chunks=checked()).astream(call.question(), listeners) if listeners else checked()
+        ):
             yield chunk
 
 

@@ -60,7 +60,9 @@ class Anatomy:
         """
         projection, norm = self.projections[layer], self.norms[layer]
         weight = projection.weight.T if isinstance(projection, torch.nn.Linear) else projection.weight
-        writes = merged.float().unflatten(-1, (self.heads, -1)).transpose(0, 1) @ weight.float().unflatten(0, (self.heads, -1))
+        writes = merged.float().unflatten(-1, (self.heads, -1)).transpose(0, 1) @ weight.float().unflatten(
+            0, (self.heads, -1)
+        )
         if projection.bias is not None:
             writes = writes + projection.bias / self.heads
         if norm:

@@ -110,7 +110,9 @@ class Lens:
             decoded.append([self.tokenizer.decode([token]) for token in tops[2].tolist()])
         correlation = {"attention": spearman(attention_gain, np.mean(heads, axis=1)), "mlp": spearman(mlp_gain, mlps)}
         tokens = [self.tokenizer.decode([token]) for token in written]
-        return LensResult(prompts.sentence, heads, mlps, head_gain, attention_gain, mlp_gain, correlation, tokens, decoded)
+        return LensResult(
+            prompts.sentence, heads, mlps, head_gain, attention_gain, mlp_gain, correlation, tokens, decoded
+        )
 
     @torch.inference_mode()
     def masking_test(
@@ -127,13 +129,17 @@ class Lens:
         given = list(check_request(question, answer, sources))
         heads = self.inspect(question=question, answer=answer, sources=given).top_heads() if heads is None else heads
         prompts, rng = self._prompts(question, answer, given), random.Random(seed)
-        everything = [(layer, head) for layer in range(len(self._anatomy.layers)) for head in range(self._anatomy.heads)]
+        everything = [
+            (layer, head) for layer in range(len(self._anatomy.layers)) for head in range(self._anatomy.heads)
+        ]
 
         def masked(chosen: Sequence[tuple[int, int]]) -> Trace:
             with mask_heads(self.model, chosen):
                 return trace(self._anatomy, prompts.full, len(prompts.written))
 
-        plain, *others = [masked(c).final for c in ([], heads, *(rng.sample(everything, len(heads)) for _ in range(draws)))]
+        plain, *others = [
+            masked(c).final for c in ([], heads, *(rng.sample(everything, len(heads)) for _ in range(draws)))
+        ]
         moved = compare(lambda states: unembed(self.model, states), plain, others, prompts.written)[0].sum(1)
         return MaskingResult(float(moved[0]), float(moved[1:].mean()))
 
@@ -146,7 +152,9 @@ class Lens:
         written, (tail, cut) = layout.encode(parsed.clean.rstrip())[0], layout.tail(question)
         windows = layout.windows(context, context.distinct_sources, None)
         if cut or len(windows) > 1 or len(written) > layout.answer_room:
-            raise LimitError("The lens needs the sources, the question and the answer to fit the model's window together.")
+            raise LimitError(
+                "The lens needs the sources, the question and the answer to fit the model's window together."
+            )
         scores = [s.score for s in self.scorer.attribute(question=question, answer=answer, sources=given).sentences]
         top = int(np.argmax(scores))
         ids, rest = windows[0].ids, tail + written[:-1]

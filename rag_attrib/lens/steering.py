@@ -18,14 +18,18 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def gate_components(model: Any, scales: Mapping[Component, float] | Mapping[tuple[int, int | None], float]) -> Iterator[None]:
+def gate_components(
+    model: Any, scales: Mapping[Component, float] | Mapping[tuple[int, int | None], float]
+) -> Iterator[None]:
     """Scale what each component writes, in every pass of `model` inside the block, `generate` included."""
     anatomy = Anatomy(model)
     heads: dict[int, torch.Tensor] = {}
     with ExitStack() as hooks:
         for (layer, head), scale in scales.items():
             if not 0 <= layer < len(anatomy.layers) or not 0 <= (head or 0) < anatomy.heads:
-                raise SetupError(f"The model has {len(anatomy.layers)} layers of {anatomy.heads} heads: no {layer, head}.")
+                raise SetupError(
+                    f"The model has {len(anatomy.layers)} layers of {anatomy.heads} heads: no {layer, head}."
+                )
             if head is None:
                 hooks.enter_context(anatomy.mlps[layer].register_forward_hook(lambda _, __, out, by=scale: out * by))
             else:
@@ -49,7 +53,8 @@ def choose_gates(results: Sequence[LensResult], count: int = 5) -> dict[Componen
     if not results:
         raise SetupError("choose_gates needs at least one lens result.")
     heads, head_gain, mlps, mlp_gain = (
-        np.mean([getattr(result, name) for result in results], axis=0) for name in ("heads", "head_gain", "mlps", "mlp_gain")
+        np.mean([getattr(result, name) for result in results], axis=0)
+        for name in ("heads", "head_gain", "mlps", "mlp_gain")
     )
     found = [(jsd, head_gain[place], Component(*place)) for place, jsd in np.ndenumerate(heads)]
     found += [(jsd, mlp_gain[layer], Component(layer)) for layer, jsd in enumerate(mlps)]

@@ -10,14 +10,21 @@ from functools import partial
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReasoningStep
-from llama_index.core.agent.workflow import AgentInput, AgentOutput, AgentStream, AgentWorkflow, FunctionAgent, ReActAgent
+from llama_index.core.agent.workflow import (
+    AgentInput,
+    AgentOutput,
+    AgentStream,
+    AgentWorkflow,
+    FunctionAgent,
+    ReActAgent,
+)
 from llama_index.core.base.response.schema import Response
 from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 from llama_index.core.tools import ToolOutput
 
+from ..control import off_loop
 from ..conversation import side_text
 from ..errors import SetupError
-from ..control import off_loop
 from ..guard import Guard, ensure_guard
 from ..markers import strip_markers
 from ..streaming import AnswerStream
@@ -54,7 +61,9 @@ def _guarded(agent: Any, setup: _Setup) -> Any:
     if not isinstance(agent, FunctionAgent | ReActAgent | AgentWorkflow):
         raise SetupError(f"guard_agent gates FunctionAgent, ReActAgent and AgentWorkflow, not {type(agent).__name__}.")
     if agent.output_cls or agent.structured_output_fn:
-        raise SetupError("An agent's structured output would go out unchecked. Structure the checked answer afterwards.")
+        raise SetupError(
+            "An agent's structured output would go out unchecked. Structure the checked answer afterwards."
+        )
     if agent.early_stopping_method == "generate":
         raise SetupError(_EARLY_STOP)
     kind: Any = type(agent)
@@ -151,7 +160,9 @@ class _GuardedSteps(_GuardedTools):
     async def finalize(self, ctx: Any, output: AgentOutput, memory: Any) -> AgentOutput:
         if isinstance(self, ReActAgent):
             steps = await ctx.store.get(self.reasoning_key, default=[])
-            quiet = [s.model_copy(update={"thought": _THOUGHT}) if isinstance(s, ActionReasoningStep) else s for s in steps]
+            quiet = [
+                s.model_copy(update={"thought": _THOUGHT}) if isinstance(s, ActionReasoningStep) else s for s in steps
+            ]
             await ctx.store.set(self.reasoning_key, quiet)
         shown = output.response.model_copy(deep=True)  # ReAct would cut the text at any "Answer:" in it
         output = await super().finalize(ctx, output, memory)  # type: ignore[misc]
@@ -198,7 +209,9 @@ class _HeldContext:
             self._queue.put_nowait(answer[self._taken :])
             self._taken = len(answer)
         elif isinstance(event, AgentInput) and self._react_input is not None:
-            self._ctx.write_event_to_stream(AgentInput(input=self._react_input, current_agent_name=event.current_agent_name))
+            self._ctx.write_event_to_stream(
+                AgentInput(input=self._react_input, current_agent_name=event.current_agent_name)
+            )
         else:
             self._ctx.write_event_to_stream(event)
 

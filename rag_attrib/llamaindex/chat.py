@@ -70,14 +70,18 @@ class GuardedChatEngine(BaseChatEngine):
 
 
 class _Turn:
-    def __init__(self, owner: GuardedChatEngine, trail: Trail, history: list[ChatMessage] | None, streams: bool) -> None:
+    def __init__(
+        self, owner: GuardedChatEngine, trail: Trail, history: list[ChatMessage] | None, streams: bool
+    ) -> None:
         self._guard, self._trail, self._original = owner.guard, trail, owner.engine
         self._gate: ResponseGate | None = None
         self.engine, self.history = copy.copy(owner.engine), history
         self.engine._memory = _Unmarked(owner.engine._memory)
         if isinstance(self.engine, CondenseQuestionChatEngine):
             self.history = history and without_markers(history)
-            self.engine._query_engine = GuardedQueryEngine(_set_streaming(self.engine._query_engine, streams), self._guard)
+            self.engine._query_engine = GuardedQueryEngine(
+                _set_streaming(self.engine._query_engine, streams), self._guard
+            )
         else:
             self.engine._get_response_synthesizer = self._synthesizer
 

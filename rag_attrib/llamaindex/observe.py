@@ -19,9 +19,8 @@ from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from ..control import Pool
+from ..control import Pool, off_loop
 from ..errors import describe
-from ..control import off_loop
 from ..guard import Guard, checked_callback, ensure_guard, notify
 from ..sources import Sources
 from ..verdict import METADATA_KEY, Verdict

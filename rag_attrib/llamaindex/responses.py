@@ -10,9 +10,9 @@ from typing import Any
 from llama_index.core.base.response.schema import AsyncStreamingResponse, PydanticResponse, Response, StreamingResponse
 from llama_index.core.schema import NodeWithScore
 
+from ..control import off_loop
 from ..conversation import Preparation, side_text
 from ..errors import SetupError
-from ..control import off_loop
 from ..guard import Guard
 from ..streaming import AnswerStream
 from ..verdict import METADATA_KEY

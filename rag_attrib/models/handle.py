@@ -41,7 +41,9 @@ class ModelHandle:
             if model.config.is_encoder_decoder:
                 raise SetupError(f"{type(model).__name__} is an encoder-decoder. Scoring needs a causal LM.")
             if device or dtype:
-                raise SetupError("A loaded model is used as it is. Move or cast it yourself, and drop device and dtype.")
+                raise SetupError(
+                    "A loaded model is used as it is. Move or cast it yourself, and drop device and dtype."
+                )
             if tokenizer is None and not model.name_or_path:
                 raise SetupError("Pass the model's tokenizer too: tokenizer=...")
         self.name: str = os.fspath(model) if self._by_name else model.name_or_path or type(model).__name__

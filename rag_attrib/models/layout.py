@@ -42,7 +42,9 @@ class Layout:
         self.defuse = Defuser(tokenizer.get_added_vocab())
         if tokenizer.chat_template:
             turn = [{"role": "user", "content": _SLOT}]
-            frame = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True, enable_thinking=False)
+            frame = tokenizer.apply_chat_template(
+                turn, tokenize=False, add_generation_prompt=True, enable_thinking=False
+            )
             if frame.rstrip().endswith("<think>"):
                 frame += "\n</think>\n\n"
         else:
@@ -63,7 +65,9 @@ class Layout:
 
     def encode(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         """The ids of users' text, and their character spans."""
-        encoded = self.tokenizer(self.defuse(text), add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        encoded = self.tokenizer(
+            self.defuse(text), add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
         return encoded["input_ids"], encoded["offset_mapping"]
 
     def turn(self, text: str) -> list[int]:

@@ -29,7 +29,9 @@ class LocalRoute:
     def score(self, prompt: str, answer: str, meter: Meter) -> Logprobs:
         return self._handle.submit(partial(self._score, prompt, answer, meter)).result()
 
-    def _score(self, prompt: str, answer: str, meter: Meter, model: LocalModel, layout: Layout, effort: Effort) -> Logprobs:
+    def _score(
+        self, prompt: str, answer: str, meter: Meter, model: LocalModel, layout: Layout, effort: Effort
+    ) -> Logprobs:
         from .divergence import compare
         from .local import Cache
 

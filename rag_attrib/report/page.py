@@ -44,7 +44,8 @@ def _row(record: dict[str, Any], number: int, texts: dict[str, int]) -> dict[str
         **{name: record[name] for name in ("status", "support", "threshold", "question", "answer", "text", "reason")},
         "how": record["attribution"] and {name: attribution[name] for name in ("method", "model", "path", "exact")},
         "sources": [
-            {"text": texts.setdefault(s.text, len(texts)), "name": s.name, "page": s.page, "url": s.url} for s in sources
+            {"text": texts.setdefault(s.text, len(texts)), "name": s.name, "page": s.page, "url": s.url}
+            for s in sources
         ],
         "claims": [_claim(claim, scored.get(claim["start"]), attribution["sentences"]) for claim in record["claims"]],
         "lens": record.get("lens"),

@@ -102,7 +102,9 @@ class ArcJsd:
             raise ScoringError("The model gave values that are not finite. Try dtype='float32'.")
         claims = []
         for number, claim in enumerate(answer.claims if sentences else []):
-            own = [(fragment, part) for fragment, part in zip(fragments, scored, strict=True) if fragment.claim == number]
+            own = [
+                (fragment, part) for fragment, part in zip(fragments, scored, strict=True) if fragment.claim == number
+            ]
             if not own:
                 raise ScoringError("The tokenizer has no tokens for one of the claims.")
             parts = [part for _, part in own]

@@ -56,13 +56,20 @@ class Camab:
         trust_remote_code: bool = False,
     ) -> None:
         concurrency = (1 if client is None else 4) if concurrency is None else concurrency
-        numbers = {"budget": (budget, 2), "seed": (seed, 0), "concurrency": (concurrency, 1), "max_calls": (max_calls, 1)}
+        numbers = {
+            "budget": (budget, 2),
+            "seed": (seed, 0),
+            "concurrency": (concurrency, 1),
+            "max_calls": (max_calls, 1),
+        }
         for name, (value, least) in numbers.items():
             if not isinstance(value, int) or value < least:
                 raise SetupError(f"{name} must be a whole number of at least {least}, not {value!r}.")
         if route is not None and (route not in ROUTES or client is None):
             raise SetupError(f"route needs a client, and must be one of {list(ROUTES)}.")
-        if client is not None and not (isinstance(model, str) and hasattr(client, "base_url") and hasattr(client, "post")):
+        if client is not None and not (
+            isinstance(model, str) and hasattr(client, "base_url") and hasattr(client, "post")
+        ):
             raise SetupError("client must be an openai client, and model the name that it serves.")
         self._backend = (
             ModelHandle(model, tokenizer, device, dtype, trust_remote_code) if client is None else Server(client, model)
@@ -132,5 +139,7 @@ def _claim(queries: Queries, number: int, window: Subset, scores: np.ndarray) ->
     claim, full = answer.claims[number], queries.ask(window)
     logprob, prior = np.array(full.values[tokens]), np.array(queries.ask(_NOTHING).values[tokens])
     values = np.stack([jsd_bound(logprob, prior), logprob, prior, np.array(full.top[tokens])], axis=1).tolist()
-    scored = [TokenScore(*answer.within(claim, *span), *row) for span, row in zip(full.spans[tokens], values, strict=True)]
+    scored = [
+        TokenScore(*answer.within(claim, *span), *row) for span, row in zip(full.spans[tokens], values, strict=True)
+    ]
     return ClaimScores(*answer.original(claim.start, claim.end), tuple(scores.tolist()), tuple(scored))

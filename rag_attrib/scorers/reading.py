@@ -81,7 +81,9 @@ class Reading:
                 ablations = self._ablate(window, cache, start, rows, attention, effort)
                 for fragment, row, attended, ablated in zip(piece, rows, attention, ablations, strict=True):
                     written = answer[fragment.start : fragment.end]
-                    jsd, logprob, top = compare(self.model.logits, states[row], [prior[row], *ablated.values()], written)
+                    jsd, logprob, top = compare(
+                        self.model.logits, states[row], [prior[row], *ablated.values()], written
+                    )
                     by_window[fragment].append((number, dict(zip(ablated, jsd[1:].sum(1), strict=True)), attended))
                     result = results[fragment]
                     if not logprob[0].sum() <= result.likelihood.max():

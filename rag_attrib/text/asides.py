@@ -20,7 +20,9 @@ _MARKER = re.compile(
     rf"|[\[(] ?(?:see |from |ref: |source: )?{_NAMED} ?[\])]|【\d[\d:, ]{{0,12}}(?:†[^】\n]{{0,60}})?】)",
     re.I,
 )
-_EXPECTS_VALUE = re.compile(r"(?:[=:+*<>(]|\b(?:is|are|of|be|returns?|range|interval|list|array|vector|shape)) ?$", re.I)
+_EXPECTS_VALUE = re.compile(
+    r"(?:[=:+*<>(]|\b(?:is|are|of|be|returns?|range|interval|list|array|vector|shape)) ?$", re.I
+)
 _REFERENCE_TITLE = re.compile(r"[#* ]*(?:sources?|references?|citations?)[:* ]*$", re.I)
 _REFERENCE_LINE = re.compile(r"(?:[-*] )?\[\^?\d\d?\]")
 

@@ -16,15 +16,17 @@ _DOCS = (
     r"(?: (?:that )?(?:you |you've |you have )?(?:provided|given|available|above|shared|I have))?(?: in (?:the )?JSON format)?"
 )
 _NEW_CLAUSE = (
-    r"\b(?:but|however|although|though|because|since|yet|whereas|while|except|so|that|which (?:is|was|are|were)|"
-    r"other than|apart from|beyond|besides|probably|maybe|perhaps|likely|as (?:it|the|they)|"
+    r"\b(?:but|however|although|though|because|since|yet|whereas|while|except|so|which (?:is|was|are|were)|"
+    r"that(?! (?:question|one|topic|information)\b|\p{P}|$| (?:in|from) )|other than|apart from|beyond|besides|probably|maybe|perhaps|likely|as (?:it|the|they)|"
     r"and (?:it|they|he|she|I|its|there|the \w+ (?:is|was|are|were)))\b| - "
 )
 _WORDS = rf"(?:(?!{_NEW_CLAUSE})[^,;:—–(.!?]){{0,200}}+"
 _TOPIC = rf"{_WORDS}(?:, (?:such as|including|like) {_WORDS}(?:, {_WORDS}){{0,6}}|(?:, {_WORDS}){{0,4}}?, (?:or|nor) {_WORDS})?"
 _NOT = r"(?:do not|don't|does not|doesn't|did not|didn't|cannot|can not|can't|could not|couldn't)"
 _CLEARLY = r"(?:(?:really|explicitly|directly|specifically|clearly|actually|currently|seem to|appear to) )?"
-_HELP = r"(?:help|assist)(?: you)?(?: with (?:that|this|anything else|something else|your question))?(?: today| further)?"
+_HELP = (
+    r"(?:help|assist)(?: you)?(?: with (?:that|this|anything else|something else|your question))?(?: today| further)?"
+)
 _MORE = (
     r"(?:any |some )?(?:more |other |further |additional |follow-up )?"
     r"(?:questions?|help|assistance|information|details?|context|clarifications?|concerns|anything(?: else| more)?)"
@@ -69,7 +71,9 @@ _ENGLISH = [
     rf"{_WORDS}(?<=(?:not|n't) {_CLEARLY}(?:mentioned|stated|specified|provided|given|found|available|covered|included) (?:in|by) {_DOCS})",
 ]
 
-_CLAUSE = r"(?:(?!\b(?:aber|jedoch|doch|pero|mais|mas|ma|maar|но|однако|لكن|ولكن|लेकिन)\b|但|不过|可是|แต่)[^\p{P}\d]){0,80}+"
+_CLAUSE = (
+    r"(?:(?!\b(?:aber|jedoch|doch|pero|mais|mas|ma|maar|но|однако|لكن|ولكن|लेकिन)\b|但|不过|可是|แต่)[^\p{P}\d]){0,80}+"
+)
 _OTHER_LANGUAGES = [
     r"hallo|guten (?:tag|morgen|abend)|(?:vielen )?danke?(?: für (?:ihre|deine) frage)?|gerne?|natürlich|gute frage|leider|(?:es )?tut mir leid",
     r"wie kann ich (?:ihnen |dir )?(?:heute )?(?:helfen|behilflich sein)|ich hoffe, das hilft|(?:ich weiß (?:es |das )?|das weiß ich )(?:leider )?nicht",

@@ -28,7 +28,9 @@ _ODD_SPACE = regex.compile(r"[\p{Zs}\p{Cc}\ufeff\u200b--[\n ]]", regex.V1)
 _LINE_BREAK = re.compile(r"\r(?!\n)|[\x85\u2028\u2029]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _FENCE = re.compile(r" *(`{3,}(?=[^`]*$)|~{3,})")
-_BULLET = re.compile(r" *(?:> *)*(?:(?:[-*+•‣◦▪●–]|\d{1,3}[.)]|\(\d{1,2}\)|[a-z]\)|Response \d\d?:) +(?=\S)(?:\[[ xX]\] +)?|> *|• *)")
+_BULLET = re.compile(
+    r" *(?:> *)*(?:(?:[-*+•‣◦▪●–]|\d{1,3}[.)]|\(\d{1,2}\)|[a-z]\)|Response \d\d?:) +(?=\S)(?:\[[ xX]\] +)?|> *|• *)"
+)
 _HEADING = re.compile(r" *#{1,6} +")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ |:\-]+$")
 _RECORD = re.compile(r" *(?:\[?\d{2,4}[-/:]\d\d[-/:]\d\d|\**[^\W\d][\w ]{0,24}\**(?::\**|\s?=) )")
@@ -36,7 +38,9 @@ _OPEN_END = re.compile(r"(?:[,(\-]|\b(?:the|an?|of|to|in|on|at|by|for|and|or|wit
 _WIDE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 _UNSTOPPED = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 _HARD_STOP = regex.compile(r"[。！？｡।॥؟۔።։။។]+[\p{Pe}\p{Pf}\"]*|(?<=\p{Ll}{3}|\d{4})[.!?](?=\p{Lu}\p{Ll}+ )")
-_MISSED_STOP = regex.compile(r"(?<=[\p{Ll}\d]{2}|[)%])[.!?](?:\*{1,2}|_{1,2})(?= )|(?<=[.!?])(?: ?\[\d{1,2}\])+(?= \p{Lu})")
+_MISSED_STOP = regex.compile(
+    r"(?<=[\p{Ll}\d]{2}|[)%])[.!?](?:\*{1,2}|_{1,2})(?= )|(?<=[.!?])(?: ?\[\d{1,2}\])+(?= \p{Lu})"
+)
 _DANGLING = regex.compile(r"[\p{Pe}\p{Pf}*_]+(?= |$)|(?:\[\d{1,2}\] ?)+")
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
 _AFTER_ORDINAL = re.compile(
@@ -180,7 +184,9 @@ def _capped(work: str, start: int, end: int, kind: Kind) -> Iterator[Segment]:
         limit = _THAI_SEGMENT if len(_UNSTOPPED.findall(work, start, min(end, start + 100))) > 40 else MAX_SEGMENT
         cut = end
         if end - start > limit:
-            marks = (work.rfind(mark, start + limit // 3, start + limit) for mark in ("\n", "; ", "；", ", ", "，", " "))
+            marks = (
+                work.rfind(mark, start + limit // 3, start + limit) for mark in ("\n", "; ", "；", ", ", "，", " ")
+            )
             cut = next((at + 1 for at in marks if at >= 0), start + limit)
         if _MEANINGFUL.search(work, start, cut):
             yield Segment(*_trimmed(work, start, cut), kind)

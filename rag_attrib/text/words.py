@@ -24,7 +24,8 @@ _NEAR = 4
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[\p{{L}}\p{{M}}--[{_UNSPACED}]]"
 _WORD = regex.compile(
-    rf"(?P<number>\d{{1,3}}(?:[,\u202f\u00a0]\d{{3}})+(?!\d)(?:\.\d+)?|\d{{1,3}}(?:\.\d{{3}})+,\d+|\d+(?:[.,]\d+)?)"
+    rf"(?P<hour>\b(?:[01]?\d|2[0-4]))(?=:(?:[0-5]\d|0)\b)(?::00?\b)?|(?<=\d ?)(?i:[ap]\.?m\b)(*SKIP)(*FAIL)"
+    rf"|(?<=\b\d{{4}}-)(?P<month>0[1-9]|1[0-2])(?=-\d\d)|(?P<number>\d{{1,3}}(?:[,\u202f\u00a0]\d{{3}})+(?!\d)(?:\.\d+)?|\d{{1,3}}(?:\.\d{{3}})+,\d+|\d+(?:[.,]\d+)?)"
     rf"(?:(?:st|nd|rd|th|s)\b)?|(?P<unspaced>[{_UNSPACED}ー]+)|(?<=\\)[nrt](?=\p{{Lu}}|\\)(*SKIP)(*FAIL)"
     rf"|\p{{Lu}}\p{{Ll}}{{2,}}(?=\p{{Lu}}\p{{Ll}}{{2}})|{_LETTER}+(?:['’]{_LETTER}{{1,2}}\b)?",
     regex.V1,
@@ -49,6 +50,7 @@ _UNSPACED_NEGATION = regex.compile(r"[不没未无]|ない|ません|ไม่")
 _SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
 seventeen eighteen nineteen"""
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_MONTH_NAMES = "january february march april may june july august september october november december"
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth"
 _NUMBER_WORDS = {
     **{word: value for value, word in enumerate(_SMALL.split())},
@@ -57,6 +59,7 @@ _NUMBER_WORDS = {
     "hundred": 100,
     "dozen": 12,
 }
+_MONTHS = tuple(_MONTH_NAMES.split())
 _OFTEN_NO_NUMBER = frozenset({"one", "first", "second", "third"})
 _POINTER = regex.compile(
     r"\b(?:passage|source|document|step|method|tip|option)s? \d\d?(?:(?:, ?| ?[-&] ?|,? and )\d\d?)*\b(?![.,]\d)"
@@ -72,7 +75,11 @@ def split_words(text: str) -> list[Word]:
     words: list[Word] = []
     for match in _WORD.finditer(text):
         start, end = match.span()
-        if match["number"]:
+        if match["hour"]:  # 17:00 and 5 PM are one time
+            words.append(Word(start, end, str(int(match["hour"]) % 12 or 12), "number"))
+        elif match["month"]:
+            words.append(Word(start, end, _key(_MONTHS[int(match["month"]) - 1])[0], "name"))
+        elif match["number"]:
             words.append(Word(start, end, _number(match["number"]), "number"))
         elif match["unspaced"]:
             words += _pairs(match[0], start)

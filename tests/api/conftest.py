@@ -29,7 +29,11 @@ def reference(tokenizer):
     @torch.no_grad()
     def logprobs(prompt, answer, chat=True):
         turn = [{"role": "user", "content": prompt}]
-        text = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True) if chat else f"{prompt}\nAnswer:\n"
+        text = (
+            tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
+            if chat
+            else f"{prompt}\nAnswer:\n"
+        )
         written = tokenizer(answer).input_ids
         logits = model(torch.tensor([tokenizer(text).input_ids + written])).logits[0, -len(written) - 1 : -1]
         return logits.log_softmax(-1)[range(len(written)), written].tolist()

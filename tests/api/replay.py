@@ -30,7 +30,11 @@ def loopback(respond):
             if answer is not None:
                 payload = json.dumps(answer[1]).encode()
                 self.send_response(answer[0])
-                for header in (("Content-Type", "application/json"), ("Content-Length", len(payload)), ("retry-after-ms", 1)):
+                for header in (
+                    ("Content-Type", "application/json"),
+                    ("Content-Length", len(payload)),
+                    ("retry-after-ms", 1),
+                ):
                     self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(payload)
@@ -61,7 +65,9 @@ def recorded(name, url):
     replies = {}
 
     def forward(path, body):
-        request = urllib.request.Request(url.removesuffix("/v1") + path, json.dumps(body).encode(), {"Content-Type": "application/json"})
+        request = urllib.request.Request(
+            url.removesuffix("/v1") + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
         try:
             with urllib.request.urlopen(request) as reply:
                 answer = reply.status, json.load(reply)

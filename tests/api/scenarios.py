@@ -37,7 +37,9 @@ def gates_and_cites(url, route, path):
 
 def never_scores_a_cut_prompt(url, route):
     """The servers' window is 512 tokens."""
-    filler = [f"Stall {n} of the market sells {n + 3} kinds of smoked fish on each Saturday morning." for n in range(24)]
+    filler = [
+        f"Stall {n} of the market sells {n + 3} kinds of smoked fish on each Saturday morning." for n in range(24)
+    ]
     verdict = Guard(camab(url, route, budget=3)).check(**{**REQUEST, "sources": [BRIDGE, *filler]})
     assert verdict.status == "grounded" and verdict.attribution.windows == 2, verdict.reason
     verdict = Guard(camab(url, route)).check(**{**REQUEST, "question": QUESTION * 100})
@@ -55,4 +57,6 @@ def vllm(url, reference):
 def ollama(url, reference):
     gates_and_cites(url, None, "prefill")
     never_scores_a_cut_prompt(url, "prefill")
-    assert sum(camab(url).route().score(PROMPT, GOOD, Meter(200)).values) == pytest.approx(sum(reference(PROMPT, GOOD)), abs=1)
+    assert sum(camab(url).route().score(PROMPT, GOOD, Meter(200)).values) == pytest.approx(
+        sum(reference(PROMPT, GOOD)), abs=1
+    )

@@ -71,7 +71,9 @@ def write_gguf(path, dtype="float32"):
         values = tensor.float().numpy()
         if "q_proj" in name or "k_proj" in name:  # rotary pairs go from half-split to interleaved
             values = values.reshape(-1, 2, head_size // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), values.astype(dtype if values.ndim > 1 else "float32"))
+        writer.add_tensor(
+            names.get_name(name, try_suffixes=(".weight",)), values.astype(dtype if values.ndim > 1 else "float32")
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -106,7 +108,17 @@ def _answers(url):
 
 def llama_server(gguf_path, context=2048, precise=True):
     port = free_port()
-    command = [find_program("llama-server"), "-m", str(gguf_path), "-a", NAME, "--host", "127.0.0.1", "--port", str(port)]
+    command = [
+        find_program("llama-server"),
+        "-m",
+        str(gguf_path),
+        "-a",
+        NAME,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
     command += ["-c", str(context), "-np", "1", "--no-webui", "--offline", "--cache-ram", "0"]
     command += ["-fa", "off", *(["-ctk", "f32", "-ctv", "f32"] if precise else [])]
     return serving(command, port, "/health", f"{gguf_path}.log")
@@ -114,8 +126,26 @@ def llama_server(gguf_path, context=2048, precise=True):
 
 def vllm_server(python, folder):
     port = free_port()
-    command = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", str(model_folder()), "--served-model-name", NAME]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--dtype", "float32", "--max-model-len", "512", "--enforce-eager"]
+    command = [
+        python,
+        "-m",
+        "vllm.entrypoints.openai.api_server",
+        "--model",
+        str(model_folder()),
+        "--served-model-name",
+        NAME,
+    ]
+    command += [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--dtype",
+        "float32",
+        "--max-model-len",
+        "512",
+        "--enforce-eager",
+    ]
     environment = {
         "VLLM_CPU_KVCACHE_SPACE": "1",
         "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -131,7 +161,12 @@ def vllm_server(python, folder):
 @contextmanager
 def ollama_server(program, gguf_path):
     port, folder = free_port(), gguf_path.parent
-    environment = {"OLLAMA_HOST": f"127.0.0.1:{port}", "HOME": str(folder), "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": "512"}
+    environment = {
+        "OLLAMA_HOST": f"127.0.0.1:{port}",
+        "HOME": str(folder),
+        "OLLAMA_NO_CLOUD": "1",
+        "OLLAMA_CONTEXT_LENGTH": "512",
+    }
     with serving([program, "serve"], port, "/", folder / "ollama.log", environment) as url:
         (folder / "Modelfile").write_text(f"FROM {gguf_path}\n")
         create = [program, "create", NAME, "-f", str(folder / "Modelfile")]

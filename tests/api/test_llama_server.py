@@ -34,7 +34,11 @@ def test_an_async_client_serves_sync_and_async_checks(llama_url):
     def guard():
         return Guard(Camab(NAME, client=AsyncOpenAI(base_url=llama_url, api_key="none"), budget=3))
 
-    assert guard().check(**scenarios.REQUEST).text == asyncio.run(guard().acheck(**scenarios.REQUEST)).text == f"{GOOD} [1]"
+    assert (
+        guard().check(**scenarios.REQUEST).text
+        == asyncio.run(guard().acheck(**scenarios.REQUEST)).text
+        == f"{GOOD} [1]"
+    )
 
 
 def test_the_cap_on_calls_holds(llama_url):

@@ -82,12 +82,18 @@ def test_the_probe_catches_shifted_values(by):
 
 def test_a_server_without_log_probs_points_to_the_local_scorer():
     ignoring = {"choices": [{"text": "Hi", "message": {"role": "assistant", "content": "Hi"}}]}
-    with loopback(lambda *_: (200, ignoring)) as url, pytest.raises(SetupError, match=r"no usable log-probs(.|\n)*Guard\(\)"):
+    with (
+        loopback(lambda *_: (200, ignoring)) as url,
+        pytest.raises(SetupError, match=r"no usable log-probs(.|\n)*Guard\(\)"),
+    ):
         Guard(camab(url)).check(**REQUEST)
 
 
 def test_a_wrong_key_is_a_set_up_error_that_does_not_print_it():
-    with loopback(lambda *_: (401, {"error": {"message": f"Incorrect key {KEY}"}})) as url, pytest.raises(SetupError) as caught:
+    with (
+        loopback(lambda *_: (401, {"error": {"message": f"Incorrect key {KEY}"}})) as url,
+        pytest.raises(SetupError) as caught,
+    ):
         Guard(camab(url)).check(**REQUEST)
     assert "401" in str(caught.value) and KEY not in "".join(traceback.format_exception(caught.value))
 

@@ -52,7 +52,9 @@ class Scripted(BaseChatModel):
             yield AIMessageChunk(word)
         call = {"name": self.tool, "args": json.dumps({"query": QUESTION}), "id": "call-1", "index": 0}
         metadata = {"model_name": "scripted", "logprobs": {"content": [text]}}
-        yield AIMessageChunk("", tool_call_chunks=[call] if calls else [], usage_metadata=USAGE, response_metadata=metadata)
+        yield AIMessageChunk(
+            "", tool_call_chunks=[call] if calls else [], usage_metadata=USAGE, response_metadata=metadata
+        )
 
     def _stream(self, messages, stop=None, run_manager=None, **_):
         return (ChatGenerationChunk(message=chunk) for chunk in self._chunks(messages))

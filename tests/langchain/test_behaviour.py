@@ -77,7 +77,9 @@ def test_an_agents_message_stream_has_the_answer_once(guard):
 @pytest.mark.parametrize("parse", [True, False])
 def test_trim_releases_each_sentence_before_the_model_is_done(trimming, parse):
     log, pieces = [], []
-    for piece in guard_chain(lcel(Scripted(reply=f"{GOOD} {BAD} {ALSO_GOOD}", log=log), parse=parse), trimming).stream(QUESTION):
+    for piece in guard_chain(lcel(Scripted(reply=f"{GOOD} {BAD} {ALSO_GOOD}", log=log), parse=parse), trimming).stream(
+        QUESTION
+    ):
         pieces.append((piece, " Marrow." in log))
     whole = pieces[0][0] + pieces[1][0]
     assert (whole if parse else whole.text) == f"{GOOD} [1] {ALSO_GOOD} [1]"
@@ -116,7 +118,10 @@ def test_scoring_runs_off_the_event_loop(scorer):
 def test_a_follow_up_is_scored_with_its_history_and_the_llm_sees_no_markers(scorer):
     verdicts, log, history = [], [], InMemoryChatMessageHistory()
     original = with_history(conversational(Scripted(reply=GOOD, log=log)), history)
-    chain, config = guard_chain(original, Guard(scorer, on_verdict=verdicts.append)), {"configurable": {"session_id": "s"}}
+    chain, config = (
+        guard_chain(original, Guard(scorer, on_verdict=verdicts.append)),
+        {"configurable": {"session_id": "s"}},
+    )
     chain.invoke({"input": QUESTION}, config)
     chain.invoke({"input": "Say it again?"}, config)
     assert verdicts[1].question == f"{QUESTION}\nSay it again?"
@@ -126,7 +131,9 @@ def test_a_follow_up_is_scored_with_its_history_and_the_llm_sees_no_markers(scor
 
 
 def test_a_compressors_text_is_no_evidence(guard):
-    compressing = ContextualCompressionRetriever(base_compressor=LLMChainExtractor.from_llm(Scripted(reply=BAD)), base_retriever=retriever())
+    compressing = ContextualCompressionRetriever(
+        base_compressor=LLMChainExtractor.from_llm(Scripted(reply=BAD)), base_retriever=retriever()
+    )
     assert guard_chain(lcel(Scripted(reply=BAD), compressing), guard).invoke(QUESTION) == DEFAULT_REFUSAL
     assert guard_chain(lcel(Scripted(reply=GOOD), compressing), guard).invoke(QUESTION) == f"{GOOD} [1]"
 
@@ -152,7 +159,9 @@ def test_a_tool_that_a_model_answers_is_judged_by_its_documents(guard, reply, sh
 
 def test_earlier_turns_tools_are_evidence_after_a_checkpoint(guard):
     found = create_retriever_tool(retriever(), "search", "Search.", response_format="content_and_artifact")
-    agent = create_agent(Scripted(reply=GOOD), [found], middleware=[GroundingMiddleware(guard)], checkpointer=InMemorySaver())
+    agent = create_agent(
+        Scripted(reply=GOOD), [found], middleware=[GroundingMiddleware(guard)], checkpointer=InMemorySaver()
+    )
     config = {"configurable": {"thread_id": "t"}}
     agent.invoke(CHAT, config)
     message = agent.invoke({"messages": [("user", "Say it again?")]}, config)["messages"][-1]
@@ -179,12 +188,20 @@ def test_shapes_that_cannot_be_gated_are_rejected(guard):
     hidden = lcel(Scripted(reply=BAD, callbacks=[Socket()]))
     for attempt, message in (
         (lambda: guard_chain(two_fields, guard).invoke(QUESTION), "answer_key"),
-        (lambda: guard_chain(lcel(Scripted(reply=BAD)) | (lambda text: Reply(answer=text)), guard).invoke(QUESTION), "answer_key"),
+        (
+            lambda: guard_chain(lcel(Scripted(reply=BAD)) | (lambda text: Reply(answer=text)), guard).invoke(QUESTION),
+            "answer_key",
+        ),
         (lambda: guard_chain(create_agent(Scripted(reply=BAD), [search]), guard), "GroundingMiddleware"),
         (lambda: guard_chain(RunnableLambda(lambda question: hidden.invoke(question)), guard), "token handler"),
         (lambda: guard_model(Scripted(reply=BAD), guard).with_structured_output(Reply), "answer_key"),
         (lambda: create_agent(Scripted(reply=BAD), [direct], middleware=middleware).invoke(CHAT), "return_direct"),
-        (lambda: create_agent(Scripted(reply=BAD), [search], middleware=middleware, response_format=Reply).invoke(CHAT), "response_format"),
+        (
+            lambda: create_agent(Scripted(reply=BAD), [search], middleware=middleware, response_format=Reply).invoke(
+                CHAT
+            ),
+            "response_format",
+        ),
     ):
         with pytest.raises(SetupError, match=message) as caught:
             attempt()
@@ -209,7 +226,9 @@ def test_the_handler_observes_chains_and_agents_without_changing_them(guard):
     handler = AttributionCallbackHandler(guard, on_verdict=seen.append)
     config, chain = {"callbacks": [handler]}, lcel(Scripted(reply=BAD))
     assert chain.invoke(QUESTION, config) == "".join(chain.stream(QUESTION, config)) == BAD
-    asyncio.run(conversational(Scripted(reply=GOOD)).ainvoke({"input": QUESTION, "chat_history": [("user", "Hi")]}, config))
+    asyncio.run(
+        conversational(Scripted(reply=GOOD)).ainvoke({"input": QUESTION, "chat_history": [("user", "Hi")]}, config)
+    )
     create_agent(Scripted(reply=GOOD), [search]).invoke(CHAT, config)
     assert [(v.status, v.answer) for v in seen] == [("ungrounded", BAD)] * 2 + [("grounded", GOOD)] * 2
     assert all(QUESTION in verdict.question for verdict in seen) and not handler._trees
@@ -218,4 +237,6 @@ def test_the_handler_observes_chains_and_agents_without_changing_them(guard):
 def test_the_handler_keeps_apart_a_batch_under_one_parent(guard):
     handler, chain = AttributionCallbackHandler(guard), lcel(Scripted(reply=first_line), Lockers())
     chain.map().invoke([numbered(n)[1] for n in range(6)], {"callbacks": [handler]})
-    assert sorted((v.answer, *(s.text for s in v.sources)) for v in handler.verdicts) == [(numbered(n)[0],) * 2 for n in range(6)]
+    assert sorted((v.answer, *(s.text for s in v.sources)) for v in handler.verdicts) == [
+        (numbered(n)[0],) * 2 for n in range(6)
+    ]

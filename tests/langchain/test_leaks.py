@@ -5,7 +5,12 @@ from typing import Any, NamedTuple
 
 import pytest
 from langchain.agents import create_agent
-from langchain_classic.chains import ConversationalRetrievalChain, RetrievalQA, create_history_aware_retriever, create_retrieval_chain
+from langchain_classic.chains import (
+    ConversationalRetrievalChain,
+    RetrievalQA,
+    create_history_aware_retriever,
+    create_retrieval_chain,
+)
 from langchain_classic.chains.combine_documents import create_stuff_documents_chain
 from langchain_classic.memory import ConversationBufferMemory
 from langchain_classic.retrievers import EnsembleRetriever
@@ -23,7 +28,9 @@ from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model
 from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, SOURCES, dump
 from tests.langchain.parts import PROMPT, Scripted, Socket, lcel, retriever
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning", "ignore:.*beta")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::PendingDeprecationWarning", "ignore:.*beta"
+)
 CHAT = {"messages": [("user", QUESTION)]}
 HISTORY_PROMPT = ChatPromptTemplate([("system", "{context}"), MessagesPlaceholder("chat_history"), ("user", "{input}")])
 
@@ -47,12 +54,16 @@ def with_history(chain, history):
 
 def history_inside(model, guard):
     history = InMemoryChatMessageHistory()
-    return App(guard_chain(with_history(conversational(model), history), guard), {"input": QUESTION}, lambda: history.messages)
+    return App(
+        guard_chain(with_history(conversational(model), history), guard), {"input": QUESTION}, lambda: history.messages
+    )
 
 
 def history_outside(model, guard):
     history = InMemoryChatMessageHistory()
-    return App(with_history(guard_chain(conversational(model), guard), history), {"input": QUESTION}, lambda: history.messages)
+    return App(
+        with_history(guard_chain(conversational(model), guard), history), {"input": QUESTION}, lambda: history.messages
+    )
 
 
 def own_memory(model, guard, whole=True):
@@ -63,7 +74,9 @@ def own_memory(model, guard, whole=True):
         memory=memory,
         condense_question_llm=Scripted(reply=QUESTION),
     )
-    return App(guard_chain(chain, guard) if whole else chain, {"question": QUESTION}, lambda: memory.chat_memory.messages)
+    return App(
+        guard_chain(chain, guard) if whole else chain, {"question": QUESTION}, lambda: memory.chat_memory.messages
+    )
 
 
 def structured(model, guard):
@@ -94,13 +107,19 @@ SHAPES = {
     "fallbacks": lambda model, guard: App(guard_chain(lcel(model.with_retry()).with_fallbacks([lcel(model)]), guard)),
     "with_verdict": lambda model, guard: App(guard_chain(lcel(model), guard).with_verdict()),
     "history_aware": lambda model, guard: App(
-        guard_chain(conversational(model), guard), {"input": "When did it open?", "chat_history": [("user", "The Karvel Bridge?")]}
+        guard_chain(conversational(model), guard),
+        {"input": "When did it open?", "chat_history": [("user", "The Karvel Bridge?")]},
     ),
     "retrieval_qa": lambda model, guard: App(
-        guard_chain(RetrievalQA.from_chain_type(model, retriever=retriever(), return_source_documents=True), guard), {"query": QUESTION}
+        guard_chain(RetrievalQA.from_chain_type(model, retriever=retriever(), return_source_documents=True), guard),
+        {"query": QUESTION},
     ),
-    "nested": lambda model, guard: App(guard_chain(lcel(model, EnsembleRetriever(retrievers=[retriever(), retriever()])), guard)),
-    "given_sources": lambda model, guard: App(guard_chain(PROMPT | model, guard, sources="context"), {"context": BRIDGE, "question": QUESTION}),
+    "nested": lambda model, guard: App(
+        guard_chain(lcel(model, EnsembleRetriever(retrievers=[retriever(), retriever()])), guard)
+    ),
+    "given_sources": lambda model, guard: App(
+        guard_chain(PROMPT | model, guard, sources="context"), {"context": BRIDGE, "question": QUESTION}
+    ),
     "history_inside": history_inside,
     "history_outside": history_outside,
     "own_memory": own_memory,
@@ -141,7 +160,11 @@ def run(shape, way, guard, reply):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, way, remembering):
-    for reply, policy, shown in ((BAD, "refuse", DEFAULT_REFUSAL), (GOOD, "refuse", f"{GOOD} [1]"), (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]")):
+    for reply, policy, shown in (
+        (BAD, "refuse", DEFAULT_REFUSAL),
+        (GOOD, "refuse", f"{GOOD} [1]"),
+        (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]"),
+    ):
         result, sockets, saved = run(shape, way, remembering[policy], reply)
         assert SECRET not in f"{result} {sockets} {saved}"
         assert shown in result

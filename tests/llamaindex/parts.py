@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from llama_index.core import Document, MockEmbedding, VectorStoreIndex
-from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata, TextBlock
 from llama_index.core.base.llms.types import ToolCallBlock
+from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata, TextBlock
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 
@@ -39,7 +39,9 @@ class Scripted(FunctionCallingLLM):
                 return f"Thought: {reply}\nAnswer: {reply}", []
             return f'Thought: {self.aside}\nAction: {self.tool}\nAction Input: {{"input": "{QUESTION}"}}', []
         if tools and not done:
-            return self.aside, [ToolCallBlock(tool_call_id=f"{self.tool}-call", tool_name=self.tool, tool_kwargs=self.arguments)]
+            return self.aside, [
+                ToolCallBlock(tool_call_id=f"{self.tool}-call", tool_name=self.tool, tool_kwargs=self.arguments)
+            ]
         return reply, []
 
     def stream_chat(self, messages, tools=None, **_):
@@ -50,7 +52,9 @@ class Scripted(FunctionCallingLLM):
             if self.log is not None:
                 self.log.append(word)
             yield ChatResponse(message=ChatMessage(role="assistant", content=so_far), delta=word, raw={"text": so_far})
-        yield ChatResponse(message=ChatMessage(role="assistant", blocks=[TextBlock(text=text), *calls]), delta="", raw={"text": text})
+        yield ChatResponse(
+            message=ChatMessage(role="assistant", blocks=[TextBlock(text=text), *calls]), delta="", raw={"text": text}
+        )
 
     def chat(self, messages, **options):
         return list(self.stream_chat(messages, **options))[-1]

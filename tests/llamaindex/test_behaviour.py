@@ -61,7 +61,9 @@ class Nodes(BaseRetriever):
 
 def lockers(**options):
     retriever = Nodes(lambda query: TextNode(text=numbered(int(re.search(r"\d+", query)[0]) - 100)[0]))
-    return RetrieverQueryEngine.from_args(retriever, Scripted(reply=lambda prompt: re.search(r"Locker.*\.", prompt)[0]), **options)
+    return RetrieverQueryEngine.from_args(
+        retriever, Scripted(reply=lambda prompt: re.search(r"Locker.*\.", prompt)[0]), **options
+    )
 
 
 async def ask_all(engine, questions):
@@ -82,13 +84,19 @@ def test_fifty_requests_at_once_each_get_their_own_citations(guard, how):
 
 def test_an_answer_may_rest_on_metadata_that_the_llm_saw(guard):
     for hidden, passed in (([], True), (["author"], False)):
-        node = TextNode(text="The report covers the flood.", metadata={"author": "Ilse Marrow"}, excluded_llm_metadata_keys=hidden)
-        engine = RetrieverQueryEngine.from_args(Nodes(lambda _, node=node: node), Scripted(reply="The author is Ilse Marrow."))
+        node = TextNode(
+            text="The report covers the flood.", metadata={"author": "Ilse Marrow"}, excluded_llm_metadata_keys=hidden
+        )
+        engine = RetrieverQueryEngine.from_args(
+            Nodes(lambda _, node=node: node), Scripted(reply="The author is Ilse Marrow.")
+        )
         assert guard_query_engine(engine, guard).query("Who is the author?").metadata["rag_attrib"]["passed"] is passed
 
 
 def test_no_nodes_gives_the_refusal(guard):
-    engine = index().as_query_engine(llm=Scripted(reply=GOOD), node_postprocessors=[SimilarityPostprocessor(similarity_cutoff=2)])
+    engine = index().as_query_engine(
+        llm=Scripted(reply=GOOD), node_postprocessors=[SimilarityPostprocessor(similarity_cutoff=2)]
+    )
     response = guard_query_engine(engine, guard).query(QUESTION)
     assert (response.response, response.metadata["rag_attrib"]["status"]) == (DEFAULT_REFUSAL, "no_sources")
 
@@ -122,7 +130,11 @@ def test_an_agent_keeps_its_evidence_between_turns_and_not_between_users(guard, 
 
 def test_only_the_named_tools_are_evidence(guard):
     async def run(names):
-        return str(await guard_agent(FunctionAgent(llm=Scripted(reply=GOOD), tools=[plain_tool()]), guard, tools=names).run(QUESTION))
+        return str(
+            await guard_agent(FunctionAgent(llm=Scripted(reply=GOOD), tools=[plain_tool()]), guard, tools=names).run(
+                QUESTION
+            )
+        )
 
     assert [asyncio.run(run(names)) for names in (["search"], ["other"])] == [f"{GOOD} [1]", DEFAULT_REFUSAL]
 
@@ -133,7 +145,9 @@ class Reply(BaseModel):
 
 
 def test_structured_output_is_gated_by_a_named_field_or_rejected(guard):
-    llm = Scripted(reply=Reply(answer=BAD, why=BAD).model_dump_json(), tool="Reply", arguments={"answer": BAD, "why": BAD})
+    llm = Scripted(
+        reply=Reply(answer=BAD, why=BAD).model_dump_json(), tool="Reply", arguments={"answer": BAD, "why": BAD}
+    )
     engine = index().as_query_engine(llm=llm, output_cls=Reply)
     response = guard_query_engine(engine, guard, answer_key="answer").query(QUESTION)
     assert response.answer == DEFAULT_REFUSAL and SECRET not in dump(response)
@@ -162,7 +176,9 @@ def test_the_postprocessor_and_the_handler_observe(handler):
     assert use_of(store.as_chat_engine("context", **options).chat(QUESTION))[True]["used"]
 
     async def stream():
-        return await read((await store.as_query_engine(streaming=True, **options).aquery(QUESTION)).async_response_gen())
+        return await read(
+            (await store.as_query_engine(streaming=True, **options).aquery(QUESTION)).async_response_gen()
+        )
 
     assert "".join(asyncio.run(stream())) == GOOD
     assert [verdict.status for verdict in handler.verdicts] == ["grounded"] * 4

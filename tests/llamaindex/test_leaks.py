@@ -43,13 +43,17 @@ class Picks(BaseSelector):
 
 
 def engine_tool(llm, streaming=False, **options):
-    return QueryEngineTool.from_defaults(index().as_query_engine(llm=llm, streaming=streaming), "search", "Search.", **options)
+    return QueryEngineTool.from_defaults(
+        index().as_query_engine(llm=llm, streaming=streaming), "search", "Search.", **options
+    )
 
 
 def sub_question(llm, streaming):
     planner = Scripted(reply=f'```json\n{{"items": [{{"sub_question": "{QUESTION}", "tool_name": "search"}}]}}\n```')
     synthesizer = get_response_synthesizer(llm=llm, streaming=streaming)
-    return SubQuestionQueryEngine(LLMQuestionGenerator.from_defaults(planner), synthesizer, [engine_tool(llm)], verbose=False)
+    return SubQuestionQueryEngine(
+        LLMQuestionGenerator.from_defaults(planner), synthesizer, [engine_tool(llm)], verbose=False
+    )
 
 
 def by_mode(mode):
@@ -125,7 +129,9 @@ def plain_tool():
 
 
 def two_agents(llm):
-    handing = Scripted(reply="", aside=llm.aside, tool="handoff", arguments={"to_agent": "reader", "reason": "it reads"})
+    handing = Scripted(
+        reply="", aside=llm.aside, tool="handoff", arguments={"to_agent": "reader", "reason": "it reads"}
+    )
     agents = [
         FunctionAgent(name="desk", description="Greets.", llm=handing),
         FunctionAgent(name="reader", description="Reads.", llm=llm, tools=[plain_tool()]),
@@ -136,10 +142,17 @@ def two_agents(llm):
 AGENTS = {
     "function": lambda llm: FunctionAgent(llm=llm, tools=[plain_tool()]),
     "function_unstreamed": lambda llm: FunctionAgent(llm=llm, tools=[plain_tool()], streaming=False),
-    "retriever_tool": lambda llm: FunctionAgent(llm=llm, tools=[RetrieverTool.from_defaults(index().as_retriever(), None, "search", "Search.")]),
+    "retriever_tool": lambda llm: FunctionAgent(
+        llm=llm, tools=[RetrieverTool.from_defaults(index().as_retriever(), None, "search", "Search.")]
+    ),
     "engine_tool": lambda llm: FunctionAgent(llm=llm, tools=[engine_tool(llm)]),
     "engine_in_function": lambda llm: FunctionAgent(
-        llm=llm, tools=[FunctionTool.from_defaults(lambda input: str(index().as_query_engine(llm=llm).query(input)), "search", "Search.")]
+        llm=llm,
+        tools=[
+            FunctionTool.from_defaults(
+                lambda input: str(index().as_query_engine(llm=llm).query(input)), "search", "Search."
+            )
+        ],
     ),
     "return_direct": lambda llm: FunctionAgent(llm=llm, tools=[engine_tool(llm, return_direct=True)]),
     "react": lambda llm: ReActAgent(llm=llm, tools=[plain_tool()]),
@@ -158,7 +171,9 @@ def test_agents(shape, reply, policy, shown, remembering):
         handler = agent.run(QUESTION, memory=memory, ctx=ctx)
         events = await read(handler.stream_events())
         output = await handler
-        stored = [await ctx.store.get(key, default=None) for key in ("scratchpad", "current_reasoning", "rag_attrib_evidence")]
+        stored = [
+            await ctx.store.get(key, default=None) for key in ("scratchpad", "current_reasoning", "rag_attrib_evidence")
+        ]
         return events, output, await memory.aget_all(), stored
 
     events, output, history, stored = asyncio.run(run())

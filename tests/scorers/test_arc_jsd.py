@@ -20,7 +20,9 @@ ANSWER = f"{GOOD} {ALSO_GOOD}"
 
 def encode(tokenizer, attribution):
     """The prompt built the plain way: its ids, each sentence's positions, and the answer's ids and spans."""
-    frame = tokenizer.apply_chat_template([{"role": "user", "content": "@"}], tokenize=False, add_generation_prompt=True)
+    frame = tokenizer.apply_chat_template(
+        [{"role": "user", "content": "@"}], tokenize=False, add_generation_prompt=True
+    )
     before, after = frame.split("@")
     ids, positions = tokenizer(before + OPENING).input_ids, []
     for number, source in enumerate(SOURCES):
@@ -57,12 +59,15 @@ def hiding(model, length, first_row, hidden):
 def test_exact_scores_equal_a_naive_loop(kind, tokenizer):
     model = tiny_model(kind, tokenizer)
     # An architecture that can't share a cache gets the exact scores without being asked.
-    attribution = ArcJsd(model, tokenizer=tokenizer, exact=kind in CACHING).attribute(question=QUESTION, answer=ANSWER, sources=SOURCES)
+    attribution = ArcJsd(model, tokenizer=tokenizer, exact=kind in CACHING).attribute(
+        question=QUESTION, answer=ANSWER, sources=SOURCES
+    )
     assert (attribution.path, attribution.exact) == ("prefix-cache" if kind in CACHING else "recompute", True)
     ids, positions, answer, _ = encode(tokenizer, attribution)
     full = predictions(model, ids + answer[:-1], len(answer))
     expected = [
-        summed_jsd(full, predictions(model, np.delete(ids, gone).tolist() + answer[:-1], len(answer))) for gone in positions
+        summed_jsd(full, predictions(model, np.delete(ids, gone).tolist() + answer[:-1], len(answer)))
+        for gone in positions
     ]
     assert max(expected) > 1e-3
     assert [s.score for s in attribution.sentences] == pytest.approx(expected, rel=2e-3, abs=2e-5)
@@ -82,7 +87,9 @@ def test_fast_path_equals_its_naive_form(kind, tokenizer):
         expected = [summed_jsd(full, predictions(model, sequence, len(own), attention_mask=mask)) for mask in masks]
         assert max(expected) > 1e-3
         assert claim.scores == pytest.approx(expected, rel=2e-3, abs=2e-5)
-        assert [t.logprob for t in claim.tokens] == pytest.approx(np.log(full[range(len(own)), answer[own[0] : own[-1] + 1]]), abs=1e-3)
+        assert [t.logprob for t in claim.tokens] == pytest.approx(
+            np.log(full[range(len(own)), answer[own[0] : own[-1] + 1]]), abs=1e-3
+        )
 
 
 def test_a_loaded_model_is_left_as_it_was(tokenizer):
@@ -98,7 +105,9 @@ def test_a_loaded_model_is_left_as_it_was(tokenizer):
 
 def test_a_folder_gives_the_scores_of_the_loaded_model(tiny_folder, tiny_scorer):
     by_folder = ArcJsd(tiny_folder, dtype="float32").attribute(answer=GOOD, sources=SOURCES)
-    assert by_folder.claims[0].scores == pytest.approx(tiny_scorer.attribute(answer=GOOD, sources=SOURCES).claims[0].scores, abs=1e-4)
+    assert by_folder.claims[0].scores == pytest.approx(
+        tiny_scorer.attribute(answer=GOOD, sources=SOURCES).claims[0].scores, abs=1e-4
+    )
 
 
 def test_a_tokenizer_without_a_chat_template_works(tokenizer):
@@ -182,7 +191,9 @@ def test_a_missing_model_names_the_fix(tmp_path):
 
 
 def test_remote_code_runs_only_on_request(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModelForCausalLM": "own.M"}}')
+    (tmp_path / "config.json").write_text(
+        '{"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModelForCausalLM": "own.M"}}'
+    )
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(SetupError, match="trust_remote_code=True"):
         ArcJsd(tmp_path).attribute(answer=GOOD, sources=SOURCES)

@@ -27,7 +27,9 @@ class Prefill(GeneratingRoute):
             for generated, listed in self.generate(prompt, answer[:at], _AHEAD, meter) or [("", {})]:
                 word = bisect_right(spans, at, key=lambda span: span[1])
                 # A lone space before a letter is a way of spelling that the model never saw.
-                matches = [t for t in listed if t and answer.startswith(t, at) and not (t == " " and answer[at + 1].isalpha())]
+                matches = [
+                    t for t in listed if t and answer.startswith(t, at) and not (t == " " and answer[at + 1].isalpha())
+                ]
                 token = max(matches, key=len, default=None)
                 values[word] += listed[token] if token else min(listed.values(), default=_UNLISTED)
                 top[word] += max(listed.values(), default=0.0)

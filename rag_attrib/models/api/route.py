@@ -11,7 +11,9 @@ from ..meter import Meter
 from .server import Server
 
 TOP_K = 20
-_UNIT = regex.compile(r"\s*(?:[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]\p{M}*|\d+|[\p{L}\p{M}--[\p{Han}\p{Thai}]]+|\X)", regex.V1)
+_UNIT = regex.compile(
+    r"\s*(?:[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]\p{M}*|\d+|[\p{L}\p{M}--[\p{Han}\p{Thai}]]+|\X)", regex.V1
+)
 
 
 class Route:

@@ -14,7 +14,9 @@ from ...errors import ScoringError, SetupError
 from ..logprobs import BadReplyError, PromptTooLongError
 from ..meter import Meter
 
-_TOO_LONG = re.compile(r"context[ _](?:length|size|window)|too long|too many tokens|maximum.{0,40}(?:length|tokens)", re.I)
+_TOO_LONG = re.compile(
+    r"context[ _](?:length|size|window)|too long|too many tokens|maximum.{0,40}(?:length|tokens)", re.I
+)
 _PADDING = " and" * 12
 
 
@@ -57,13 +59,18 @@ class Server:
         raise failure  # out here, so that the client's error is not chained to it
 
     def chat(self, prompt: str, prefix: str, meter: Meter, **body: Any) -> dict[str, Any]:
-        messages = [{"role": "user", "content": prompt}, *([{"role": "assistant", "content": prefix}] if prefix else [])]
+        messages = [
+            {"role": "user", "content": prompt},
+            *([{"role": "assistant", "content": prefix}] if prefix else []),
+        ]
         return self.post("/chat/completions", meter, messages=messages, temperature=0, **body)
 
     def check_not_cut(self, prompt: str, answer: str, meter: Meter) -> None:
         """Some servers cut a long prompt and say nothing. If this one did, more words add no tokens."""
         counts = [
-            (self.chat(f"{prompt}\n{answer}{_PADDING}{more}", "", meter, max_tokens=1).get("usage") or {}).get("prompt_tokens")
+            (self.chat(f"{prompt}\n{answer}{_PADDING}{more}", "", meter, max_tokens=1).get("usage") or {}).get(
+                "prompt_tokens"
+            )
             for more in ("", _PADDING)
         ]
         if counts[0] is None or counts[1] is None:

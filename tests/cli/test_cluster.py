@@ -1,0 +1,69 @@
+import json
+import urllib.request
+
+import pytest
+
+from rag_attrib.cli import main
+from tests.api.servers import free_port
+from tests.cli.test_check import ROWS
+from tests.facts import BAD, GOOD, SOURCES
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    from huggingface_hub.constants import HF_HOME
+
+    # Even with usage reporting off, Ray asks the cloud metadata addresses where it runs, unless it finds this file.
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        patch.setenv("HF_HOME", HF_HOME)
+        # Otherwise Ray finds its own address by opening a socket towards a public one.
+        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        import ray
+
+        ray.init(
+            address="local",
+            num_cpus=3,
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            object_store_memory=200_000_000,
+        )
+        yield ray
+        ray.shutdown()
+
+
+def test_two_workers_match_a_plain_run(cluster, tmp_path, tiny_folder, capsys):
+    files, plain = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"], []
+    for path in files:
+        path.write_text("\n".join(json.dumps({**ROWS[n % 3], "id": f"{path.stem}{n}"}) for n in range(10)) + "\n{oops")
+        main(["check", str(path), "--model", tiny_folder, "--json"])
+        plain += map(json.loads, capsys.readouterr().out.splitlines())
+    output = tmp_path / "out.jsonl"
+    command = ["cluster", *map(str, files), "-o", str(output), "--model", tiny_folder, "--workers", "2"]
+    assert main(command) == 3
+    written = output.read_text()
+    records = [json.loads(line) for line in written.splitlines()]
+    assert [(r["id"], r["line"], r["status"]) for r in records] == [(r["id"], r["line"], r["status"]) for r in plain]
+    assert [r["support"] for r in records] == pytest.approx([r["support"] for r in plain], abs=0.02)
+    assert [r["file"] for r in records] == [str(path) for path in files for _ in range(11)]
+    assert main(command) == 3 and output.read_text() == written
+
+
+def test_the_serve_example(cluster):
+    from ray import serve
+
+    from examples.ray_serve import app
+
+    port = free_port()
+    serve.start(http_options={"host": "127.0.0.1", "port": port})
+    try:
+        serve.run(app)
+        for answer, passed in ((GOOD, True), (BAD, False)):
+            body = json.dumps({"answer": answer, "sources": SOURCES}).encode()
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/", body) as reply:
+                assert json.load(reply)["passed"] is passed
+    finally:
+        serve.shutdown()

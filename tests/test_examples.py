@@ -1,0 +1,59 @@
+"""The examples and the README's code, run as they are written."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+from rag_attrib.cli import main
+from rag_attrib.guard import DEFAULT_REFUSAL
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text("utf-8")
+
+
+@pytest.fixture(autouse=True)
+def beside_the_examples(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+
+
+def run(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+    return capsys.readouterr().out
+
+
+def test_the_demo_shows_a_cited_answer_and_a_refused_one(capsys):
+    output = run("chain", capsys)
+    assert re.search(r"User sees: .*1932.* \[1\]", output) and "[1] bridge.txt" in output
+    assert f"User sees:   {DEFAULT_REFUSAL}" in output and "masked path" in output
+
+
+@pytest.mark.parametrize("name", ["agent", "query_engine", "chat_engine"])
+def test_each_example_gives_a_cited_answer(name, capsys):
+    assert re.search(r"1932.*\[1\]", run(name, capsys))
+
+
+def test_the_readmes_python(capsys):
+    from langchain_parts import llm, retriever
+    from llamaindex_parts import index
+
+    names = {
+        "chain": retriever | (lambda found: f"{found[0].page_content}\nWhen did the bridge open?") | llm,
+        "index": index,
+    }
+    blocks = re.findall(r"```python\n(.*?)```", README, re.S)
+    for block in blocks:
+        exec(block, names)
+    promised = [line for block in blocks for line in re.findall(r"^print\(.*\)  # (.*)$", block, re.M)]
+    assert promised and capsys.readouterr().out.splitlines() == promised
+    assert "[1]" in names["chain"].invoke("When did the Karvel Bridge open?").text
+    assert "[1]" in str(names["engine"].query("When did the Karvel Bridge open?"))
+
+
+def test_the_readmes_commands(tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^rag-attrib (.*)$", README, re.M)
+    assert commands and [main(shlex.split(command, comments=True)) for command in commands] == [0] * len(commands)

@@ -1,0 +1,56 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rag_attrib.text.sentences import MAX_SEGMENT, split_sentences
+from tests.strategies import texts
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Dr. Marrow paid $3.50. She left.", ["Dr. Marrow paid $3.50.", "She left."]),
+        ("It crosses\r\nthe river at\r\nDremmen. It is old.", ["It crosses\r\nthe river at\r\nDremmen.", "It is old."]),
+        ("Opening hours\nThe hall opens at nine.", ["Opening hours", "The hall opens at nine."]),
+        ("# Plans\n- Basic is cheap\n2. Team is not", ["Plans", "Basic is cheap", "Team is not"]),
+        ("| Plan | Price |\n|---|---|\n| Basic | $12. Cheap |", ["| Plan | Price |", "| Basic | $12. Cheap |"]),
+        ("Run:\n```py\nx = 1\ny = 2\n```\nDone.", ["Run:", "x = 1", "y = 2", "Done."]),
+        ('{"a": 1, "b": "x", "c": [{"d": 2}, {"d": 3}]}', ['"a": 1, "b": "x", "c": [{"d": 2', '"d": 3']),
+        ("图书馆位于城东。每周二闭馆！", ["图书馆位于城东。", "每周二闭馆！"]),
+        ("यह पुल है। यह पुराना है।", ["यह पुल है।", "यह पुराना है।"]),
+        ("Take vitamin A\xa0. Then rest.", ["Take vitamin A\xa0.", "Then rest."]),
+        ("Sie kam am 3. Mai an. Dann ging sie.", ["Sie kam am 3. Mai an.", "Dann ging sie."]),
+        ("**It is old.** It is red.", ["**It is old.**", "It is red."]),
+        ("It joined the party.He left it.", ["It joined the party.", "He left it."]),
+        ("10:01 server started\n10:02 disk full", ["10:01 server started", "10:02 disk full"]),
+    ],
+)
+def test_kinds_of_text(text, expected):
+    assert [text[start:end] for start, end, _ in split_sentences(text)] == expected
+
+
+@pytest.mark.parametrize("unit", ["การเดินทางในเมืองนี้ ", "字", "x", "word "])
+def test_text_without_stops_is_capped_and_nothing_is_lost(unit):
+    text = unit * 3000
+    pieces = [text[start:end] for start, end, _ in split_sentences(text)]
+    assert max(map(len, pieces)) <= MAX_SEGMENT
+    assert "".join(pieces).replace(" ", "") == text.replace(" ", "")
+
+
+@given(texts)
+def test_spans_are_ordered_and_trimmed(text):
+    end = 0
+    for segment in split_sentences(text):
+        piece = text[segment.start : segment.end]
+        assert end <= segment.start < segment.end <= len(text) and piece == piece.strip()
+        end = segment.end
+
+
+@given(
+    st.lists(
+        st.sampled_from(["Word", "word", "图书", "мост", ". ", "! ", "。", "\n", "\n\n", " ", "🎉", ", ", "\xa0", '"'])
+    ).map("".join)
+)
+def test_every_letter_of_prose_is_in_a_sentence(text):
+    kept = "".join(text[start:end] for start, end, _ in split_sentences(text))
+    assert list(filter(str.isalpha, kept)) == list(filter(str.isalpha, text))
