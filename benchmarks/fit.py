@@ -32,8 +32,8 @@ PROBES = {
     "name": {"copy": 0.01},
     "negation": {"hidden": 0.002},
 }
-ALLOWANCE = {"number": 0.025, "name": 0.02, "negation": 0.012}
-FALSE_REFUSALS = 0.085  # in all, on the worst set; the margin to 10% is for rows that we haven't seen
+ALLOWANCE = {"number": 0.03, "name": 0.02, "negation": 0.012}
+FALSE_REFUSALS = 0.072  # in all, on the worst set; the margin to 10% is for rows that we haven't seen
 MADE_FOR = {
     "number": ("number", "claim-number", "short-number", "x-spelled"),
     "name": ("claim-name", "x-swapped-name"),
@@ -53,7 +53,7 @@ AGAINST = {
     "false_field",
     "null_field",
 }
-EITHER_WAY = {"length", "wordless", "jsd_terse", "jsd_claim", "one_sentence"}
+EITHER_WAY = {"length", "wordless", "from_json", "jsd_terse", "jsd_claim", "one_sentence"}
 PENALTY = 5.0
 WORD_STEEPNESS = 2.0  # so that a word's head decides only near its own threshold
 DROPPED_NEGATION = -1.0
@@ -145,7 +145,7 @@ def _fit_head(name: str, rows: list[dict], use) -> tuple[Head, dict[int, float]]
     good = np.array([not example.wrong for example in everything])
     folds = np.array([fold(example.row) for example in everything])
     weights = np.array(
-        [0.15 if example.row["kind"] == "swapped" and use("internals") else 1.0 for example in everything]
+        [0.4 if example.row["kind"] == "swapped" and use("internals") else 1.0 for example in everything]
     )
     names = [feature for feature in everything[0].features.values if use(feature)]
     columns = [np.array([[e.features.values[feature] for feature in names] for e in everything], dtype=float)]
@@ -199,7 +199,20 @@ def fit_heads(rows: list[dict], use=lambda feature: True) -> dict[str, Head]:
         cut = min(cut for cut in cuts if np.isfinite(cut))
         refused |= {key for key, logit in least.items() if logit < cut}
         heads[name] = dataclasses.replace(head, bias=round(float(head.bias - cut), 4))
+    if use("from_json"):
+        heads["claim"] = _eased_for_json(heads["claim"], rows, {key: logit - cut for key, logit in logits.items()})
     return heads
+
+
+def _eased_for_json(head: Head, rows: list[dict], logits: dict[int, float]) -> Head:
+    """Prose about JSON repeats little of it, so true claims score low there. They get a threshold of their own."""
+    least = [
+        min((logits[id(e)] for e in row["examples"]["claim"] if e.features.values["from_json"]), default=0)
+        for row in rows
+        if row["set"] == "ragtruth_data2txt" and row["supported"]
+    ]
+    ease = max(0, -np.quantile(least, FALSE_REFUSALS)) if least else 0
+    return dataclasses.replace(head, weights={**head.weights, "from_json": round(head.weights["from_json"] + ease, 4)})
 
 
 def fit_citations(rows: list[dict], attention: bool) -> dict[str, float]:

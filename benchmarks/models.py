@@ -48,9 +48,7 @@ if __name__ == "__main__":
         if size == "135M":
             verdicts = [row["passed"]["default"] for row in rows]
             first = first or verdicts
-            print(
-                f"{size} {dtype or 'default'}: {np.mean(np.equal(first, verdicts)):.3f} of the default gate's verdicts are the same"
-            )
+            print(f"{dtype or 'default'} dtype: {np.mean(np.equal(first, verdicts)):.3f} of verdicts are unchanged")
         scorer.shortlist, times = None, []
         for row in rows[:19:6]:
             started = time.perf_counter()

@@ -53,19 +53,40 @@ class Evidence:
         """Each is between 0 and 1, for every sentence."""
         keys = {word.key for word in statement_words(text)}
         phrase = " ".join(text.casefold().split()).rstrip(".。")
-        by_source = np.zeros(len(self.context.texts))
-        np.maximum.at(by_source, self._source_of, self._question_match)
         features = {
             "score": _relative(np.maximum(scores.scores, 0)),
             "new_words": _relative(self._shared(keys - self._asked)),
             "words": _relative(self._shared(keys)),
             "verbatim": np.array([phrase in sentence for sentence in self._folded], dtype=float),
             "question": self._question_match,
-            "source_question": by_source[self._source_of],
         }
+        features |= self._heading_features(keys)
         if scores.attention is not None:
             features["attention"] = _relative(scores.attention)
         return features
+
+    def _heading_features(self, claim: set[str]) -> dict[str, np.ndarray]:
+        """A source's heading says what its sentences are about, where they only say "it" or "she"."""
+        headings = [{word.key for word in content_words(heading.split("(")[0])} for heading in self.context.headings]
+
+        def named_by(keys: set[str]) -> np.ndarray:
+            return np.array([(len(heading & keys) / max(1, len(heading))) ** 2 for heading in headings])
+
+        asked = named_by(self._asked)
+        # A second hop: the source that the question names goes on to name this one.
+        lead = int(np.argmax(asked))
+        linked = named_by({word.key for word in self.context.content[lead]}) * asked[lead]
+        linked[lead] = asked[lead]
+        beyond = np.zeros(len(self._length))
+        for key in self._asked:
+            outside = [index for index in self._holders.get(key, []) if key not in headings[self._source_of[index]]]
+            beyond[outside] += self.idf(key)
+        return {
+            "heading_asked": asked[self._source_of],
+            "heading_claimed": named_by(claim)[self._source_of],
+            "heading_linked": linked[self._source_of],
+            "question_beyond_heading": _relative(beyond),
+        }
 
     def rank(self, text: str, scores: ClaimScores, weights: Mapping[str, float]) -> list[Citation]:
         """The best sentence, then each further one that the claim needs."""
@@ -76,7 +97,8 @@ class Evidence:
         share /= share[order].sum()
         words = statement_words(text)
         specific = {word.key for word in words if word.kind in ("number", "name")}
-        missing, unasked, chosen = {word.key for word in words}, set(self._asked), []
+        missing, unasked = {word.key for word in words}, set(self._asked)
+        chosen: list[Citation] = []
         for index in order[:12]:
             sentence, keys = self.context.sentences[index], self.context.sentence_keys[index]
             adds = (keys & missing) - self._asked

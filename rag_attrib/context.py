@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .sources import Sources
 from .text.claims import Answer, parse_answer
-from .text.sentences import split_sentences
+from .text.sentences import is_json, split_sentences
 from .text.words import Word, content_words, keys, neighbours, split_words
 
 _FIELD = re.compile(
@@ -95,6 +95,11 @@ class Context:
                 values.setdefault(field["key"], set()).add("false" if field["no"] else "null" if field["null"] else "")
         named = ((key, found.pop()) for key, found in values.items() if len(found) == 1)
         return [(words, value) for key, value in named if value and (words := [w.key for w in content_words(key)])]
+
+    @cached_property
+    def structured(self) -> list[bool]:
+        """Which sources are JSON."""
+        return [is_json(text) for text in self.texts]
 
     @cached_property
     def numbers(self) -> dict[str, list[set[str]]]:

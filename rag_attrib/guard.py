@@ -101,7 +101,7 @@ class Guard:
         return self._enforce(await self.areview(question, answer, sources))
 
     def check_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Verdict]:
-        """Check rows with `question`, `answer` and `sources`, in order. Neighbours with equal sources read them once."""
+        """Check rows with `question`, `answer` and `sources`, in order. Neighbours share equal sources' reading."""
         verdicts: list[Verdict] = []
         pending: deque[Future[Verdict]] = deque()
         previous = Sources([])

@@ -29,6 +29,9 @@ def read_request(row: Any, labelled: bool = False) -> Request:
     if not isinstance(row, Mapping):
         raise InputError(f"A row must be a JSON object, not {type(row).__name__}.")
     fields = {str(key).strip().lower(): value for key, value in row.items() if value is not None}
+    question: Any
+    answer: Any
+    sources: Any
     question, answer, sources = (
         next((fields[n] for n in names if n in fields), None) for names in (_QUESTION, _ANSWER, _SOURCES)
     )

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
-from os.path import commonprefix
+from itertools import dropwhile
 from typing import Any
 
 from .context import Context
@@ -73,8 +73,8 @@ class AnswerStream:
         if verdict.text.startswith(self._released):
             return verdict.text[len(self._released) :]
         # What is out passed, but the end of the draft changed its reading, or could not be scored.
-        common = commonprefix([verdict.text, self._released])
-        return "\n\n" + verdict.text[common.rfind("\n") + 1 :]
+        out = self._released.split("\n")
+        return "\n\n" + "\n".join(dropwhile(out.__contains__, verdict.text.split("\n")))
 
     async def aclose(self, draft: str | None = None) -> str:
         return await off_loop(partial(self.close, draft))

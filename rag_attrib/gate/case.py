@@ -47,7 +47,7 @@ class Case:
     @cached_property
     def content(self) -> np.ndarray:
         """Which tokens belong to content words. All do, if none does."""
-        content = self.cover.any(0)
+        content = np.asarray(self.cover.any(0))
         return content if content.any() else ~content
 
     @cached_property

@@ -80,6 +80,8 @@ def _overlap(case: Case) -> dict[str, float]:
     unasked = [word for word in new if word.key not in case.asked]
     pairs = [(a.key, b.key) in case.context.pairs for a, b in pairwise(words)]
     new_share = len(new) / max(1, len(words))
+    false_field = _names_field(case, "false") and not any(word.kind == "negation" for word in words)
+    structured = all(case.context.structured[source] for source in case.context.distinct_sources)
     return {
         "new_share": new_share,
         "new_terse": new_share * _is_terse(case),
@@ -92,7 +94,8 @@ def _overlap(case: Case) -> dict[str, float]:
         "few_sentences": _share_held(case, case.matches),
         "pairs": sum(pairs) / len(pairs) if pairs else float(not new),
         "verbatim": bool(case.words) and " ".join(case.text.casefold().split()).rstrip(".。") in case.context.folded,
-        "false_field": _names_field(case, "false") and not any(word.kind == "negation" for word in words),
+        "false_field": false_field,
+        "from_json": structured and not false_field and new_share < 0.75,
         "null_field": _names_field(case, "null"),
         "wordless": not case.words,
         "length": math.log1p(min(len(words), 30)),

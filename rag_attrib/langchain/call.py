@@ -48,7 +48,7 @@ class Call:
         self.shown = AIMessage("")
         self.verdict: Verdict | None = None
         self._preparation = Preparation(options.guard)
-        chosen = options.sources
+        chosen: Any = options.sources
         self._chosen = Sources.of(chosen(given) if callable(chosen) else chosen) if not _by_run(chosen) else None
 
     def question(self) -> str:
@@ -119,7 +119,7 @@ class Call:
         """Checked text as a model's chunk. The last carries the rest of the message, but no usage."""
         self.released += text
         if not last:
-            return AIMessageChunk(text, id=self.id)
+            return AIMessageChunk(content=text, id=self.id)
         calls = [
             tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
             for index, call in enumerate(self.shown.tool_calls)
@@ -127,7 +127,7 @@ class Call:
         hidden = ("output_version", "token_usage", "usage")
         metadata = {key: value for key, value in self.shown.response_metadata.items() if key not in hidden}
         return AIMessageChunk(
-            text,
+            content=text,
             id=self.id,
             name=self.shown.name,
             tool_call_chunks=calls,

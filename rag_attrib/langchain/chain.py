@@ -81,7 +81,7 @@ class GuardedChain(Runnable[Any, Any]):
         return self.chain.get_input_schema(config)
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        def run(given: Any, config: RunnableConfig) -> Any:
+        def run(given: Any, run_manager: Any, config: RunnableConfig) -> Any:
             call = Call(self.options, given, streams=replay_config(config) is not None)
             for _ in self._run(call, config, kwargs):
                 pass
@@ -90,7 +90,7 @@ class GuardedChain(Runnable[Any, Any]):
         return self._call_with_config(run, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async def run(given: Any, config: RunnableConfig) -> Any:
+        async def run(given: Any, run_manager: Any, config: RunnableConfig) -> Any:
             call = await off_loop(lambda _: Call(self.options, given, streams=replay_config(config) is not None))
             async for _ in self._arun(call, config, kwargs):
                 pass
@@ -99,7 +99,7 @@ class GuardedChain(Runnable[Any, Any]):
         return await self._acall_with_config(run, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        def run(inputs: Iterator[Any], config: RunnableConfig) -> Iterator[Any]:
+        def run(inputs: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
             call = Call(self.options, [*inputs].pop(), streams=True)
             for chunk in self._run(call, config, kwargs):
                 yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
@@ -110,7 +110,7 @@ class GuardedChain(Runnable[Any, Any]):
         async def only() -> AsyncIterator[Any]:
             yield input
 
-        async def run(inputs: AsyncIterator[Any], config: RunnableConfig) -> AsyncIterator[Any]:
+        async def run(inputs: AsyncIterator[Any], run_manager: Any, config: RunnableConfig) -> AsyncIterator[Any]:
             async for given in inputs:
                 call = await off_loop(lambda _, given=given: Call(self.options, given, streams=True))  # type: ignore[misc]
                 async for chunk in self._arun(call, config, kwargs):

@@ -113,7 +113,9 @@ def tool_evidence(messages: Sequence[BaseMessage], tools: Collection[str] | None
             continue
         artifacts = message.artifact if isinstance(message.artifact, list) else []
         # A checkpoint turns documents into plain dicts.
-        documents = [a for a in artifacts if isinstance(a, Document) or (isinstance(a, dict) and "page_content" in a)]
+        documents: list[Any] = [
+            a for a in artifacts if isinstance(a, Document) or (isinstance(a, dict) and "page_content" in a)
+        ]
         if EVIDENCE_KEY in message.response_metadata:
             documents = message.response_metadata[EVIDENCE_KEY]
         elif not documents:

@@ -92,8 +92,8 @@ def rewired(part: Any) -> Any:
         for inner in part.deps:
             if rewired(inner) is not inner:
                 raise SetupError(
-                    f"The function {part.get_name()!r} calls a runnable with its own memory or token handler, which would "
-                    "get the draft. Guard that runnable itself, or pass the handler in config={'callbacks': [...]}."
+                    f"The function {part.get_name()!r} calls a runnable with its own memory or token handler, which "
+                    "would get the draft. Guard that runnable itself, or pass the handler in the call's config."
                 )
     changes = _changes(vars(part)) if isinstance(part, BaseModel) else {}
     return part.model_copy(update=changes) if changes else part  # type: ignore[attr-defined]

@@ -36,7 +36,7 @@ class Withheld:
     history: list[str] = field(default_factory=list)  # the user's earlier turns, as read from memory
 
     def tokens(self, text: str) -> list[Event]:
-        chunk = ChatGenerationChunk(message=AIMessageChunk(text))
+        chunk = ChatGenerationChunk(message=AIMessageChunk(content=text))
         return [(h, "on_llm_new_token", (text,), {"chunk": chunk, **run}) for h, run in self.token_runs.items()]
 
 

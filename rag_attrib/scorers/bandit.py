@@ -61,7 +61,8 @@ class Bandit:
 
     def run(self, budget: int, chunks: Arms) -> None:
         """With far more segments than queries, first find the chunks that matter, then the segments in them."""
-        end, active, dropped = len(self.seen) + budget, [arm[0] for arm in self.arms], []
+        end, active = len(self.seen) + budget, [arm[0] for arm in self.arms]
+        dropped: Arms = []
         while len(active) > max(1.5 * budget, 4) and (left := end - len(self.seen)) >= 6 and not self._stopped:
             arms = _regrouped(chunks, active, max(3, left // 3))
             self._play(arms, left // 2)

@@ -66,7 +66,7 @@ class Reading:
             states, self._caches[-1] = self.model.read(ids, start, self._caches.get(-1, Cache()), effort)
             priors.append(states)
         for fragment in pending:
-            results[fragment] = Scored(*np.zeros((2, len(self.windows), 0)), np.full(len(self.windows), -np.inf))
+            results[fragment] = Scored(np.empty(0), np.empty(0), np.full(len(self.windows), -np.inf))
         by_window: dict[Fragment, list[tuple[int, dict[int, float], dict[int, float]]]] = {f: [] for f in pending}
         for number, window in enumerate(self.windows):
             cache = self._caches.get(number, Cache())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import regex
@@ -39,12 +40,13 @@ _WIDE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 _UNSTOPPED = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 _HARD_STOP = regex.compile(r"[。！？｡।॥؟۔።։။។]+[\p{Pe}\p{Pf}\"]*|(?<=\p{Ll}{3}|\d{4})[.!?](?=\p{Lu}\p{Ll}+ )")
 _MISSED_STOP = regex.compile(
-    r"(?<=[\p{Ll}\d]{2}|[)%])[.!?](?:\*{1,2}|_{1,2})(?= )|(?<=[.!?])(?: ?\[\d{1,2}\])+(?= \p{Lu})"
+    r"(?<=[\p{Ll}\d]{2}|[)%])[.!?](?:\*{1,2}|_{1,2})(?= )"
+    r"|(?<=[.!?])(?: ?\[\d{1,2}\])+(?= \p{Lu})"
 )
 _DANGLING = regex.compile(r"[\p{Pe}\p{Pf}*_]+(?= |$)|(?:\[\d{1,2}\] ?)+")
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
 _AFTER_ORDINAL = re.compile(
-    r" *(?:Jahrhundert|Jänner|Januar\b|Februar\b|März|April|Mai\b|Juni|Juli\b|August|September|Oktober|November|Dezember)"
+    r" *(?:Jahrhundert|Januar\b|Februar\b|März|April|Mai\b|Juni|Juli\b|August|September|Oktober|November|Dezember)"
 )
 _JSON_STRING = r'"(?:[^"\\]|\\.)*+"'
 _JSON_MEMBER = re.compile(rf'(?:{_JSON_STRING}\s*:\s*[\[{{\s]*+)*+(?:{_JSON_STRING}|[^\s,\[\]{{}}"]+)?', re.S)
@@ -158,7 +160,7 @@ def _prose(work: str, start: int, end: int, kind: Kind) -> Iterator[Segment]:
     flat = work[start:end].replace("\n", " ")
     stops = sorted({0, len(flat), *(m.end() for rule in (_HARD_STOP, _MISSED_STOP) for m in rule.finditer(flat))})
     cuts = set(stops)
-    for left, right in zip(stops, stops[1:], strict=False):
+    for left, right in pairwise(stops):
         while left < right:
             piece = flat[left : min(right, left + _SPLITTER_INPUT)]
             ends = [left + found["end_index"] for found in sentencex.get_sentence_boundaries("en", piece)][:-1]
@@ -166,7 +168,7 @@ def _prose(work: str, start: int, end: int, kind: Kind) -> Iterator[Segment]:
             # A piece cut short ends in mid-sentence, so the next one starts at its last full stop.
             left = ends[-1] if ends and ends[-1] > left and left + len(piece) < right else left + len(piece)
     ordered = sorted(cuts)
-    for left, right in zip(ordered, ordered[1:], strict=False):
+    for left, right in pairwise(ordered):
         yield from _capped(work, start + left, start + right, kind)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from decimal import Decimal
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import regex
@@ -34,14 +35,16 @@ _CLUSTER = regex.compile(r"\X")
 _OPENS_SENTENCE = regex.compile(r"(?r)(?:^|[.!?:;|\n•\-–—\"“(])[\s\p{So}\p{Mn}*_#\"“'‘(]*$")
 _OPTIONAL_MARKS = regex.compile(r"[\u0300-\u036f\u064b-\u0652]")
 
-_STOP = """a able about above additionally after again all also am an and any are as at be because been before being below
-between both but by can could did do does doing down during each either else etc for from further furthermore had has
-have having he her here hers him his how however i if in including into is it its itself just let ll may me might more
-moreover most much must my now of off on once only onto or other our out over overall own per re same shall she should
-since so some such than that the their them then there therefore these they this those through thus to too under until up
-upon us ve very via was we well were what when where whether which while who whom whose why will with within would yet
-you your der die das den dem des ein eine einer und ist sind von zu im mit auf für el la los las de del en un una y es
-le les du et est и в на с по из что это في من على إلى का की के में है से को और"""
+_STOP = """
+a able about above additionally after again all also am an and any are as at be because been before being below
+between both but by can could did do does doing down during each either else etc for from further furthermore had
+has have having he her here hers him his how however i if in including into is it its itself just let ll may me
+might more moreover most much must my now of off on once only onto or other our out over overall own per re same
+shall she should since so some such than that the their them then there therefore these they this those through thus
+to too under until up upon us ve very via was we well were what when where whether which while who whom whose why
+will with within would yet you your der die das den dem des ein eine einer und ist sind von zu im mit auf für el la
+los las de del en un una y es le les du et est и в на с по из что это في من على إلى का की के में है से को और
+"""
 _NEGATION = """not no never none nor neither cannot without nothing nobody nicht kein keine keinen nie niemals nunca pas
 jamais não non не нет никогда لا لم لن ليس नहीं"""
 STOP_WORDS = frozenset(_STOP.split())
@@ -124,7 +127,7 @@ def _is_tens(word: Word, text: str, at: int) -> bool:
 
 def _pairs(run: str, at: int) -> list[Word]:
     clusters = [cluster.span() for cluster in _CLUSTER.finditer(run)]
-    spans = [(a[0], b[1]) for a, b in zip(clusters, clusters[1:], strict=False)] or clusters
+    spans = [(a[0], b[1]) for a, b in pairwise(clusters)] or clusters
     words = [Word(at + a, at + b, run[a:b], "word") for a, b in spans]
     words += [Word(at + m.start(), at + m.end(), "not", "negation") for m in _UNSPACED_NEGATION.finditer(run)]
     for digit in _HAN_DIGITS.finditer(run):

@@ -14,6 +14,12 @@ from rag_attrib.models.handle import DEFAULT_MODEL
 
 TOOLS = Path(__file__).parents[2] / ".tools"
 NAME = "smol"
+# The model's chat template. It leaves a last assistant message open, which the one that Ollama guesses doesn't.
+OLLAMA_TEMPLATE = (
+    "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
+    '{{ range .Messages }}{{ if eq .Role "user" }}<|im_start|>user\n{{ .Content }}<|im_end|>\n<|im_start|>assistant\n'
+    "{{ else }}{{ .Content }}{{ end }}{{ end }}"
+)
 
 
 def find_program(name):
@@ -168,7 +174,7 @@ def ollama_server(program, gguf_path):
         "OLLAMA_CONTEXT_LENGTH": "512",
     }
     with serving([program, "serve"], port, "/", folder / "ollama.log", environment) as url:
-        (folder / "Modelfile").write_text(f"FROM {gguf_path}\n")
+        (folder / "Modelfile").write_text(f'FROM {gguf_path}\nTEMPLATE """{OLLAMA_TEMPLATE}"""\n')
         create = [program, "create", NAME, "-f", str(folder / "Modelfile")]
         subprocess.run(create, env={**os.environ, **environment}, check=True, capture_output=True)
         yield url

@@ -27,7 +27,7 @@ USAGE = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
 
 
 class Scripted(BaseChatModel):
-    """Streams `reply` word by word, even under `invoke`. With tools, it first calls one, and says `aside` as it does."""
+    """Streams `reply` word by word, even under `invoke`. With tools, it first calls one, saying `aside`."""
 
     reply: Any
     aside: str = ""
