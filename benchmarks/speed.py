@@ -32,6 +32,11 @@ def seconds(work) -> float:
     return time.perf_counter() - started
 
 
+def on_model_thread(work):
+    """A second thread would bring a second OpenMP team, which slows every method."""
+    return model_thread.submit(work).result()
+
+
 def resident(field: str) -> float:
     """In GB. Without /proc, it is the peak of the whole run."""
     if not Path("/proc/self/status").exists():
@@ -51,8 +56,11 @@ class Stock:
     def __init__(self, name: str) -> None:
         self.model, self.tokenizer = loading.load(name, None, None, False), loading.load_tokenizer(name, False)
 
+    def plain(self, row: dict) -> None:
+        on_model_thread(lambda: self._logits(row))
+
     @torch.inference_mode()
-    def plain(self, row: dict, without=None) -> torch.Tensor:
+    def _logits(self, row: dict, without=None) -> torch.Tensor:
         texts = [source["text"] for source in row["sources"]]
         if without:
             texts[without.source] = texts[without.source][: without.start] + texts[without.source][without.end :]
@@ -64,9 +72,9 @@ class Stock:
         return self.model(ids, use_cache=False, logits_to_keep=len(answer) + 1).logits[0].cpu()
 
     def paper_loop(self, row: dict) -> list[float]:
-        full = probabilities(self.plain(row))
+        full = probabilities(self._logits(row))
         return [
-            float(jsd(full, probabilities(self.plain(row, s))).sum())
+            float(jsd(full, probabilities(self._logits(row, s))).sum())
             for s in Context(Sources(row["sources"])).sentences
         ]
 
@@ -97,11 +105,11 @@ def tenfold(row: dict, others: list[dict]) -> dict:
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, default=12)
-    parser.add_argument("--slow-rows", type=int, default=2, help="for the methods that take a minute or more a row")
+    parser.add_argument("--rows", type=int, default=9)
+    parser.add_argument("--slow-rows", type=int, default=1, help="for the methods that take a minute or more a row")
     parser.add_argument("--checks", type=int, default=1000, help="for the test of flat memory")
     options = parser.parse_args()
-    guard, stock = Guard(ArcJsd(options.model)), Stock(options.model)
+    guard, stock = Guard(ArcJsd(options.model)), on_model_thread(lambda: Stock(options.model))
     hotpot = load(options.data, "hotpotqa")
     long = list({r["group"]: r for r in load(options.data, "ragtruth_qa") if len(r["answer"]) > 500}.values())
     sets = {"hotpotqa": hotpot, "ragtruth_qa, long answers": long, "musique": load(options.data, "musique")}
@@ -150,8 +158,8 @@ def main() -> None:
     exact, lines = Guard(ArcJsd(options.model, exact=True)), []
     exact.warm_up()
     slow = {
-        "the paper's loop": stock.paper_loop,
-        "ContextCite": stock.context_cite,
+        "the paper's loop": lambda r: on_model_thread(lambda: stock.paper_loop(r)),
+        "ContextCite": lambda r: on_model_thread(lambda: stock.context_cite(r)),
         "exact=True": lambda r: exact.check(**request(r)),
     }
     for name, method, count in (

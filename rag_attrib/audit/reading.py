@@ -6,6 +6,7 @@ import codecs
 import hashlib
 import io
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from ..rows import Request, read_request
 
 MAX_LINE_BYTES = 32_000_000
 STANDARD_INPUT = "-"
+_ARRAY = re.compile(rb"\[\s*(?:[{\]]|$)")  # and not a stray first line such as "[INFO] started"
 
 
 class Row(NamedTuple):
@@ -70,7 +72,7 @@ def read_rows(raw: IO[bytes]) -> Iterator[Row]:
     first = stream.peek(4096).split(b"\n", 1)[0].strip()
     if first == b"{":  # one object, spread over many lines
         return _json_values(stream, "")
-    return _json_values(stream, "item") if first.startswith(b"[") else _json_lines(stream, line)
+    return _json_values(stream, "item") if _ARRAY.match(first) else _json_lines(stream, line)
 
 
 def _json_lines(stream: IO[bytes], first: int) -> Iterator[Row]:

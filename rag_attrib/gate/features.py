@@ -153,9 +153,14 @@ def _negation(case: Case, at: int) -> dict[str, float]:
 
 
 def dropped_negation(case: Case) -> list[Word]:
-    """Words that the claim repeats closely from a source sentence, less the "not" that stood before them."""
+    """Words that the claim repeats closely from a source, less the "not" before them or the `false` after them."""
     if not case.matches or any(word.kind == "negation" for word in case.words):
         return []
+    own = [word.key for word in case.words if word.kind == "word"]
+    for field, value in case.context.fields:
+        # A key of one word says little in a long claim, where the word may be about something else.
+        if value == "false" and set(field) <= set(own) and len(own) <= 4 * len(field):
+            return [word for word in case.words if word.key in field]
     source = [word for word in case.context.words[case.matches[0]] if word.kind != "stop"]
     text, pairs = case.context.sentences[case.matches[0]].text, case.context.pairs
     denied = {
@@ -164,4 +169,5 @@ def dropped_negation(case: Case) -> list[Word]:
         if word.kind == "negation"
         and not any(mark in text[before.end : after.start] for mark in (",", " only", " just", "but "))
     }
-    return [b for a, b in pairwise(case.words) if (a.key, b.key) in denied and (a.key, b.key) not in pairs]
+    repeated = [b for a, b in pairwise(case.words) if (a.key, b.key) in denied]
+    return [word for word in repeated if not any(after == word.key and before != "not" for before, after in pairs)]

@@ -17,8 +17,13 @@ from ..models.watch import Watch
 from .fragments import Fragment
 
 _KEPT_TOKENS = 20_000  # windows past this many source tokens are read again when they are needed again
-_SHORTLIST_TOKENS = 96  # answer tokens rerun for a claim: a short claim gets a longer shortlist
-_SHORTLIST = (3, 16)
+_LONGEST_SHORTLIST = 16
+
+
+def shortlist_size(fragment: Fragment) -> int:
+    """About a fixed number of tokens is rerun for each claim. The first, often the whole answer, gets more."""
+    tokens, least = (64, 2) if fragment.claim else (96, 3)
+    return min(_LONGEST_SHORTLIST, max(least, tokens // (fragment.end - fragment.start)))
 
 
 @dataclass
@@ -78,7 +83,7 @@ class Reading:
                 seen = watch.result() if self.model.shares_cache else {}
                 rows = [slice(f.start - piece[0].start, f.end - piece[0].start) for f in piece]
                 attention = [self._attention(window, seen, row) for row in rows]
-                ablations = self._ablate(window, cache, start, rows, attention, effort)
+                ablations = self._ablate(window, cache, start, dict(zip(piece, rows, strict=True)), attention, effort)
                 for fragment, row, attended, ablated in zip(piece, rows, attention, ablations, strict=True):
                     written = answer[fragment.start : fragment.end]
                     jsd, logprob, top = compare(
@@ -115,7 +120,7 @@ class Reading:
         window: Window,
         cache: Cache,
         start: int,
-        rows: Sequence[slice],
+        rows: dict[Fragment, slice],
         attention: Sequence[dict[int, float]],
         effort: Effort,
     ) -> list[dict[int, Tensor]]:
@@ -124,10 +129,9 @@ class Reading:
         branches = []
         if self.masks:
             shortlists = []
-            for row, attended in zip(rows, attention, strict=True):
+            for (fragment, row), attended in zip(rows.items(), attention, strict=True):
                 ids = cache.ids[start + row.start : start + row.stop]
-                size = int(np.clip(_SHORTLIST_TOKENS // len(ids), *_SHORTLIST))
-                size = size if self.shortlist is None else self.shortlist
+                size = shortlist_size(fragment) if self.shortlist is None else self.shortlist
                 shortlists.append(sorted(attended, key=attended.__getitem__, reverse=True)[:size])
                 for unit in shortlists[-1]:
                     branches.append(Branch(ids, start + row.start, len(ids), np.flatnonzero(units == unit).tolist()))
@@ -136,9 +140,11 @@ class Reading:
         everything = np.array(cache.ids[:-1])
         for unit in attention[0]:
             removed = np.flatnonzero(units == unit)
-            branches.append(Branch(np.delete(everything, removed)[removed[0] :].tolist(), removed[0], rows[-1].stop))
+            branches.append(
+                Branch(np.delete(everything, removed)[removed[0] :].tolist(), removed[0], len(everything) - start)
+            )
         without = dict(zip(attention[0], self.model.branch(cache, branches, effort), strict=True))
-        return [{unit: states[row] for unit, states in without.items()} for row in rows]
+        return [{unit: states[row] for unit, states in without.items()} for row in rows.values()]
 
     def _merge_windows(self, result: Scored, found: list[tuple[int, dict[int, float], dict[int, float]]]) -> None:
         """Weigh each window by its share of the fragment's likelihood: in a window without the evidence, the model

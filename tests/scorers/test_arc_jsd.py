@@ -76,7 +76,9 @@ def test_exact_scores_equal_a_naive_loop(kind, tokenizer):
 @pytest.mark.parametrize("kind", CACHING)
 def test_fast_path_equals_its_naive_form(kind, tokenizer):
     model = tiny_model(kind, tokenizer)
-    attribution = ArcJsd(model, tokenizer=tokenizer).attribute(question=QUESTION, answer=ANSWER, sources=SOURCES)
+    attribution = ArcJsd(model, tokenizer=tokenizer, shortlist=5).attribute(
+        question=QUESTION, answer=ANSWER, sources=SOURCES
+    )
     assert (attribution.path, attribution.exact) == ("masked", False)
     ids, positions, answer, spans = encode(tokenizer, attribution)
     for claim in attribution.claims:

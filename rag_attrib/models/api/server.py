@@ -46,7 +46,7 @@ class Server:
             if inspect.iscoroutine(reply):  # an async client's connections belong to the loop that awaits the check
                 reply = asyncio.run_coroutine_threadsafe(reply, caller_loop.get() or _own_loop()).result()
         except openai.APIStatusError as error:
-            failure = _failure(error.status_code, str(error))
+            failure = _failure(error.status_code, str(error.body))
         except openai.APITimeoutError:
             failure = ScoringError("The server timed out, after the client's retries.")
         except openai.APIConnectionError:
