@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .asides import Span, aside_spans, kept_offsets
 from .framing import strip_framing
 from .sentences import Segment, split_blocks, working_copy
-from .words import content_words, keys
+from .words import content_words, keys, statement_words
 
 # Words with which an answer speaks of itself. They are no news in a heading or a lead-in.
 _ABOUT_THE_ANSWER = keys(
@@ -76,6 +76,9 @@ def parse_answer(answer: str, known: Set[str] = frozenset()) -> Answer:
         text = work[segment.start : segment.end]
         span = strip_framing(text) if segment.kind in ("prose", "heading") else (0, len(text))
         if span is None:
+            # An abstention's topic is open, so it could carry a figure in.
+            if any(w.kind == "number" and w.key not in known for w in statement_words(text)):
+                claims.append(ClaimSpan(segment.start, segment.end, segment))
             continue
         asks = segment.kind == "prose" and text.endswith(("?", "？", "؟")) and len(text.split()) > 2
         introduces = segment is not segments[-1] and _is_label(text, segment)

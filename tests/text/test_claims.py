@@ -46,6 +46,7 @@ def test_these_make_no_claim(answer):
         ("The documents don't mention that it collapsed.", ["it collapsed."]),
         ("I'm not sure, probably 1957.", ["probably 1957."]),
         ("我不知道，但是桥在1957年倒塌了。", ["桥在1957年倒塌了。"]),
+        ("I don't know much about the toll of 14 euros.", ["I don't know much about the toll of 14 euros."]),
         ("Hello Kitty was created in 1974.", ["Hello Kitty was created in 1974."]),
         ("Did you know it collapsed in 1957?", ["Did you know it collapsed in 1957?"]),
         ("Here is what I found:\n- It is red\n- It is old", ["It is red", "It is old"]),
