@@ -98,7 +98,7 @@ def candidates(rows: list[dict], forced) -> None:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--rows", type=int, default=40)
-    parser.add_argument("--candidate-rows", type=int, default=15)
+    parser.add_argument("--candidate-rows", type=int, default=10)
     options = parser.parse_args()
     rows, path = load(options.data, "tydiqa_en", options.rows), CACHE / "smol-f16.gguf"
     CACHE.mkdir(parents=True, exist_ok=True)

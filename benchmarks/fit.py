@@ -16,7 +16,8 @@ from sklearn.linear_model import LogisticRegression
 from rag_attrib.citations import Evidence
 from rag_attrib.context import Context
 from rag_attrib.gate.calibration import DEFAULT_THRESHOLD, FITTED, Calibration
-from rag_attrib.gate.features import WORD_HEADS, Features, claim_features, dropped_negation, word_features
+from rag_attrib.gate.contradictions import contradicted
+from rag_attrib.gate.features import WORD_HEADS, Features, claim_features, head_of, word_features
 from rag_attrib.gate.heads import Head
 from rag_attrib.judge import cases
 from rag_attrib.models.logprobs import jsd_bound
@@ -32,11 +33,13 @@ PROBES = {
     "name": {"copy": 0.01},
     "negation": {"hidden": 0.002},
 }
-ALLOWANCE = {"number": 0.03, "name": 0.02, "negation": 0.012}
-FALSE_REFUSALS = 0.072  # in all, on the worst set; the margin to 10% is for rows that we haven't seen
+PROBES |= {"clause": PROBES["claim"], "new_name": {}}
+ALLOWANCE = {"number": 0.025, "new_name": 0.025, "name": 0.005, "negation": 0.01, "clause": 0.025}
+FALSE_REFUSALS = 0.07  # in all, on the worst set; the margin to 10% is for rows that we haven't seen
 MADE_FOR = {
     "number": ("number", "claim-number", "short-number", "x-spelled"),
-    "name": ("claim-name", "x-swapped-name"),
+    "new_name": ("claim-name",),
+    "name": ("x-swapped-name",),
     "negation": ("claim-negated",),
 }
 AGAINST = {
@@ -48,6 +51,7 @@ AGAINST = {
     "new_number",
     "new_name",
     "rival",
+    "ousts",
     "joined",
     "stated_in_match",
     "false_field",
@@ -56,7 +60,7 @@ AGAINST = {
 EITHER_WAY = {"length", "wordless", "from_json", "jsd_terse", "jsd_claim", "one_sentence"}
 PENALTY = 5.0
 WORD_STEEPNESS = 2.0  # so that a word's head decides only near its own threshold
-DROPPED_NEGATION = -1.0
+CONTRADICTION = -1.0
 
 
 @dataclasses.dataclass
@@ -86,11 +90,12 @@ def _examples(row: dict) -> dict[str, list[Example]]:
     found = defaultdict(list)
     for case in row["cases"]:
         found["claim"].append(Example(row, claim_features(case), wrong(case.scores.start, case.scores.end)))
-        found["dropped_negation"] += [Example(row, Features({}, {}), False) for _ in dropped_negation(case)]
+        found["clause"] += [Example(row, claim_features(c), wrong(c.scores.start, c.scores.end)) for c in case.clauses]
+        found["contradiction"] += [Example(row, Features({}, {}), False) for _ in contradicted(case)]
         for at, word in enumerate(case.words):
             if word.kind in WORD_HEADS:
                 place = case.answer.original(case.span.start + word.start, case.span.start + word.end)
-                found[word.kind].append(Example(row, word_features(case, at), wrong(*place)))
+                found[head_of(case, word)].append(Example(row, word_features(case, at), wrong(*place)))
     return found
 
 
@@ -106,7 +111,7 @@ def as_bound(row: dict) -> dict:
 
 def _teaches(name: str, example: Example) -> bool:
     row = example.row
-    if name != "claim":
+    if name in WORD_HEADS:
         return row["kind"] in MADE_FOR[name] if example.wrong else row["kind"] in ("real", "claim") and row["supported"]
     # No signal here sees that a true span fails to answer the question, so SQuAD's unanswerables would only add noise.
     return row["kind"] in ("real", "claim", "swapped", "short-foreign") and not (
@@ -151,7 +156,7 @@ def _fit_head(name: str, rows: list[dict], use) -> tuple[Head, dict[int, float]]
     columns = [np.array([[e.features.values[feature] for feature in names] for e in everything], dtype=float)]
     # Rule-made claims would teach a probe the rule, so the claim's probes learn from people's labels alone.
     probed = taught & np.array(
-        [name != "claim" or (e.row["kind"] == "real" and e.row["set"] in RAGTRUTH) for e in everything]
+        [name in WORD_HEADS or (e.row["kind"] == "real" and e.row["set"] in RAGTRUTH) for e in everything]
     )
     probes = {}
     for probe, penalty in PROBES[name].items() if use("internals") else ():
@@ -164,7 +169,7 @@ def _fit_head(name: str, rows: list[dict], use) -> tuple[Head, dict[int, float]]
     x = np.hstack(columns)
     signs = [0 if n in EITHER_WAY else -1 if n in AGAINST else 1 for n in names] + [1] * len(probes)
     slope, bias = _signed_logistic(x[taught], good[taught], signs, weights[taught])
-    if name != "claim":
+    if name in WORD_HEADS:
         slope, bias = slope * WORD_STEEPNESS, bias * WORD_STEEPNESS
     shares = dict(zip(probes, slope[len(names) :], strict=True))
     head = Head(
@@ -185,9 +190,9 @@ def fit_heads(rows: list[dict], use=lambda feature: True) -> dict[str, Head]:
             and row["set"] not in ("ragtruth_data2txt", "hotpotqa", "musique")
         ):
             supported[row["set"] if row["set"] in RAGTRUTH else "short"].append(row)
-    heads = {"dropped_negation": Head(DROPPED_NEGATION)} if use("dropped_negation") else {}
-    refused = {id(row) for row in rows if heads and row["examples"]["dropped_negation"]}
-    for name in (*WORD_HEADS, "claim"):
+    heads = {"contradiction": Head(CONTRADICTION)} if use("contradiction") else {}
+    refused = {id(row) for row in rows if heads and row["examples"]["contradiction"]}
+    for name in (*WORD_HEADS, "clause", "claim"):
         if not any(e.wrong and _teaches(name, e) for row in rows for e in row["examples"][name]):
             continue
         head, logits = _fit_head(name, rows, use)
@@ -199,19 +204,19 @@ def fit_heads(rows: list[dict], use=lambda feature: True) -> dict[str, Head]:
         cut = min(cut for cut in cuts if np.isfinite(cut))
         refused |= {key for key, logit in least.items() if logit < cut}
         heads[name] = dataclasses.replace(head, bias=round(float(head.bias - cut), 4))
-    if use("from_json"):
-        heads["claim"] = _eased_for_json(heads["claim"], rows, {key: logit - cut for key, logit in logits.items()})
+        if "from_json" in head.weights:
+            heads[name] = _eased_for_json(name, heads[name], rows, {key: logit - cut for key, logit in logits.items()})
     return heads
 
 
-def _eased_for_json(head: Head, rows: list[dict], logits: dict[int, float]) -> Head:
+def _eased_for_json(name: str, head: Head, rows: list[dict], logits: dict[int, float]) -> Head:
     """Prose about JSON repeats little of it, so true claims score low there. They get a threshold of their own."""
     least = [
-        min((logits[id(e)] for e in row["examples"]["claim"] if e.features.values["from_json"]), default=0)
+        min((logits[id(e)] for e in row["examples"][name] if e.features.values["from_json"]), default=0)
         for row in rows
         if row["set"] == "ragtruth_data2txt" and row["supported"]
     ]
-    ease = max(0, -np.quantile(least, FALSE_REFUSALS)) if least else 0
+    ease = max(0, -np.quantile(least, ALLOWANCE.get(name, FALSE_REFUSALS))) if least else 0
     return dataclasses.replace(head, weights={**head.weights, "from_json": round(head.weights["from_json"] + ease, 4)})
 
 

@@ -21,7 +21,7 @@ SCORERS = [("135M", None), ("135M", "float32"), ("360M", None), ("1.7B", None)]
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, default=60)
+    parser.add_argument("--rows", type=int, default=36)
     options, lines, first = parser.parse_args(), [], None
     for size, dtype in SCORERS:
         scorer = ArcJsd(f"HuggingFaceTB/SmolLM2-{size}-Instruct", dtype=dtype, shortlist=0)

@@ -67,7 +67,9 @@ def squad_like(name: str, path: Path):
 
 def ragtruth(name: str, responses: Path, source_info: Path):
     task = name.removeprefix("ragtruth_")
-    given = {item["source_id"]: item["source_info"] for item in _lines(source_info) if item["task_type"].lower() == task}
+    given = {
+        item["source_id"]: item["source_info"] for item in _lines(source_info) if item["task_type"].lower() == task
+    }
     for item in _lines(responses):
         if (info := given.get(item["source_id"])) is None or item["quality"] != "good":
             continue
@@ -81,7 +83,9 @@ def ragtruth(name: str, responses: Path, source_info: Path):
 
 
 def convert(folder: Path, name: str, *files: Path) -> None:
-    reader = ragtruth if name.startswith("ragtruth") else {"hotpotqa": hotpotqa, "musique": musique}.get(name, squad_like)
+    reader = (
+        ragtruth if name.startswith("ragtruth") else {"hotpotqa": hotpotqa, "musique": musique}.get(name, squad_like)
+    )
     rows = list(reader(name, *files))
     random.Random(0).shuffle(rows)  # so that the first n are a fair sample
     folder.mkdir(parents=True, exist_ok=True)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,6 +15,8 @@ from ..text.claims import Answer, ClaimSpan
 from ..text.words import Word, keys, statement_words
 
 _MATCHES = 3
+_CLAUSE_START = re.compile(r"(?<=[,;，；])(?!\d)|(?= (?:and|but|because|which|while) )")
+_CLAUSE_WORDS = 3
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,25 @@ class Case:
                 found.append(shared.index(max(shared)))
                 missing -= held[found[-1]]
         return found
+
+    @cached_property
+    def clauses(self) -> list[Case]:
+        """The claim's clauses, if it has several. A true one would otherwise carry an invented one through."""
+        cuts = [0]
+        for found in _CLAUSE_START.finditer(self.text):
+            before = sum(cuts[-1] <= word.start < found.start() for word in self.words)
+            if min(before, sum(word.start >= found.start() for word in self.words)) >= _CLAUSE_WORDS:
+                cuts.append(found.start())
+        clauses = []
+        for left, right in pairwise([*cuts, len(self.text)]) if len(cuts) > 1 else ():
+            span = replace(self.span, start=self.span.start + left, end=self.span.start + right)
+            start, end = self.answer.original(span.start, span.end)
+            own = [n for n, token in enumerate(self.scores.tokens) if token.start < end and start < token.end]
+            tokens = tuple(self.scores.tokens[n] for n in own)
+            internals = {name: rows[own] for name, rows in (self.scores.internals or {}).items()}
+            scores = replace(self.scores, start=start, end=end, tokens=tokens, internals=internals)
+            clauses += [replace(self, span=span, scores=scores)] * bool(own)
+        return clauses
 
     def is_new(self, word: Word) -> bool:
         return word.kind != "negation" and word.key not in self.context.vocabulary

@@ -14,7 +14,12 @@ import numpy as np
 from ..text.words import Word, content_words, neighbours
 from .case import Case
 
-WORD_HEADS = ("number", "name", "negation")
+WORD_HEADS = ("number", "new_name", "name", "negation")
+
+
+def head_of(case: Case, word: Word) -> str:
+    """A name that the sources lack goes wrong in other ways than one that they have."""
+    return "new_name" if word.kind == "name" and case.is_new(word) else word.kind
 
 
 class Features(NamedTuple):
@@ -29,7 +34,7 @@ def claim_features(case: Case) -> Features:
 
 
 def word_features(case: Case, at: int) -> Features:
-    """For `case.words[at]`, whose kind is one of `WORD_HEADS`."""
+    """For `case.words[at]`, whose head is one of `WORD_HEADS`."""
     word, tokens = case.words[at], case.cover[at] if case.cover[at].any() else case.content
     jsd, logprob, prior, _ = case.values[:, tokens]
     values = {
@@ -39,7 +44,7 @@ def word_features(case: Case, at: int) -> Features:
         "jsd_least_logprob": math.tanh(logprob.min() / 6),
         "jsd_next_lift": math.tanh(case.lift[at + 1 : at + 2].sum() / 4),
         "jsd_claim": case.values[0, case.content].mean(),
-        "one_sentence": _share_held(case, case.matches[:1]),
+        "one_sentence": share_held(case, case.matches[:1]),
     }
     values |= _negation(case, at) if word.kind == "negation" else _specific(case, at)
     return Features(values, _internals(case, tokens))
@@ -90,8 +95,8 @@ def _overlap(case: Case) -> dict[str, float]:
         "new_name": any(word.kind == "name" for word in unasked),
         "anchored": any(w.kind in ("number", "name") and w.key not in case.asked for w in words)
         and not any(word.kind in ("number", "name") for word in new),
-        "one_sentence": _share_held(case, case.matches[:1]),
-        "few_sentences": _share_held(case, case.matches),
+        "one_sentence": share_held(case, case.matches[:1]),
+        "few_sentences": share_held(case, case.matches),
         "pairs": sum(pairs) / len(pairs) if pairs else float(not new),
         "verbatim": bool(case.words) and " ".join(case.text.casefold().split()).rstrip(".。") in case.context.folded,
         "false_field": false_field,
@@ -109,7 +114,7 @@ def _names_field(case: Case, value: str) -> bool:
     return any(words[-1] in own and 2 * len(own.intersection(words)) >= len(words) for words in fields)
 
 
-def _share_held(case: Case, sentences: list[int]) -> float:
+def share_held(case: Case, sentences: list[int]) -> float:
     context, own = case.context, {word.key for word in case.words if word.kind != "negation"}
     held = [context.sentence_keys[index] | context.heading_keys[context.sentences[index].source] for index in sentences]
     return len(own & set().union(*held)) / max(1, len(own))
@@ -122,7 +127,13 @@ def _specific(case: Case, at: int) -> dict[str, float]:
     fits = {key: max(len(near & around) for around in found) for key, found in places.items()}
     rival = max((fit for key, fit in fits.items() if key != word.key and key not in near), default=0)
     beside = [(a.key, b.key) in context.pairs for a, b in pairwise(case.words[max(0, at - 1) : at + 2])]
+    rest = {other.key for other in case.words if other.kind != word.kind or other.kind == "name"} - {word.key}
+    shared = np.array([len(rest & keys) for keys in context.sentence_keys])
+    holding = shared[[word.key in keys for keys in context.sentence_keys]].max(initial=0)
+    own = {other.key for other in case.words}
+    ousts = any(w.kind == word.kind and w.key not in own for w in context.words[int(shared.argmax())])
     return {
+        "ousts": ousts * min(3, shared.max() - holding),  # the sentence that best fits the rest has another one
         "new": new,
         "new_asked": new and word.key in case.asked,
         "new_short_form": new
@@ -150,24 +161,3 @@ def _negation(case: Case, at: int) -> dict[str, float]:
         and any(key in context.sentence_keys[index] for key in after for index in case.matches[:1]),
         "joined": at > 0 and any((case.words[at - 1].key, key) in context.pairs for key in after),
     }
-
-
-def dropped_negation(case: Case) -> list[Word]:
-    """Words that the claim repeats closely from a source, less the "not" before them or the `false` after them."""
-    if not case.matches or any(word.kind == "negation" for word in case.words):
-        return []
-    own = [word.key for word in case.words if word.kind == "word"]
-    for field, value in case.context.fields:
-        # A key of one word says little in a long claim, where the word may be about something else.
-        if value == "false" and set(field) <= set(own) and len(own) <= 4 * len(field):
-            return [word for word in case.words if word.key in field]
-    source = [word for word in case.context.words[case.matches[0]] if word.kind != "stop"]
-    text, pairs = case.context.sentences[case.matches[0]].text, case.context.pairs
-    denied = {
-        (before.key, after.key)
-        for before, word, after in zip(source, source[1:], source[2:], strict=False)
-        if word.kind == "negation"
-        and not any(mark in text[before.end : after.start] for mark in (",", " only", " just", "but "))
-    }
-    repeated = [b for a, b in pairwise(case.words) if (a.key, b.key) in denied]
-    return [word for word in repeated if not any(after == word.key and before != "not" for before, after in pairs)]

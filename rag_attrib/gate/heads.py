@@ -1,4 +1,4 @@
-"""The gate: a linear head for the whole claim, and one for each kind of word that flips a claim on its own."""
+"""The gate: linear heads for the whole claim, for its clauses, and for each kind of word that can flip it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ import numpy as np
 from ..errors import SetupError
 from ..text.words import Word
 from .case import Case
-from .features import Features, claim_features, dropped_negation, word_features
+from .contradictions import contradicted
+from .features import Features, claim_features, head_of, word_features
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,16 @@ Heads = Mapping[str, Head]
 
 
 def word_logits(heads: Heads, case: Case) -> list[tuple[Word, float]]:
-    logits = [(w, heads[w.kind].logit(word_features(case, at))) for at, w in enumerate(case.words) if w.kind in heads]
-    if "dropped_negation" in heads:
-        logits += [(word, heads["dropped_negation"].bias) for word in dropped_negation(case)]
+    named = ((at, word, head_of(case, word)) for at, word in enumerate(case.words))
+    logits = [(word, heads[name].logit(word_features(case, at))) for at, word, name in named if name in heads]
+    if "contradiction" in heads:
+        logits += [(word, heads["contradiction"].bias) for word in contradicted(case)]
     return logits
 
 
 def support(heads: Heads, case: Case) -> float:
     """From 0 to 1. A claim is as weak as its weakest head says."""
     logits = [heads["claim"].logit(claim_features(case)), *(logit for _, logit in word_logits(heads, case))]
+    if "clause" in heads:
+        logits += [heads["clause"].logit(claim_features(clause)) for clause in case.clauses]
     return 0.5 + math.tanh(np.min(logits) / 2) / 2

@@ -78,6 +78,9 @@ _ENGLISH = [
     r"here(?:'s| is) (?:what I found|(?:the|my) answer)"
     r"|(?:the )?(?:short |final |correct )?answer(?: to (?:the|your) (?:original )?question)?(?: is)?(?=:)",
     rf"this (?:information )?(?:can be found|is (?:stated|mentioned|found)) in {_DOCS}",
+    r"(?:please|you (?:can|could|may want to)) (?:contact|consult|check(?: with)?|refer to) (?:our |the |an? |your )?"
+    r"(?:customer |official )?(?:support|service|team|documentation|website|professional|doctor)(?: team)?"
+    rf"(?: directly)?(?: for {_MORE})?",
     # Abstentions
     rf"(?:(?:I'm|I am) (?:afraid|sorry) )?(?:I|we) (?:really |simply |just )?{_NOT} {_CLEARLY}"
     r"(?:know|answer|say|tell|find|determine|confirm|verify|locate"

@@ -11,8 +11,21 @@ QUESTIONS = [
     {"id": "finnish-1", "question": "Ikä?", "answers": [{"text": "It", "answer_start": 0}]},
 ]
 ORIGINALS = {
-    "hotpotqa": [{"_id": "1", "question": "Age?", "answer": "old", "context": [["T", ["It is red. ", "It is old."]]], "supporting_facts": [["T", 1]]}],
-    "musique": {"id": "1", "question": "Age?", "answer": "old", "paragraphs": [{"title": "T", "paragraph_text": "It is old.", "is_supporting": True}]},
+    "hotpotqa": [
+        {
+            "_id": "1",
+            "question": "Age?",
+            "answer": "old",
+            "context": [["T", ["It is red. ", "It is old."]]],
+            "supporting_facts": [["T", 1]],
+        }
+    ],
+    "musique": {
+        "id": "1",
+        "question": "Age?",
+        "answer": "old",
+        "paragraphs": [{"title": "T", "paragraph_text": "It is old.", "is_supporting": True}],
+    },
     "tydiqa_en": {"data": [{"title": "T", "paragraphs": [{"context": TEXT, "qas": QUESTIONS}]}]},
 }
 

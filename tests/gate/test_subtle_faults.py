@@ -1,0 +1,34 @@
+"""Claims that follow their source closely and go wrong in one place, each beside its true twin."""
+
+import pytest
+
+POLICY = (
+    "Refunds are available within 30 days of purchase. Shipping fees are not refundable. "
+    "The Pro plan costs $49 per month and includes 20 seats. The Basic plan costs $12 per month and includes 3 seats."
+)
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong", "fault"),
+    [
+        (POLICY, "Refunds are available within thirty days.", "Refunds are available within 30 weeks.", "weeks"),
+        (POLICY, "The Basic plan includes 3 seats.", "The Basic plan includes 20 seats.", "20"),
+        (POLICY, "You won't get your shipping fees back.", "Shipping fees are refundable.", "refundable"),
+        (
+            POLICY,
+            "Refunds are available within 30 days of purchase, but shipping fees are not refundable.",
+            "Refunds are available within 30 days of purchase, and we pay return postage.",
+            "pay return postage",
+        ),
+        (
+            "La biblioteca cierra los martes.",
+            "La biblioteca está cerrada los martes.",
+            "La biblioteca cierra los lunes.",
+            "lunes",
+        ),
+    ],
+)
+def test_one_changed_part_is_found(guard, source, right, wrong, fault):
+    assert guard.check(question="What are the rules?", answer=right, sources=[source]).passed
+    (claim,) = guard.check(question="What are the rules?", answer=wrong, sources=[source]).claims
+    assert [found.text for found in claim.faults] == [fault]
