@@ -112,8 +112,13 @@ if __name__ == "__main__":
     scorer = Camab(options.model)
     route = CachedRoute(scorer)
     scorer.route = lambda: route
-    rows = [row for row in load(options.data, "hotpotqa") if row["answer"].lower() not in ("yes", "no")][: options.rows]
-    rows = [compare(four_paragraphs(row), scorer, route) for row in rows]
+    rows = [
+        four_paragraphs(row) for row in load(options.data, "hotpotqa") if row["answer"].lower() not in ("yes", "no")
+    ]
+    # Each row takes over 200 passes, so these are the shortest that still have ten sentences.
+    rows = [row for row in rows if len(Context(Sources(row["sources"])).sentences) >= 10]
+    rows = sorted(rows, key=lambda row: sum(len(source["text"]) for source in row["sources"]))[: options.rows]
+    rows = [compare(row, scorer, route) for row in rows]
     metrics = [*(f"drop@{k}" for k in DROPPED), "P@1", "AUROC", "AP"]
     lines = [
         [*key, *(mean(rows, lambda row, k=key, m=m: row["results"][k][m]) for m in metrics)]

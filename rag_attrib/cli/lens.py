@@ -56,7 +56,8 @@ def run(options: argparse.Namespace) -> int:
                 mlps = sorted(range(len(result.mlps)), key=lambda layer: -result.mlps[layer])[:5]
                 print(f"Line {row.line}\n  top sentence: {plain(result.sentence.quote)}\n  top heads: {heads}")
                 print(f"  top MLPs: {', '.join(f'{layer} ({result.mlps[layer]:.2f})' for layer in mlps)}")
-                print(f"  Spearman, gain against JSD: {result.correlation}")
+                found = (f"{name} {rho:.2f}" for name, rho in result.correlation.items() if rho is not None)
+                print(f"  Spearman of gain against JSD: {', '.join(found)}")
             if options.html:
                 records.append({**place, **Guard(lens.scorer).check(**request).to_dict(), "lens": result.to_dict()})
     if not seen:

@@ -82,7 +82,7 @@ function showAnswer(row, threshold, navigation) {
     el("div", { class: "columns" },
       el("div", {},
         el("div", { class: "card" }, el("h3", {}, "Answer"), el("div", { class: "text draft", dir: "auto" }, draft),
-          buttons.length > 0 && el("p", { class: "soft" }, "Choose a claim by click, or with Tab and the arrow keys. Stronger shading is higher JSD: the sources changed that token's prediction more.")),
+          buttons.length > 0 && el("p", { class: "soft" }, "Choose a claim by click, or with Tab and the arrow keys. Stronger shading is higher JSD: the sources changed that token's prediction more. In the sources, dots underline other sentences that moved it.")),
         detail,
         el("div", { class: "card" }, el("h3", {}, "What the user was shown"), el("div", { class: "text", dir: "auto" }, row.text))),
       sources),
