@@ -18,10 +18,10 @@ def _load(loader, name):
 
 @torch.inference_mode()
 def generate(turns: list[dict[str, str]]) -> str:
-    """The model's reply to [{"role": ..., "content": ...}], up to the end of its first sentence."""
+    """The model's reply to [{"role": ..., "content": ...}], up to its first line break."""
     model, tokenizer = _load(AutoModelForCausalLM, WRITER)
     prompt = tokenizer.apply_chat_template(turns, add_generation_prompt=True, return_tensors="pt")
-    output = model.generate(**prompt, max_new_tokens=48, do_sample=False, stop_strings=["."], tokenizer=tokenizer)
+    output = model.generate(**prompt, max_new_tokens=48, do_sample=False, stop_strings=["\n"], tokenizer=tokenizer)
     return tokenizer.decode(output[0, prompt.input_ids.shape[1] :], skip_special_tokens=True).strip()
 
 

@@ -1,4 +1,4 @@
-"""Rules for a claim that follows a source sentence closely, and changes the one word that matters."""
+"""Rules for a claim that follows a source sentence or the question closely, and gets wrong the one word that matters."""
 
 from __future__ import annotations
 
@@ -13,8 +13,15 @@ _CLOSE = 0.4  # of the claim's words in one source sentence
 
 
 def contradicted(case: Case) -> list[Word]:
-    """Words that go against the source sentence which the claim otherwise follows."""
-    return _dropped_negation(case) + _exchanged(case)
+    """The words that break a rule."""
+    return _dropped_negation(case) + _exchanged(case) + _made_up(case)
+
+
+def _made_up(case: Case) -> list[Word]:
+    """The claim repeats the question, and all that it adds is a name or a number that the sources lack."""
+    added = [word for word in case.words if word.key not in case.asked]
+    invented = all(map(case.is_new, added)) and any(word.kind in ("name", "number") for word in added)
+    return added if invented and len(added) < len(case.words) else []
 
 
 def _exchanged(case: Case) -> list[Word]:

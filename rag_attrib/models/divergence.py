@@ -30,9 +30,9 @@ def compare(
     Returns the JSDs [others, tokens], the written tokens' log-probs [1 + others, tokens], and the top log-probs of
     `full` [tokens].
     """
-    divergences = torch.zeros(len(others), len(written), device=full.device)
-    chosen = torch.zeros(1 + len(others), len(written), device=full.device)
-    top = torch.zeros(len(written), device=full.device)
+    divergences = torch.zeros(len(others), len(written), dtype=torch.float32, device=full.device)
+    chosen = torch.zeros(1 + len(others), len(written), dtype=torch.float32, device=full.device)
+    top = torch.zeros(len(written), dtype=torch.float32, device=full.device)
     targets = torch.tensor(written, device=full.device)[:, None]
     variants = torch.stack([full, *others], dim=1)  # [tokens, variants, state]
     width = min(variants.shape[1], _ROWS)

@@ -50,6 +50,11 @@ class ModelHandle:
         self._model, self._tokenizer, self._options = model, tokenizer, (device, dtype, trust_remote_code)
         self._loaded: tuple[LocalModel, Layout] | None = None
 
+    @property
+    def ready(self) -> bool:
+        """Whether work can start without loading weights."""
+        return self._loaded is not None or not self._by_name
+
     def submit(self, work: Callable[[LocalModel, Layout, Effort], T], stop: Event | None = None) -> Future[T]:
         """Queue `work` on the model thread. If memory runs out, it is tried again in smaller calls."""
         return model_thread.submit(lambda: self._run(work), stop)

@@ -125,7 +125,9 @@ class LocalModel:
             start, end = ends[-1], ends[-1] + len(branch.ids)
             visible[start:end, : branch.prefix] = True
             visible[start:end, list(branch.hidden)] = False
-            visible[start:end, cached + start : cached + end] = torch.ones(end - start, end - start).tril().bool()
+            visible[start:end, cached + start : cached + end] = torch.ones(
+                end - start, end - start, dtype=torch.bool
+            ).tril()
             ends.append(end)
         positions = torch.cat([torch.arange(b.prefix, b.prefix + len(b.ids)) for b in batch])
         run = Pass(cache.layers, cached, positions.to(self.device), visible.to(self.device), keep=False)

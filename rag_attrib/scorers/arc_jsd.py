@@ -68,6 +68,9 @@ class ArcJsd:
 
     def prepare(self, sources: Sources) -> None:
         """Encode the sources in the background. Dropping them stops the work and frees it."""
+        if not self.handle.ready:
+            # Loading changes torch's default dtype for every thread, so it must not run beside the caller's own model.
+            return
         stop, alive = threading.Event(), weakref.ref(sources)
         weakref.finalize(sources, stop.set)
 

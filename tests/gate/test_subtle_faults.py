@@ -32,3 +32,9 @@ def test_one_changed_part_is_found(guard, source, right, wrong, fault):
     assert guard.check(question="What are the rules?", answer=right, sources=[source]).passed
     (claim,) = guard.check(question="What are the rules?", answer=wrong, sources=[source]).claims
     assert [found.text for found in claim.faults] == [fault]
+
+
+def test_the_questions_words_do_not_carry_an_invented_answer(guard):
+    question, source = "Which architect designed the Karvel Bridge?", "The Karvel Bridge crosses the river Osk."
+    answer = "The Karvel Bridge was designed by the architect H."
+    assert not guard.check(question=question, answer=answer, sources=[source]).passed

@@ -187,6 +187,22 @@ def test_running_out_of_memory_retries_in_smaller_pieces(tiny_scorer, monkeypatc
     assert verdict.status == "error" and "Out of memory" in verdict.reason
 
 
+def test_the_apps_default_dtype_changes_nothing(tiny_scorer):
+    expected = tiny_scorer.attribute(answer=GOOD, sources=SOURCES)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert tiny_scorer.attribute(answer=GOOD, sources=SOURCES) == expected
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_preparing_never_loads_a_model_behind_the_callers_back(tiny_folder):
+    scorer = ArcJsd(tiny_folder)
+    sources = Guard(scorer).prepare(SOURCES)
+    model_thread.submit(lambda: None).result()
+    assert not scorer.handle.ready and not sources.work
+
+
 def test_a_missing_model_names_the_fix(tmp_path):
     with pytest.raises(SetupError, match="hf download"):
         Guard(ArcJsd(tmp_path / "absent")).check(answer=GOOD, sources=SOURCES)
