@@ -13,7 +13,7 @@ POLICY = (
     [
         (POLICY, "Refunds are available within thirty days.", "Refunds are available within 30 weeks.", "weeks"),
         (POLICY, "The Basic plan includes 3 seats.", "The Basic plan includes 20 seats.", "20"),
-        (POLICY, "You won't get your shipping fees back.", "Shipping fees are refundable.", "refundable"),
+        (POLICY, "Shipping fees are not refundable.", "Shipping fees are refundable.", "refundable"),
         (
             POLICY,
             "Refunds are available within 30 days of purchase, but shipping fees are not refundable.",
