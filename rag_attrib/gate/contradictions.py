@@ -1,4 +1,4 @@
-"""Rules for a claim that follows a source sentence or the question closely, and gets wrong the one word that matters."""
+"""Rules for a claim that follows a source sentence or the question closely, but for the one word that matters."""
 
 from __future__ import annotations
 
