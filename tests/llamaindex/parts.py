@@ -76,7 +76,7 @@ class Scripted(FunctionCallingLLM):
     async def acomplete(self, prompt, **_):
         return self.complete(prompt)
 
-    stream_complete = astream_complete = None
+    stream_complete = astream_complete = complete  # a chat model is never asked for these
 
     def _prepare_chat_with_tools(self, tools, chat_history=None, **_):
         return {"messages": chat_history, "tools": tools}
