@@ -21,7 +21,7 @@ SCORERS = [("135M", None), ("135M", "float32"), ("360M", None), ("1.7B", None)]
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, default=36)
+    parser.add_argument("--rows", type=int, default=24)
     options, lines, first = parser.parse_args(), [], None
     for size, dtype in SCORERS:
         scorer = ArcJsd(f"HuggingFaceTB/SmolLM2-{size}-Instruct", dtype=dtype, shortlist=0)
@@ -50,7 +50,7 @@ if __name__ == "__main__":
             first = first or verdicts
             print(f"{dtype or 'default'} dtype: {np.mean(np.equal(first, verdicts)):.3f} of verdicts are unchanged")
         scorer.shortlist, times = None, []
-        for row in rows[:19:6]:
+        for row in rows[:13:6]:
             started = time.perf_counter()
             scorer.attribute(**request(row))
             times.append(time.perf_counter() - started)

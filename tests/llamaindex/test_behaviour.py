@@ -165,7 +165,8 @@ def test_structured_output_is_gated_by_a_named_field_or_rejected(guard):
 def handler(guard):
     handler = AttributionCallbackHandler(guard)
     Settings.callback_manager.add_handler(handler)
-    return handler
+    yield handler
+    Settings.callback_manager.remove_handler(handler)
 
 
 def test_the_postprocessor_and_the_handler_observe(handler):
