@@ -100,9 +100,9 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=40)
     parser.add_argument("--candidate-rows", type=int, default=10)
     options = parser.parse_args()
-    rows, path = load(options.data, "tydiqa_en", options.rows), CACHE / "smol-f16.gguf"
+    rows, path = load(options.data, "tydiqa_en", options.rows), CACHE / "smol.gguf"
     CACHE.mkdir(parents=True, exist_ok=True)
-    with llama_server(path if path.exists() else write_gguf(path, "float16"), precise=False) as url:
+    with llama_server(path if path.exists() else write_gguf(path)) as url:
         client = OpenAI(base_url=url, api_key="none")
         several = [row for row in rows if len(Context(Sources(row["sources"])).sentences) > 2]
         candidates(several[: options.candidate_rows], Camab(NAME, client=client, route="forced").route())

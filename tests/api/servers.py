@@ -38,7 +38,7 @@ def model_folder():
     return Path(snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
 
 
-def write_gguf(path, dtype="float32"):
+def write_gguf(path):
     """Convert the default model for llama.cpp, whose conda package has no converter."""
     import gguf
     from safetensors.torch import load_file
@@ -63,7 +63,7 @@ def write_gguf(path, dtype="float32"):
         add(config[key])
     vocabulary = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
     special = {token["content"] for token in tokenizer["added_tokens"]}
-    writer.add_file_type(gguf.LlamaFileType.ALL_F32 if dtype == "float32" else gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType.ALL_F32)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(vocabulary)
@@ -77,9 +77,7 @@ def write_gguf(path, dtype="float32"):
         values = tensor.float().numpy()
         if "q_proj" in name or "k_proj" in name:  # rotary pairs go from half-split to interleaved
             values = values.reshape(-1, 2, head_size // 2, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
-        writer.add_tensor(
-            names.get_name(name, try_suffixes=(".weight",)), values.astype(dtype if values.ndim > 1 else "float32")
-        )
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), values)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -112,7 +110,7 @@ def _answers(url):
         return False
 
 
-def llama_server(gguf_path, context=2048, precise=True):
+def llama_server(gguf_path, context=2048):
     port = free_port()
     command = [
         find_program("llama-server"),
@@ -126,7 +124,7 @@ def llama_server(gguf_path, context=2048, precise=True):
         str(port),
     ]
     command += ["-c", str(context), "-np", "1", "--no-webui", "--offline", "--cache-ram", "0"]
-    command += ["-fa", "off", *(["-ctk", "f32", "-ctv", "f32"] if precise else [])]
+    command += ["-fa", "off", "-ctk", "f32", "-ctv", "f32"]
     return serving(command, port, "/health", f"{gguf_path}.log")
 
 
