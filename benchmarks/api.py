@@ -1,6 +1,6 @@
 """The routes through a real llama-server: python -m benchmarks.api DATA
 
-It compares three ways of scoring on a chat-only API with exact scores, then runs CAMAB on tydiqa_en.
+It runs CAMAB on tydiqa_en, then compares three ways of scoring on a chat-only API with exact scores.
 """
 
 from itertools import accumulate
@@ -98,14 +98,12 @@ def candidates(rows: list[dict], forced) -> None:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--rows", type=int, default=40)
-    parser.add_argument("--candidate-rows", type=int, default=10)
+    parser.add_argument("--candidate-rows", type=int, default=6)
     options = parser.parse_args()
     rows, path = load(options.data, "tydiqa_en", options.rows), CACHE / "smol.gguf"
     CACHE.mkdir(parents=True, exist_ok=True)
     with llama_server(path if path.exists() else write_gguf(path)) as url:
         client = OpenAI(base_url=url, api_key="none")
-        several = [row for row in rows if len(Context(Sources(row["sources"])).sentences) > 2]
-        candidates(several[: options.candidate_rows], Camab(NAME, client=client, route="forced").route())
         lines = []
         for route in ("forced", "chat"):
             scorer = Camab(NAME, client=client, route=route, budget=20, concurrency=1)
@@ -127,6 +125,8 @@ def main() -> None:
         chance = np.mean([np.mean(gold_sentences(row, row["attribution"].sentences)) for row in right])
         header = ["route", "top-1", "calls", "gate", "right answers refused", "wrong answers refused"]
         table(f"CAMAB with a budget of 20, {len(rows)} rows (random top-1: {chance:.2f})", header, lines)
+        several = [row for row in rows if len(Context(Sources(row["sources"])).sentences) > 2]
+        candidates(several[: options.candidate_rows], Camab(NAME, client=client, route="forced").route())
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import unicodedata
-from decimal import Decimal
 from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -143,8 +142,8 @@ def _number(written: str) -> str:
         digits = digits.replace(",", "")
     elif "," in digits:
         digits = digits.replace(".", "").replace(",", ".")
-    plain = format(Decimal(digits), "f")
-    return plain.rstrip("0").rstrip(".") if "." in plain else plain
+    whole, _, fraction = digits.partition(".")
+    return f"{whole.lstrip('0') or 0}.{fraction.rstrip('0')}".rstrip(".")
 
 
 @lru_cache(maxsize=50_000)

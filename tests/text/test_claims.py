@@ -102,3 +102,7 @@ def test_claims_are_ordered_spans_of_the_answer(answer):
 )
 def test_spellings_of_one_thing_have_the_same_keys(one, other):
     assert keys(one) == keys(other)
+
+
+def test_digits_newer_than_pythons_unicode_tables_are_kept_as_written():
+    assert keys("\U000116d0 and 010") == {"\U000116d0", "and", "10"}
