@@ -59,21 +59,25 @@ def played(name):
     return lambda path, body: json.loads(replies[_key(path, body)])
 
 
+def passed_on(url, path, body):
+    """The status and the reply of the server at `url`."""
+    request = urllib.request.Request(
+        url.removesuffix("/v1") + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    try:
+        with urllib.request.urlopen(request) as reply:
+            return reply.status, json.load(reply)
+    except urllib.error.HTTPError as error:
+        return error.code, {"error": error.read().decode()[:300]}
+
+
 @contextmanager
 def recorded(name, url):
     """Pass requests on to `url`, and save its replies when the block ends."""
     replies = {}
 
     def forward(path, body):
-        request = urllib.request.Request(
-            url.removesuffix("/v1") + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
-        )
-        try:
-            with urllib.request.urlopen(request) as reply:
-                answer = reply.status, json.load(reply)
-        except urllib.error.HTTPError as error:
-            answer = error.code, {"error": error.read().decode()[:300]}
-        return json.loads(replies.setdefault(_key(path, body), json.dumps(answer)))
+        return json.loads(replies.setdefault(_key(path, body), json.dumps(passed_on(url, path, body))))
 
     with loopback(forward) as proxy:
         yield proxy

@@ -163,13 +163,13 @@ def vllm_server(python, folder):
 
 
 @contextmanager
-def ollama_server(program, gguf_path):
+def ollama_server(program, gguf_path, context=512):
     port, folder = free_port(), gguf_path.parent
     environment = {
         "OLLAMA_HOST": f"127.0.0.1:{port}",
         "HOME": str(folder),
         "OLLAMA_NO_CLOUD": "1",
-        "OLLAMA_CONTEXT_LENGTH": "512",
+        "OLLAMA_CONTEXT_LENGTH": str(context),
     }
     with serving([program, "serve"], port, "/", folder / "ollama.log", environment) as url:
         (folder / "Modelfile").write_text(f'FROM {gguf_path}\nTEMPLATE """{OLLAMA_TEMPLATE}"""\n')

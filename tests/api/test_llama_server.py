@@ -1,11 +1,14 @@
 import asyncio
 import json
 
+import pytest
 from openai import AsyncOpenAI
 
 from rag_attrib import Camab, Guard
 from rag_attrib.cli import main
+from rag_attrib.models.api.route import Dialect
 from tests.api import scenarios
+from tests.api.replay import loopback, passed_on
 from tests.api.servers import NAME
 from tests.facts import BRIDGE, GOOD, QUESTION
 
@@ -53,3 +56,30 @@ def test_the_command_takes_a_server(llama_url, capsys):
     assert main(["check", "--base-url", llama_url, "--model", NAME, *flags]) == 0
     record = json.loads(capsys.readouterr().out)
     assert (record["status"], record["attribution"]["method"]) == ("grounded", "camab")
+
+
+CHAT_ONLY = {
+    "top five": (lambda body: body.get("top_logprobs", 0) <= 5, Dialect(top_k=5)),
+    "reasoning": (
+        lambda body: body.get("max_completion_tokens", 0) >= 16 and body.get("reasoning_effort") == "none",
+        Dialect("max_completion_tokens", 16, "none"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("accepts", "dialect"), CHAT_ONLY.values(), ids=CHAT_ONLY)
+def test_the_probe_finds_how_to_ask_a_chat_only_gateway(llama_url, accepts, dialect):
+    def gateway(path, body):
+        if path != "/v1/chat/completions":
+            return 403, {"message": "Missing Authentication Token"}
+        if not accepts(body) or body["messages"][-1]["role"] != "user":
+            return 400, {"error": {"message": "Unsupported parameter"}}
+        status, reply = passed_on(llama_url, path, body)
+        for step in (reply["choices"][0].get("logprobs") or {"content": []})["content"][::2]:
+            del step["top_logprobs"][1:]
+        return status, reply
+
+    with loopback(gateway) as url:
+        scorer = scenarios.camab(url, budget=2)
+        verdict = Guard(scorer).check(**scenarios.REQUEST)
+    assert (verdict.status, verdict.attribution.path, scorer.route().dialect) == ("grounded", "chat", dialect)

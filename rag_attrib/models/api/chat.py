@@ -10,7 +10,8 @@ from itertools import accumulate
 
 from ..logprobs import BadReplyError, Logprobs
 from ..meter import Meter
-from .route import GeneratingRoute, word_spans
+from .route import Dialect, GeneratingRoute, Route, word_spans
+from .server import Server
 
 ABSENT = -12.0
 _MOST_TOKENS = 1024
@@ -18,6 +19,16 @@ _MOST_TOKENS = 1024
 
 class Chat(GeneratingRoute):
     name = "chat"
+    fewest_listed = 1  # an API may list no alternative to a token that it is sure of
+
+    @classmethod
+    def variants(cls, server: Server) -> list[Route]:
+        """OpenAI's reasoning models refuse `max_tokens` and a very low cap, and give log-probs only with reasoning
+        off. They and Azure list the top five at most.
+        """
+        newer = Dialect("max_completion_tokens", 16)
+        dialects = Dialect(), newer, newer._replace(reasoning_effort="none")
+        return [cls(server, dialect._replace(top_k=top_k)) for dialect in dialects for top_k in (20, 5)]
 
     def _score(self, prompt: str, answer: str, meter: Meter) -> Logprobs:
         spans = word_spans(answer)

@@ -14,7 +14,7 @@ from .forced import Forced
 from .prefill import Prefill
 from .prompt_logprobs import PromptLogprobs
 from .route import Route
-from .server import Server, ServerFaultError
+from .server import KeyRefusedError, Server, ServerFaultError
 
 ROUTES: dict[str, type[Route]] = {route.name: route for route in (PromptLogprobs, Echo, Forced, Prefill, Chat)}
 
@@ -26,21 +26,24 @@ _MAX_CALLS = 100
 
 def choose_route(server: Server, name: str | None) -> Route:
     """The best route that passes, or the named one if it does."""
-    failures, fault = [], None
+    failures: dict[str, Exception] = {}
     for kind in [ROUTES[name]] if name else ROUTES.values():
-        route = kind(server)
-        try:
-            _try(route, Meter(_MAX_CALLS))
-        except (BadReplyError, PromptTooLongError, ServerFaultError) as error:
-            failures.append(f"{route.name}: {error}")
-            fault = error if isinstance(error, ServerFaultError) else fault
-        else:
-            return route
-    if fault:  # the server may be well again by the next check
-        raise fault
+        for route in kind.variants(server):
+            try:
+                _try(route, Meter(_MAX_CALLS))
+            # A gateway may answer 403 for a path that it doesn't have, so that rules out one route alone.
+            except (BadReplyError, PromptTooLongError, ServerFaultError, KeyRefusedError) as error:
+                failures[route.name] = error
+            else:
+                return route
+    for failure in failures.values():
+        if isinstance(failure, ServerFaultError):  # the server may be well again by the next check
+            raise failure
+    if isinstance(failures[route.name], KeyRefusedError):
+        raise failures[route.name]
     raise SetupError(
         f"The server gives no usable log-probs for the model {server.model!r}.\n  "
-        + "\n  ".join(failures)
+        + "\n  ".join(f"{tried}: {failure}" for tried, failure in failures.items())
         + "\nCheck the model's name, or score on a local model, which works whatever wrote the answer: Guard(), "
         "or Guard(ArcJsd(name))."
     )

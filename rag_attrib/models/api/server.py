@@ -17,11 +17,14 @@ from ..meter import Meter
 _TOO_LONG = re.compile(
     r"context[ _](?:length|size|window)|too long|too many tokens|maximum.{0,40}(?:length|tokens)", re.I
 )
-_PADDING = " and" * 12
 
 
 class ServerFaultError(ScoringError):
     """A 5xx that outlasted the client's retries."""
+
+
+class KeyRefusedError(SetupError):
+    """A 401 or a 403."""
 
 
 @cache
@@ -65,23 +68,10 @@ class Server:
         ]
         return self.post("/chat/completions", meter, messages=messages, temperature=0, **body)
 
-    def check_not_cut(self, prompt: str, answer: str, meter: Meter) -> None:
-        """Some servers cut a long prompt and say nothing. If this one did, more words add no tokens."""
-        counts = [
-            (self.chat(f"{prompt}\n{answer}{_PADDING}{more}", "", meter, max_tokens=1).get("usage") or {}).get(
-                "prompt_tokens"
-            )
-            for more in ("", _PADDING)
-        ]
-        if counts[0] is None or counts[1] is None:
-            raise BadReplyError("The server reports no token usage, so a cut prompt could not be noticed.")
-        if counts[1] - counts[0] < len(_PADDING.split()):
-            raise PromptTooLongError("The server cuts this prompt short. Give its model a longer context.")
-
 
 def _failure(status: int, message: str) -> Exception:
     if status in (401, 403):
-        return SetupError(f"The server refused the client's key (HTTP {status}).")
+        return KeyRefusedError(f"The server refused the client's key (HTTP {status}).")
     if status in (408, 409, 429):
         return ScoringError(f"The server answered HTTP {status}, after the client's retries.")
     if status == 413 or _TOO_LONG.search(message):
