@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,14 @@ from .bandit import Bandit, Subset
 from .queries import LogprobSource, Queries
 
 _NOTHING: Subset = frozenset()
+
+
+class _Found(NamedTuple):
+    means: np.ndarray
+    deviations: np.ndarray
+    claims: tuple[ClaimScores, ...] = ()
+    interactions: tuple[tuple[int, int, float], ...] = ()
+    windows: int = 0
 
 
 class Camab:
@@ -94,43 +102,48 @@ class Camab:
         """A score is a posterior mean: how much the sentence raises the mean log-prob of the answer's tokens."""
         context = Context.of(check_request(question, answer, sources))
         parsed, route, meter = context.parse(question, answer), self.route(), Meter(self.max_calls)
-        means = np.zeros((len(context.sentences), 1 + len(parsed.claims)))
-        deviations = np.zeros(len(means))
-        claims: list[ClaimScores] = []
-        interactions: list[tuple[int, int, float]] = []
-        windows, queries = [], None
+        queries = Queries(route, meter, context, question, parsed)
+        found = _Found(np.zeros(len(context.sentences)), np.zeros(len(context.sentences)))
         if parsed.claims and context.sentences:
-            queries = Queries(route, meter, context, question, parsed)
-            queries.ask(_NOTHING)
-            windows = queries.windows(sorted(set(context.original)), self.budget)
-            best = np.array([queries.rewards(window) for window in windows]).argmax(0)[1:]
-            chosen, rng = sorted(set(best)), np.random.default_rng(self.seed)
-            for done, number in enumerate(chosen):
-                seen = {subset: queries.rewards(subset) for subset in (_NOTHING, windows[number])}
-                bandit = Bandit(sorted(windows[number]), queries.reward_all, seen, rng, self.concurrency)
-                bandit.run((self.budget - len(queries.results)) // (len(chosen) - done), context.by_source)
-                mean, deviation = bandit.scores()
-                means[list(mean)], deviations[list(deviation)] = list(mean.values()), list(deviation.values())
-                interactions += bandit.interactions()
-            means, deviations = means[context.original], deviations[context.original]
-            claims = [_claim(queries, n, windows[number], means[:, n + 1]) for n, number in enumerate(best)]
-        results = list(queries.results.values()) if queries else []
+            found = self._search(queries)
         return Attribution(
             tuple(
                 SentenceScore(*sentence[:3], float(mean), float(deviation))
-                for sentence, mean, deviation in zip(context.sentences, means[:, 0], deviations, strict=True)
+                for sentence, mean, deviation in zip(context.sentences, found.means, found.deviations, strict=True)
             ),
-            tuple(claims),
+            found.claims,
             self.method,
             self.model_name,
             path=route.name,
-            exact=all(result.exact for result in results),
+            exact=all(result.exact for result in queries.results.values()),
             calls=meter.calls,
             tokens_spent=meter.tokens,
-            windows=len(windows),
-            queries=len(results),
-            interactions=tuple(interactions),
-            notes=(f"max_calls={self.max_calls} ended the search early.",) if queries and queries.capped else (),
+            windows=found.windows,
+            queries=len(queries.results),
+            interactions=found.interactions,
+            notes=(f"max_calls={self.max_calls} ended the search early.",) if queries.capped else (),
+        )
+
+    def _search(self, queries: Queries) -> _Found:
+        """A claim is judged in the window that makes it likeliest, and those windows share the budget."""
+        context, nothing = queries.context, queries.values(_NOTHING)
+        windows = queries.windows(sorted(set(context.original)), self.budget)
+        best = queries.by_claim(np.array([queries.values(window) for window in windows])).argmax(0)
+        chosen, rng = [windows[number] for number in sorted(set(best))], np.random.default_rng(self.seed)
+        means, deviations = np.zeros((len(context.sentences), len(nothing))), np.zeros(len(context.sentences))
+        interactions: list[tuple[int, int, float]] = []
+        for done, window in enumerate(chosen):
+            chunks = [[index for index in chunk if index in window] for chunk in context.by_source]
+            seen = {_NOTHING: nothing, window: queries.values(window)}
+            bandit = Bandit(chunks, queries.values_of_all, seen, rng, self.concurrency)
+            bandit.run((self.budget - len(queries.results)) // (len(chosen) - done))
+            mean, deviation = bandit.scores()
+            means[list(mean)], deviations[list(deviation)] = list(mean.values()), list(deviation.values())
+            interactions += bandit.interactions()
+        by_claim = queries.by_claim(means)[context.original]
+        claims = tuple(_claim(queries, n, windows[number], by_claim[:, n]) for n, number in enumerate(best))
+        return _Found(
+            means.mean(1)[context.original], deviations[context.original], claims, tuple(interactions), len(windows)
         )
 
 

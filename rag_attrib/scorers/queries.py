@@ -35,7 +35,7 @@ class Queries:
 
     def __init__(self, route: LogprobSource, meter: Meter, context: Context, question: str, answer: Answer) -> None:
         self.route, self.meter, self.context, self.question, self.answer = route, meter, context, question, answer
-        self.text = _defuse(answer.clean[: answer.claims[-1].end])
+        self.text = _defuse(answer.clean[: max((claim.end for claim in answer.claims), default=0)])
         self.results: dict[Subset, Logprobs] = {}
         self.capped = False
 
@@ -65,15 +65,19 @@ class Queries:
         spans = next(iter(self.results.values())).spans
         return [slice(*token_range(spans, claim.start, claim.end)) for claim in self.answer.claims]
 
-    def rewards(self, subset: Subset) -> np.ndarray:
-        """The mean log-prob of all the claims' tokens, then of each claim's."""
+    def values(self, subset: Subset) -> np.ndarray:
+        """The log-probs of the claims' tokens, claim after claim. Their mean is the subset's reward."""
         values = np.array(self.ask(subset).values)
-        claims = [values[tokens] for tokens in self.ranges()]
-        return np.array([np.concatenate(claims).mean(), *(claim.mean() for claim in claims)])
+        return np.concatenate([values[tokens] for tokens in self.ranges()])
 
-    def reward_all(self, subsets: list[Subset]) -> list[np.ndarray]:
+    def by_claim(self, values: np.ndarray) -> np.ndarray:
+        """Each claim's mean, along a last axis that is laid out as `values` gives it."""
+        ends = np.cumsum([tokens.stop - tokens.start for tokens in self.ranges()])
+        return np.stack([part.mean(-1) for part in np.split(values, ends[:-1], axis=-1)], axis=-1)
+
+    def values_of_all(self, subsets: list[Subset]) -> list[np.ndarray]:
         """Ask side by side. At the cap on calls, the results so far are returned."""
-        futures = [_requests.submit(partial(self.rewards, subset)) for subset in subsets]
+        futures = [_requests.submit(partial(self.values, subset)) for subset in subsets]
         wait(futures)
         results = []
         for future in futures:

@@ -19,12 +19,13 @@ def search(reward, count, budget, seed=0, batch=1, uniform=False):
         return [reward(subset) for subset in subsets]
 
     ends = [frozenset(), frozenset(range(count))]
-    bandit = Bandit(range(count), query, dict(zip(ends, query(ends), strict=True)), rng, batch)
+    chunks = [list(range(start, min(count, start + 5))) for start in range(0, count, 5)]
+    bandit = Bandit(chunks, query, dict(zip(ends, query(ends), strict=True)), rng, batch)
     if uniform:
         subsets = [frozenset(np.flatnonzero(rng.random(count) < 0.5).tolist()) for _ in range(budget - 2)]
         bandit.seen.update(zip(subsets, query(subsets), strict=True))
     else:
-        bandit.run(budget - 2, [list(range(start, min(count, start + 5))) for start in range(0, count, 5)])
+        bandit.run(budget - 2)
     return bandit, asked
 
 
@@ -73,3 +74,24 @@ def test_interactions_tell_complements_from_substitutes(joint, sign):
 def test_uncertainty_falls_with_more_queries():
     few, many = (np.mean(list(search(planted(0, 10)[0], 10, budget)[0].scores()[1].values())) for budget in (8, 40))
     assert many < few
+
+
+def test_it_finds_the_stand_ins_of_the_best_segment():
+    """A fact that is given three times: the weaker copies only count while the stronger ones are gone."""
+    found = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        copies = dict(zip(rng.choice(20, 3, replace=False).tolist(), (3.0, 2.5, 2.0), strict=True))
+
+        def reward(subset, rng=rng, copies=copies):
+            return np.array([max([0, *(copies.get(segment, 0) for segment in subset)]) + rng.normal(0, 0.1)])
+
+        found += best(search(reward, 20, 40, seed)[0], 3) == set(copies)
+    assert found >= 17
+
+
+def test_each_value_gets_its_own_weights():
+    bandit, _ = search(lambda subset: np.array([2.0 * (3 in subset), 0.2 * (11 in subset)]), 15, 20)
+    means = np.array([mean for _, mean in sorted(bandit.scores()[0].items())])
+    assert means.argmax(0).tolist() == [3, 11]
+    assert means.max(0) == pytest.approx([2.0, 0.2], rel=0.1)
