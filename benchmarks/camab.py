@@ -1,6 +1,7 @@
 """CAMAB beside ContextCite, KernelSHAP and random, on hotpotqa cut to four paragraphs: python -m benchmarks.camab DATA
 
-Every method queries the same local model through one cache.
+Every method queries the same local model through one cache. The bandit's constants were chosen on the second half of
+the set, so the rows here come from the first.
 """
 
 import warnings
@@ -8,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from rich.progress import track
 
 from rag_attrib import Camab
 from rag_attrib.context import Context
@@ -17,30 +19,17 @@ from rag_attrib.scorers.queries import Queries
 from rag_attrib.sources import Sources
 
 from .data import gold_sentences, load, request
-from .metrics import mean, ranking, table
-from .outputs import arguments, cached
+from .metrics import bm25, mean, ranking, table
+from .outputs import CachedRoute, arguments, cached
 from .peers import context_cite_fit, kernel_shap
 
 BUDGETS, DROPPED = (20, 40, 60), (1, 3, 5)
 
 
-class CachedRoute:
-    name = "local"
-
-    def __init__(self, scorer: Camab) -> None:
-        self.model, self.route = scorer.model_name, scorer.route()
-
-    def check_fits(self, *_) -> None:
-        pass
-
-    def score(self, prompt: str, answer: str, meter: Meter):
-        return cached([self.model, "logprobs", prompt, answer], lambda: self.route.score(prompt, answer, meter))
-
-
 def four_paragraphs(row: dict) -> dict:
-    """The gold paragraphs and the shortest others, in their order."""
+    """The gold paragraphs and the first others, in their order."""
     gold = {evidence["source"] for evidence in row["evidence"]}
-    kept = sorted(sorted(range(len(row["sources"])), key=lambda n: (n not in gold, len(row["sources"][n]["text"])))[:4])
+    kept = sorted(sorted(range(len(row["sources"])), key=lambda n: n not in gold)[:4])
     evidence = [{**e, "source": kept.index(e["source"])} for e in row["evidence"]]
     return {**row, "sources": [row["sources"][n] for n in kept], "evidence": evidence}
 
@@ -49,9 +38,10 @@ def compare(row: dict, scorer: Camab, route: CachedRoute) -> dict:
     context = Context(Sources(row["sources"]))
     queries = Queries(route, Meter(10**6), context, row["question"], context.parse(row["question"], row["answer"]))
     count, gold = len(context.sentences), gold_sentences(row, context.sentences)
+    everything, chance = frozenset(range(count)), np.random.default_rng(int(row["group"], 16)).random(count)
 
     def logprobs(mask):
-        return queries.ask(frozenset(np.flatnonzero(mask).tolist())).values
+        return queries.values(frozenset(np.flatnonzero(mask).tolist()))
 
     def camab(budget):
         scorer.budget = budget
@@ -63,20 +53,16 @@ def compare(row: dict, scorer: Camab, route: CachedRoute) -> dict:
         "KernelSHAP": partial(kernel_shap, logprobs, count),
     }
     scores = {(name, budget): method(budget) for name, method in methods.items() for budget in BUDGETS}
-    scores["random", 0] = np.random.default_rng(int(row["group"], 16)).random(count)
     results = {}
-    for key, values in scores.items():
-        kept = {k: ~np.isin(np.arange(count), np.argsort(values, kind="stable")[-k:]) for k in DROPPED}
-        drops = {f"drop@{k}": np.mean(logprobs(np.ones(count))) - np.mean(logprobs(mask)) for k, mask in kept.items()}
-        results[key] = {
-            **drops,
-            **ranking(gold, values),
-            "prompt": queries.prompt(frozenset(np.flatnonzero(kept[3]).tolist())),
-        }
-    return {**row, "results": results, "prompt": queries.prompt(frozenset(range(count)))}
+    for key, values in (scores | {("BM25", 0): bm25(row), ("random", 0): chance}).items():
+        order = np.lexsort((chance, values))[::-1].tolist()  # the peers' sparse fits leave ties
+        kept = {k: everything - set(order[:k]) for k in DROPPED}
+        drops = {f"drop@{k}": np.mean(queries.values(everything) - queries.values(kept[k])) for k in DROPPED}
+        results[key] = {**drops, **ranking(gold, values), "prompt": queries.prompt(kept[3])}
+    return {**row, "results": results, "prompt": queries.prompt(everything), "sentences": count}
 
 
-def bert_scores(rows: list[dict], name: str) -> None:
+def add_bert_scores(rows: list[dict], name: str) -> None:
     """The model's own answer against the one it gives without the top three sentences. Lower is better."""
     import bert_score
 
@@ -95,35 +81,40 @@ def bert_scores(rows: list[dict], name: str) -> None:
     def answer(prompt):
         return cached([name, "generate", prompt], partial(generate, prompt))
 
-    scorer, lines = bert_score.BERTScorer(model_type="FacebookAI/roberta-base", num_layers=10), []
-    for key in [key for key in rows[0]["results"] if key[1] in (0, 40)]:
-        for row in rows:
-            row["bert"] = float(scorer.score([answer(row["results"][key]["prompt"])], [answer(row["prompt"])])[2])
-        lines.append([key[0], mean(rows, lambda row: row["bert"])])
-    table(f"BERTScore F1 at 40 queries, {len(rows)} rows", ["", "F1"], lines)
+    scorer = bert_score.BERTScorer(model_type="FacebookAI/roberta-base", num_layers=10)
+    for row in rows:
+        others = [answer(result["prompt"]) for result in row["results"].values()]
+        scores = scorer.score(others, [answer(row["prompt"])] * len(others))[2].tolist()
+        for result, score in zip(row["results"].values(), scores, strict=True):
+            result["BERTScore"] = score
+
+
+def tables(rows: list[dict], metrics: list[str]) -> None:
+    def cells(key, less=None):
+        return [
+            mean(rows, lambda r, m=m: r["results"][key][m] - (r["results"][less][m] if less else 0)) for m in metrics
+        ]
+
+    lines = [[*key, *cells(key)] for key in rows[0]["results"]]
+    lines += [
+        [f"CAMAB at 40, less {p} at 60", "", *cells(("CAMAB", 40), (p, 60))] for p in ("ContextCite", "KernelSHAP")
+    ]
+    title = f"{len(rows)} rows, of {np.mean([row['sentences'] for row in rows]):.0f} sentences on average"
+    table(title, ["method", "queries", *metrics], lines)
 
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, default=30)
-    parser.add_argument("--bert-rows", type=int, default=8)
+    parser.add_argument("--rows", type=int, default=60)
+    parser.add_argument("--bert-rows", type=int, default=20)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn|shap")
     scorer = Camab(options.model)
     route = CachedRoute(scorer)
     scorer.route = lambda: route
-    rows = [
-        four_paragraphs(row) for row in load(options.data, "hotpotqa") if row["answer"].lower() not in ("yes", "no")
-    ]
-    # Each row takes over 200 passes, so these are the shortest that still have ten sentences.
-    rows = [row for row in rows if len(Context(Sources(row["sources"])).sentences) >= 10]
-    rows = sorted(rows, key=lambda row: sum(len(source["text"]) for source in row["sources"]))[: options.rows]
-    rows = [compare(row, scorer, route) for row in rows]
-    metrics = [*(f"drop@{k}" for k in DROPPED), "P@1", "AUROC", "AP"]
-    lines = [
-        [*key, *(mean(rows, lambda row, k=key, m=m: row["results"][k][m]) for m in metrics)]
-        for key in rows[0]["results"]
-    ]
-    table(f"{len(rows)} rows", ["method", "queries", *metrics], lines)
+    rows = [row for row in load(options.data, "hotpotqa") if row["answer"].lower() not in ("yes", "no")]
+    rows = [compare(four_paragraphs(row), scorer, route) for row in track(rows[: options.rows], transient=True)]
+    tables(rows, [*(f"drop@{k}" for k in DROPPED), "P@1", "AUROC", "AP"])
     if options.bert_rows:
-        bert_scores(rows[: options.bert_rows], options.model)
+        add_bert_scores(rows[: options.bert_rows], options.model)
+        tables(rows[: options.bert_rows], ["BERTScore"])

@@ -243,15 +243,19 @@ def jsd_only(feature: str) -> bool:
     return feature.startswith("jsd")
 
 
+def no_internals(feature: str) -> bool:
+    return feature != "internals"
+
+
 def words_only(feature: str) -> bool:
-    return not jsd_only(feature) and feature != "internals"
+    return no_internals(feature) and not jsd_only(feature)
 
 
 # For each shipped file: its signal, and the features that it may use.
 GATES = {
     "default": ("full", lambda feature: True),
     "full": ("full", jsd_only),
-    "bound": ("bound", jsd_only),
+    "bound": ("bound", no_internals),
     "chat": ("chat", words_only),
 }
 

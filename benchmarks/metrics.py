@@ -5,6 +5,11 @@ from collections import defaultdict
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from rag_attrib.citations import Evidence
+from rag_attrib.context import Context
+from rag_attrib.sources import Sources
+from rag_attrib.text.words import content_words
+
 RESAMPLES = 400
 
 
@@ -37,6 +42,12 @@ def auroc(rows: list[dict], support) -> str:
         return roc_auc_score(labels, [row["value"] for row in sample]) if len(set(labels)) > 1 else np.nan
 
     return figure([{"group": row["group"], "label": row["supported"], "value": support(row)} for row in rows], measure)
+
+
+def bm25(row: dict) -> np.ndarray:
+    """The baseline's score for each source sentence: its match with the question and the answer."""
+    keys = {word.key for word in content_words(f"{row['question']} {row['answer']}")}
+    return Evidence(Context(Sources(row["sources"])), "").bm25(keys)
 
 
 def ranking(gold, scores) -> dict[str, float]:

@@ -32,6 +32,21 @@ def cached(key: object, compute: Callable[[], object], still_good: Callable[[obj
     return value
 
 
+class CachedRoute:
+    """A local model's log-probs, paid for once."""
+
+    name = "local"
+
+    def __init__(self, scorer) -> None:
+        self.model, self.route = scorer.model_name, scorer.route()
+
+    def check_fits(self, *_) -> None:
+        pass
+
+    def score(self, prompt: str, answer: str, meter):
+        return cached([self.model, "logprobs", prompt, answer], lambda: self.route.score(prompt, answer, meter))
+
+
 def _same_spans(row: dict, sources: Sources, attribution) -> bool:
     context = Context.of(sources)
     answer = context.parse(row["question"], row["answer"])

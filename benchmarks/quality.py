@@ -12,11 +12,10 @@ from rag_attrib.gate.calibration import shipped
 from rag_attrib.gate.heads import support
 from rag_attrib.judge import PAPER_THRESHOLD, paper_support
 from rag_attrib.scorers.arc_jsd import ArcJsd
-from rag_attrib.text.words import content_words
 
 from .data import FOLDS, RAGTRUTH, SIZES, XQUAD, fold, gold_sentences, load
-from .fit import as_bound, fit_citations, fit_heads, jsd_only, with_cases, words_only
-from .metrics import auroc, figure, mean, ranking, table
+from .fit import as_bound, fit_citations, fit_heads, jsd_only, no_internals, with_cases, words_only
+from .metrics import auroc, bm25, figure, mean, ranking, table
 from .outputs import arguments, attach, scored_sets
 
 
@@ -66,7 +65,7 @@ def gate_tables(rows: list[dict], bound: list[dict]) -> None:
         "JSD alone": "jsd",
     }
     lines = [[label, *(auroc(of(rows, n), lambda row, k=key: row[k]) for n in names)] for label, key in gates.items()]
-    lines.append(["JSD bound (APIs)", *(auroc(of(bound, n), lambda row: row["jsd"]) for n in names)])
+    lines.append(["API gate", *(auroc(of(bound, n), lambda row: row["api"]) for n in names)])
     lines += [[label, *(auroc(of(rows, n), value) for n in names)] for label, value in BASELINES.items()]
     for label, value in (
         ("shipped, unseen fold", lambda row: row["shipped"]),
@@ -78,7 +77,7 @@ def gate_tables(rows: list[dict], bound: list[dict]) -> None:
     def rates(title: str, cells: list[tuple]) -> None:
         lines = []
         for label, chosen in cells:
-            parts = [(rows, "ours"), (rows, "jsd"), (bound, "jsd"), (rows, "words"), (unseen, "shipped")]
+            parts = [(rows, "ours"), (rows, "jsd"), (bound, "api"), (rows, "words"), (unseen, "shipped")]
             lines.append(
                 [
                     label,
@@ -87,7 +86,7 @@ def gate_tables(rows: list[dict], bound: list[dict]) -> None:
                     len(chosen(unseen)),
                 ]
             )
-        table(title, ["", "n", "default", "JSD alone", "JSD bound", "words alone", "shipped, unseen fold", "n"], lines)
+        table(title, ["", "n", "default", "JSD alone", "API gate", "words alone", "shipped, unseen fold", "n"], lines)
 
     rates("Supported answers refused", [(n, lambda part, n=n: of(part, n, supported=True)) for n in SIZES])
     kinds = sorted({row["kind"] for row in rows if not row["supported"]} - {"real"})
@@ -140,9 +139,7 @@ def citation_table(rows: list[dict]) -> None:
             case, evidence = row["cases"][0], Evidence(row["cases"][0].context, row["question"])
             gold = gold_sentences(row, case.context.sentences)
             row["cited"] = gold_sentences(row, evidence.rank(case.text, case.scores, weights[fold(row)]))[0]
-            row["bm25"] = ranking(
-                gold, evidence.bm25({w.key for w in content_words(f"{row['question']} {row['answer']}")})
-            )
+            row["bm25"] = ranking(gold, bm25(row))
             row["own"], row["chance"] = ranking(gold, [s.score for s in row["attribution"].sentences]), np.mean(gold)
         cells = [
             mean(own, lambda r: r["cited"]),
@@ -191,7 +188,7 @@ if __name__ == "__main__":
     cross_validate(rows, "ours")
     cross_validate(rows, "words", words_only)
     cross_validate(rows, "jsd", jsd_only)
-    cross_validate(bound, "jsd", jsd_only)
+    cross_validate(bound, "api", no_internals)
     judge([row for row in rows if fold(row) == 0], "shipped", shipped("default").heads)
     for task in (*RAGTRUTH, "squad2"):
         judge(of(rows, task), "transfer", fit_heads([row for row in rows if row["set"] != task]))
