@@ -33,7 +33,8 @@ class Evidence:
         self._length = 1 - _B + _B * lengths / max(1, lengths[self._distinct].mean())
         self._source_of = np.array([sentence.source for sentence in context.sentences])
         self._folded = [" ".join(sentence.text.casefold().split()) for sentence in context.sentences]
-        self._question_match = _relative(self.bm25(self._asked))
+        self._headings = [{word.key for word in content_words(text.split("(")[0])} for text in context.headings]
+        self._of_question = self._question_features()
 
     def idf(self, key: str) -> float:
         count = self._frequency[key]
@@ -58,32 +59,30 @@ class Evidence:
             "new_words": _relative(self._shared(keys - self._asked)),
             "words": _relative(self._shared(keys)),
             "verbatim": np.array([phrase in sentence for sentence in self._folded], dtype=float),
-            "question": self._question_match,
+            "heading_claimed": self._named_by(keys)[self._source_of],
+            **self._of_question,
         }
-        features |= self._heading_features(keys)
         if scores.attention is not None:
             features["attention"] = _relative(scores.attention)
         return features
 
-    def _heading_features(self, claim: set[str]) -> dict[str, np.ndarray]:
+    def _named_by(self, keys: set[str]) -> np.ndarray:
         """A source's heading says what its sentences are about, where they only say "it" or "she"."""
-        headings = [{word.key for word in content_words(heading.split("(")[0])} for heading in self.context.headings]
+        return np.array([(len(heading & keys) / max(1, len(heading))) ** 2 for heading in self._headings])
 
-        def named_by(keys: set[str]) -> np.ndarray:
-            return np.array([(len(heading & keys) / max(1, len(heading))) ** 2 for heading in headings])
-
-        asked = named_by(self._asked)
+    def _question_features(self) -> dict[str, np.ndarray]:
+        asked = self._named_by(self._asked)
         # A second hop: the source that the question names goes on to name this one.
         lead = int(np.argmax(asked))
-        linked = named_by({word.key for word in self.context.content[lead]}) * asked[lead]
+        linked = self._named_by({word.key for word in self.context.content[lead]}) * asked[lead]
         linked[lead] = asked[lead]
         beyond = np.zeros(len(self._length))
         for key in self._asked:
-            outside = [index for index in self._holders.get(key, []) if key not in headings[self._source_of[index]]]
+            outside = [at for at in self._holders.get(key, []) if key not in self._headings[self._source_of[at]]]
             beyond[outside] += self.idf(key)
         return {
+            "question": _relative(self.bm25(self._asked)),
             "heading_asked": asked[self._source_of],
-            "heading_claimed": named_by(claim)[self._source_of],
             "heading_linked": linked[self._source_of],
             "question_beyond_heading": _relative(beyond),
         }
