@@ -36,6 +36,7 @@ class CachedRoute:
     """A local model's log-probs, paid for once."""
 
     name = "local"
+    concurrency = 1
 
     def __init__(self, scorer) -> None:
         self.model, self.route = scorer.model_name, scorer.route()

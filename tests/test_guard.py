@@ -97,6 +97,16 @@ def test_camab_on_a_local_model():
     assert guard.check(**MIXED).status == "ungrounded"
 
 
+@pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
+def test_cases_on_log_probs_alone(case, log_prob_guard):
+    test_cases(case, log_prob_guard)
+
+
+@pytest.fixture(scope="module")
+def log_prob_guard():
+    return Guard(Camab(budget=4))
+
+
 class Failing:
     method, model_name = "arc-jsd", "failing"
 

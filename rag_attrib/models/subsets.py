@@ -18,6 +18,7 @@ class LocalRoute:
     """Serves one request: it keeps the last prompt's cache, since subsets often begin alike."""
 
     name = "local"
+    concurrency = 1
 
     def __init__(self, handle: ModelHandle) -> None:
         self._handle = handle

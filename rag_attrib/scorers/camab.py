@@ -42,7 +42,8 @@ class Camab:
         budget: The most subsets of the sources to ask about, counting all of them and none.
         seed: The same seed and replies give the same scores.
         route: How to get log-probs. By default a first probe picks the best that the server has.
-        concurrency: How many subsets are drawn, and sent, at a time. The default is 4, or 1 on a local model.
+        concurrency: How many subsets are drawn, and sent, at a time. The default is 4 where each takes one call,
+            and otherwise 1.
         max_calls: The most requests for one answer. Some routes need many for each subset.
     """
 
@@ -63,11 +64,10 @@ class Camab:
         dtype: Any = None,
         trust_remote_code: bool = False,
     ) -> None:
-        concurrency = (1 if client is None else 4) if concurrency is None else concurrency
         numbers = {
             "budget": (budget, 2),
             "seed": (seed, 0),
-            "concurrency": (concurrency, 1),
+            "concurrency": (1 if concurrency is None else concurrency, 1),
             "max_calls": (max_calls, 1),
         }
         for name, (value, least) in numbers.items():
@@ -135,7 +135,7 @@ class Camab:
         for done, window in enumerate(chosen):
             chunks = [[index for index in chunk if index in window] for chunk in context.by_source]
             seen = {_NOTHING: nothing, window: queries.values(window)}
-            bandit = Bandit(chunks, queries.values_of_all, seen, rng, self.concurrency)
+            bandit = Bandit(chunks, queries.values_of_all, seen, rng, self.concurrency or queries.route.concurrency)
             bandit.run((self.budget - len(queries.results)) // (len(chosen) - done))
             mean, deviation = bandit.scores()
             means[list(mean)], deviations[list(deviation)] = list(mean.values()), list(deviation.values())

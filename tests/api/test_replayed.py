@@ -4,6 +4,7 @@ import itertools
 import logging
 import subprocess
 import sys
+import threading
 import time
 import traceback
 
@@ -63,6 +64,33 @@ def test_the_clients_own_retries_apply():
     turns = itertools.cycle([True, False])
     with altered(lambda *answer: (429, {}) if next(turns) else answer) as url:
         assert Guard(Camab(NAME, client=client(url, max_retries=1), budget=8, concurrency=1)).check(**REQUEST).passed
+
+
+def test_a_route_of_many_calls_finishes_one_subset_before_the_next():
+    play, prompts = played("ollama"), []
+
+    def watched(path, body):
+        prompts.append(body.get("messages", [{}])[0].get("content"))
+        return play(path, body)
+
+    with loopback(watched) as url:
+        scorer = camab(url, concurrency=None)
+        scorer.route()
+        prompts.clear()
+        attribution = scorer.attribute(**REQUEST)
+    assert attribution.calls > len(set(prompts)) == len(list(itertools.groupby(prompts)))
+
+
+def test_a_route_of_one_call_sends_several_subsets_at_a_time():
+    play, count, together = played("vllm"), itertools.count(), threading.Barrier(4, timeout=30)
+
+    def held(path, body):
+        if 3 <= next(count) < 7:  # after the probe, and the queries with no sources and with all
+            together.wait()
+        return play(path, body)
+
+    with loopback(held) as url:
+        assert Guard(camab(url, concurrency=None)).check(**REQUEST).passed
 
 
 def test_a_time_out_fails_closed():

@@ -19,6 +19,7 @@ _LIST_SIZES = (64, 2048, 1_000_000)  # the last is cut to the vocabulary's size
 
 class Forced(Route):
     name = "forced"
+    concurrency = 1
 
     def __init__(self, server: Server) -> None:
         super().__init__(server)

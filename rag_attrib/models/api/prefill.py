@@ -18,6 +18,7 @@ _UNLISTED = math.log(1e-4)  # where the model would stop, and so lists nothing
 
 class Prefill(GeneratingRoute):
     name = "prefill"
+    concurrency = 1
 
     def _score(self, prompt: str, answer: str, meter: Meter) -> Logprobs:
         spans = word_spans(answer)

@@ -27,6 +27,8 @@ class Dialect(NamedTuple):
 
 class Route:
     name: ClassVar[str]
+    # Subsets to send at a time. Where each takes many calls, they would push one another out of the server's cache.
+    concurrency: ClassVar[int] = 4
 
     def __init__(self, server: Server) -> None:
         self.server = server
