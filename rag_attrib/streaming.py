@@ -14,6 +14,7 @@ from .control import off_loop
 from .errors import LimitError
 from .guard import Guard
 from .limits import check_request
+from .scorers.camab import Camab
 from .sources import Sources
 from .verdict import Status, Verdict
 
@@ -24,6 +25,7 @@ _SETTLED = re.compile(r"\w\W+\w|\w\s|[^\x00-\u2e7f]{2}")
 
 class AnswerStream:
     """Holds a draft until it is checked. With the "trim" policy, each sentence is let out as soon as it passes.
+    CAMAB would spend its whole budget again on each sentence, so with it the draft is always held.
 
     `sources` and `question` may be functions, where they are only known once the draft has begun.
     """
@@ -39,7 +41,7 @@ class AnswerStream:
         self._question, self._sources = question, sources if callable(sources) else guard.prepare(sources)
         self._draft = self._released = ""
         self._checked = 0
-        self._holding = guard.on_ungrounded != "trim"
+        self._holding = guard.on_ungrounded != "trim" or guard.scorer.method == Camab.method
         self.verdict: Verdict | None = None
         """The verdict without the draft, once the stream is closed."""
 

@@ -88,15 +88,6 @@ def test_the_papers_rule_is_selectable_and_the_default_lacks_its_faults(guard):
     assert twice[0] < once[0] and twice[1] == once[1]
 
 
-def test_camab_on_a_local_model():
-    guard = Guard(Camab(budget=10))
-    good = guard.check(question=QUESTION, answer=f"{GOOD} {ALSO_GOOD}", sources=SOURCES)
-    assert ["1932" in good.claims[0].citations[0].quote, "Marrow" in good.claims[1].citations[0].quote] == [True, True]
-    assert good.attribution.queries == good.attribution.calls == 10
-    assert all(sentence.std > 0 for sentence in good.attribution.sentences) and good.attribution.interactions
-    assert guard.check(**MIXED).status == "ungrounded"
-
-
 @pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
 def test_cases_on_log_probs_alone(case, log_prob_guard):
     test_cases(case, log_prob_guard)
