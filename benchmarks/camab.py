@@ -105,7 +105,7 @@ def tables(rows: list[dict], metrics: list[str]) -> None:
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, default=60)
+    parser.add_argument("--rows", type=int, default=40)
     parser.add_argument("--bert-rows", type=int, default=20)
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn|shap")

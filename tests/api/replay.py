@@ -25,8 +25,12 @@ def loopback(respond):
     """`respond(path, body)` gives a status and a reply, or None to drop the connection. Yields the base URL."""
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # connections stay open, as a real server's do
+        disable_nagle_algorithm = True
+
         def do_POST(self):
             answer = respond(self.path, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.close_connection |= answer is None
             if answer is not None:
                 payload = json.dumps(answer[1]).encode()
                 self.send_response(answer[0])

@@ -1,5 +1,6 @@
 """Replies recorded from a real vLLM and a real Ollama, as they came and with faults put in."""
 
+import asyncio
 import itertools
 import logging
 import subprocess
@@ -9,7 +10,7 @@ import time
 import traceback
 
 import pytest
-from openai import AzureOpenAI
+from openai import AsyncAzureOpenAI, AsyncOpenAI, AzureOpenAI, DefaultAsyncHttpxClient
 
 from rag_attrib import Camab, Guard, SetupError
 from rag_attrib.guard import DEFAULT_REFUSAL
@@ -126,7 +127,8 @@ def test_a_wrong_key_is_a_set_up_error_that_does_not_print_it():
     assert "401" in str(caught.value) and KEY not in "".join(traceback.format_exception(caught.value))
 
 
-def test_an_azure_client_reaches_its_deployment():
+@pytest.mark.parametrize("kind", [AzureOpenAI, AsyncAzureOpenAI])
+def test_an_azure_client_reaches_its_deployment(kind):
     play, paths = played("vllm"), set()
 
     def azure(path, body):
@@ -134,9 +136,36 @@ def test_an_azure_client_reaches_its_deployment():
         return play("/v1/chat/completions", body)
 
     with loopback(azure) as url:
-        own = AzureOpenAI(base_url=url.replace("/v1", "/openai"), api_key=KEY, api_version="2024-10-21")
+        own = kind(base_url=url.replace("/v1", "/openai"), api_key=KEY, api_version="2024-10-21")
         assert Guard(Camab(NAME, client=own, budget=8)).check(**REQUEST).passed
     assert paths == {f"/openai/deployments/{NAME}/chat/completions?api-version=2024-10-21"}
+
+
+def test_an_async_client_serves_checks_from_any_loop_or_thread():
+    with loopback(played("vllm")) as url:
+        guard = Guard(Camab(NAME, client=AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0), budget=8))
+
+        async def app():
+            awaited, on_a_thread = await guard.acheck(**REQUEST), await asyncio.to_thread(guard.check, **REQUEST)
+            return [awaited, on_a_thread, guard.check(**REQUEST), await guard.acheck(**REQUEST)]
+
+        verdicts = [guard.check(**REQUEST), *asyncio.run(app()), *asyncio.run(app())]
+    assert [verdict.status for verdict in verdicts] == ["grounded"] * 9
+
+
+def test_a_sync_check_leaves_the_apps_own_http_client_fit_for_its_loop():
+    sent = []
+
+    async def note(request):
+        sent.append(request)
+
+    with loopback(played("vllm")) as url:
+        http = DefaultAsyncHttpxClient(event_hooks={"request": [note]})
+        own = AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0, http_client=http)
+        guard = Guard(Camab(NAME, client=own, budget=8))
+        verdicts = guard.check(**REQUEST), asyncio.run(guard.acheck(**REQUEST))
+    assert [verdict.status for verdict in verdicts] == ["grounded"] * 2
+    assert len(sent) == 1 + 8 + 8
 
 
 def test_no_local_model_is_loaded():

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
 import re
-import threading
-from functools import cache
 from typing import Any
 
-from ...control import caller_loop
 from ...errors import ScoringError, SetupError
 from ..logprobs import BadReplyError, PromptTooLongError
 from ..meter import Meter
+from .loops import Blocking
 
 _TOO_LONG = re.compile(
     r"context[ _](?:length|size|window)|too long|too many tokens|maximum.{0,40}(?:length|tokens)", re.I
@@ -27,16 +23,12 @@ class KeyRefusedError(SetupError):
     """A 401 or a 403."""
 
 
-@cache
-def _own_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="rag-attrib-client", daemon=True).start()
-    return loop
-
-
 class Server:
     def __init__(self, client: Any, model: str) -> None:
-        self.client, self.model = client, model
+        import openai
+
+        self.client = Blocking(client) if isinstance(client, openai.AsyncOpenAI) else client
+        self.model = model
         self.root = str(client.base_url).rstrip("/").removesuffix("/v1")
 
     def post(self, path: str, meter: Meter, **body: Any) -> dict[str, Any]:
@@ -46,8 +38,6 @@ class Server:
         meter.call()
         try:
             reply = self.client.post(path, body={"model": self.model, **body}, cast_to=object)
-            if inspect.iscoroutine(reply):  # an async client's connections belong to the loop that awaits the check
-                reply = asyncio.run_coroutine_threadsafe(reply, caller_loop.get() or _own_loop()).result()
         except openai.APIStatusError as error:
             failure = _failure(error.status_code, str(error.body))
         except openai.APITimeoutError:
