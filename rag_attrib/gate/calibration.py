@@ -96,7 +96,7 @@ def shipped(name: str) -> Calibration:
 
 
 def default_calibration(attribution: Attribution) -> Calibration:
-    """The one fitted for this very model, if there is one, and otherwise the one on JSD alone."""
+    """The one fitted for this very model, if there is one, and otherwise the one for its kind of signal."""
     fitted, signal = shipped("default"), signal_of(attribution)
     if signal == fitted.signal and model_key(attribution.model) == model_key(fitted.model or ""):
         widths = [{name: rows.shape[1] for name, rows in (c.internals or {}).items()} for c in attribution.claims]
