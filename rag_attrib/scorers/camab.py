@@ -130,7 +130,8 @@ class Camab:
         windows = queries.windows(sorted(set(context.original)), self.budget)
         best = queries.by_claim(np.array([queries.values(window) for window in windows])).argmax(0)
         chosen, rng = [windows[number] for number in sorted(set(best))], np.random.default_rng(self.seed)
-        means, deviations = np.zeros((len(context.sentences), len(nothing))), np.zeros(len(context.sentences))
+        means, deviations = np.zeros((2, len(context.sentences)))
+        by_claim = np.zeros((len(means), len(best)))
         interactions: list[tuple[int, int, float]] = []
         for done, window in enumerate(chosen):
             chunks = [[index for index in chunk if index in window] for chunk in context.by_source]
@@ -138,13 +139,13 @@ class Camab:
             bandit = Bandit(chunks, queries.values_of_all, seen, rng, self.concurrency or queries.route.concurrency)
             bandit.run((self.budget - len(queries.results)) // (len(chosen) - done))
             mean, deviation = bandit.scores()
-            means[list(mean)], deviations[list(deviation)] = list(mean.values()), list(deviation.values())
+            segments, by_token = list(mean), np.array(list(mean.values()))
+            means[segments], by_claim[segments] = by_token.mean(1), queries.by_claim(by_token)
+            deviations[list(deviation)] = list(deviation.values())
             interactions += bandit.interactions()
-        by_claim = queries.by_claim(means)[context.original]
+        means, deviations, by_claim = (values[context.original] for values in (means, deviations, by_claim))
         claims = tuple(_claim(queries, n, windows[number], by_claim[:, n]) for n, number in enumerate(best))
-        return _Found(
-            means.mean(1)[context.original], deviations[context.original], claims, tuple(interactions), len(windows)
-        )
+        return _Found(means, deviations, claims, tuple(interactions), len(windows))
 
 
 def _claim(queries: Queries, number: int, window: Subset, scores: np.ndarray) -> ClaimScores:

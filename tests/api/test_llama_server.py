@@ -4,8 +4,9 @@ import json
 import pytest
 from openai import AsyncOpenAI
 
-from rag_attrib import Camab, Guard
+from rag_attrib import Camab, Guard, SetupError
 from rag_attrib.cli import main
+from rag_attrib.models.api.chat import ABSENT
 from rag_attrib.models.api.route import Dialect
 from tests.api import scenarios
 from tests.api.replay import loopback, passed_on
@@ -83,3 +84,26 @@ def test_the_probe_finds_how_to_ask_a_chat_only_gateway(llama_url, accepts, dial
         scorer = scenarios.camab(url, budget=2)
         verdict = Guard(scorer).check(**scenarios.REQUEST)
     assert (verdict.status, verdict.attribution.path, scorer.route().dialect) == ("grounded", "chat", dialect)
+
+
+def test_the_probe_rejects_a_chat_api_that_gives_only_zeros_and_placeholders(llama_url):
+    def flattened(path, body):
+        status, reply = passed_on(llama_url, path, body | {"max_tokens": 3})
+        for step in reply["choices"][0]["logprobs"]["content"]:
+            for rank, entry in enumerate(step["top_logprobs"]):
+                entry["logprob"] = -9999 if rank else 0
+        return status, reply
+
+    with loopback(flattened) as url, pytest.raises(SetupError, match="placeholders"):
+        scenarios.camab(url, "chat").route()
+
+
+def test_an_empty_reply_to_some_subset_costs_no_verdict_on_the_chat_route(llama_url):
+    def silent_without_sources(path, body):
+        if "Context:\nAnswer" in body["messages"][0]["content"]:
+            return 200, {"choices": [{"message": {"content": ""}, "logprobs": None}]}
+        return passed_on(llama_url, path, body)
+
+    with loopback(silent_without_sources) as url:
+        verdict = Guard(scenarios.camab(url, "chat", budget=2)).check(**scenarios.REQUEST)
+    assert verdict.passed and {token.prior_logprob for token in verdict.attribution.claims[0].tokens} == {ABSENT}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from ..logprobs import BadReplyError, Logprobs
+from ..logprobs import Logprobs
 from ..meter import Meter
 from .route import Dialect, GeneratingRoute, Route, word_spans
 from .server import Server
@@ -33,8 +33,6 @@ class Chat(GeneratingRoute):
     def _score(self, prompt: str, answer: str, meter: Meter) -> Logprobs:
         spans = word_spans(answer)
         steps = self.generate(prompt, "", min(_MOST_TOKENS, 32 + 2 * len(spans)), meter)
-        if not steps:
-            raise BadReplyError("The server generated nothing.")
         values = [best_mention(answer[start:end].strip().lower(), steps) for start, end in spans]
         return Logprobs(spans, values, [0.0] * len(spans), exact=False)
 

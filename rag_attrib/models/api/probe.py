@@ -22,6 +22,7 @@ _KNOWN = "The quick brown fox jumps over the lazy dog"
 _PROMPT = f"{OPENING}{_KNOWN}.{SOURCE_END}{closing('What does the context say?')}"
 _SURPRISE = " invoice"
 _MAX_CALLS = 100
+_CHAT_TOKENS = 32
 
 
 def choose_route(server: Server, name: str | None) -> Route:
@@ -50,13 +51,15 @@ def choose_route(server: Server, name: str | None) -> Route:
 
 
 def _try(route: Route, meter: Meter) -> None:
+    if isinstance(route, Chat):
+        if all(len(listed) < 2 for _, listed in route.generate(_PROMPT, "", _CHAT_TOKENS, meter)):
+            raise BadReplyError("The server lists no alternatives to its tokens, or only placeholders.")
+        return
     if isinstance(route, Prefill):
         steps = route.generate(_PROMPT, _KNOWN.removesuffix(" lazy dog"), 1, meter)
         if not steps or not (steps[0][0].startswith(" ") and " lazy".startswith(steps[0][0])):
             raise BadReplyError("The server doesn't continue an assistant message.")
-    scored = route.score(_PROMPT, _KNOWN + _SURPRISE, meter)
-    if not isinstance(route, Chat):
-        _check_values(scored)
+    _check_values(route.score(_PROMPT, _KNOWN + _SURPRISE, meter))
 
 
 def _check_values(scored: Logprobs) -> None:
