@@ -14,6 +14,7 @@ from rich.progress import track
 
 from rag_attrib.context import Context
 from rag_attrib.models.handle import DEFAULT_MODEL
+from rag_attrib.models.meter import Meter
 from rag_attrib.scorers.arc_jsd import ArcJsd
 from rag_attrib.sources import Sources
 
@@ -45,7 +46,8 @@ class CachedRoute:
         pass
 
     def score(self, prompt: str, answer: str, meter):
-        return cached([self.model, "logprobs", prompt, answer], lambda: self.route.score(prompt, answer, meter))
+        meter.call()
+        return cached([self.model, "logprobs", prompt, answer], lambda: self.route.score(prompt, answer, Meter(1)))
 
 
 def _same_spans(row: dict, sources: Sources, attribution) -> bool:
