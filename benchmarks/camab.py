@@ -12,15 +12,11 @@ import torch
 from rich.progress import track
 
 from rag_attrib import Camab
-from rag_attrib.context import Context
 from rag_attrib.models import loading
-from rag_attrib.models.meter import Meter
-from rag_attrib.scorers.queries import Queries
-from rag_attrib.sources import Sources
 
 from .data import gold_sentences, load, request
 from .metrics import bm25, mean, ranking, table
-from .outputs import CachedRoute, arguments, cached
+from .outputs import CachedRoute, arguments, cached, queries_of
 from .peers import context_cite_fit, kernel_shap
 
 BUDGETS, DROPPED = (20, 40, 60), (1, 3, 5)
@@ -35,9 +31,8 @@ def four_paragraphs(row: dict) -> dict:
 
 
 def compare(row: dict, scorer: Camab, route: CachedRoute) -> dict:
-    context = Context(Sources(row["sources"]))
-    queries = Queries(route, Meter(10**6), context, row["question"], context.parse(row["question"], row["answer"]))
-    count, gold = len(context.sentences), gold_sentences(row, context.sentences)
+    queries = queries_of(row, route)
+    count, gold = len(queries.context.sentences), gold_sentences(row, queries.context.sentences)
     everything, chance = frozenset(range(count)), np.random.default_rng(int(row["group"], 16)).random(count)
 
     def logprobs(mask):

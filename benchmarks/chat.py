@@ -16,14 +16,12 @@ from rag_attrib.models.api.chat import ABSENT, Chat
 from rag_attrib.models.api.route import GeneratingRoute, word_spans
 from rag_attrib.models.api.server import Server
 from rag_attrib.models.logprobs import Logprobs
-from rag_attrib.models.meter import Meter
-from rag_attrib.scorers.queries import Queries
 from rag_attrib.sources import Sources
 from tests.api.servers import NAME
 
 from .data import gold_sentences, load
 from .metrics import mean, table
-from .outputs import CachedRoute, arguments
+from .outputs import CachedRoute, arguments, queries_of
 from .served import served
 
 OWN_TOKENS = 16
@@ -84,19 +82,14 @@ class Judge(GeneratingRoute):
 CANDIDATES = {"regenerate": Chat, "follow": Follow, "repeat": Repeat, "quote": Quote, "judge": Judge}
 
 
-def _queries(row: dict, route) -> Queries:
-    context = Context(Sources(row["sources"]))
-    return Queries(route, Meter(10**6), context, row["question"], context.parse(row["question"], row["answer"]))
-
-
 def with_own_answer(row: dict, chat: Chat) -> dict:
-    queries = _queries(row, chat)
+    queries = queries_of(row, chat)
     steps = chat.generate(queries.prompt(frozenset(queries.context.original)), "", OWN_TOKENS, queries.meter)
     return {**row, "answer": "".join(token for token, _ in steps).strip()}
 
 
 def leave_one_out(row: dict, route) -> dict:
-    queries = _queries(row, route)
+    queries = queries_of(row, route)
     everything = frozenset(queries.context.original)
     without = np.array([queries.values(everything - {n}).mean() for n in queries.context.original])
     drops = queries.values(everything).mean() - without

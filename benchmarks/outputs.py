@@ -16,6 +16,7 @@ from rag_attrib.context import Context
 from rag_attrib.models.handle import DEFAULT_MODEL
 from rag_attrib.models.meter import Meter
 from rag_attrib.scorers.arc_jsd import ArcJsd
+from rag_attrib.scorers.queries import Queries
 from rag_attrib.sources import Sources
 
 from .data import CACHE, RAGTRUTH, SIZES, load, request
@@ -48,6 +49,11 @@ class CachedRoute:
     def score(self, prompt: str, answer: str, meter):
         meter.call()
         return cached([self.model, "logprobs", prompt, answer], lambda: self.route.score(prompt, answer, Meter(1)))
+
+
+def queries_of(row: dict, route) -> Queries:
+    context = Context(Sources(row["sources"]))
+    return Queries(route, Meter(10**6), context, row["question"], context.parse(row["question"], row["answer"]))
 
 
 def _same_spans(row: dict, sources: Sources, attribution) -> bool:
