@@ -118,6 +118,13 @@ def test_a_server_without_log_probs_points_to_the_local_scorer():
         Guard(camab(url)).check(**REQUEST)
 
 
+@pytest.mark.parametrize("route", [None, "prefill", "chat"])
+def test_a_server_that_lists_no_alternatives_points_to_the_local_scorer(route):
+    bare = {"choices": [{"message": {"content": "Hi"}, "logprobs": {"content": [{"token": "Hi", "logprob": -1.0}]}}]}
+    with loopback(lambda *_: (200, bare)) as url, pytest.raises(SetupError, match="no usable log-probs"):
+        Guard(camab(url, route)).check(**REQUEST)
+
+
 def test_a_wrong_key_is_a_set_up_error_that_does_not_print_it():
     with (
         loopback(lambda *_: (401, {"error": {"message": f"Incorrect key {KEY}"}})) as url,

@@ -13,7 +13,7 @@ from .echo import Echo
 from .forced import Forced
 from .prefill import Prefill
 from .prompt_logprobs import PromptLogprobs
-from .route import Route
+from .route import Route, reading_replies
 from .server import KeyRefusedError, Server, ServerFaultError
 
 ROUTES: dict[str, type[Route]] = {route.name: route for route in (PromptLogprobs, Echo, Forced, Prefill, Chat)}
@@ -50,6 +50,7 @@ def choose_route(server: Server, name: str | None) -> Route:
     )
 
 
+@reading_replies()
 def _try(route: Route, meter: Meter) -> None:
     if isinstance(route, Chat):
         if all(len(listed) < 2 for _, listed in route.generate(_PROMPT, "", _CHAT_TOKENS, meter)):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
 import regex
@@ -14,6 +16,17 @@ _PADDING = " and" * 12
 _UNIT = regex.compile(
     r"\s*(?:[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]\p{M}*|\d+|[\p{L}\p{M}--[\p{Han}\p{Thai}]]+|\X)", regex.V1
 )
+
+
+@contextmanager
+def reading_replies() -> Iterator[None]:
+    """A reply of another shape than the code expects is a bad reply."""
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        if type(error).__module__ != "builtins":
+            raise
+        raise BadReplyError("The server's reply lacks the log-probs that were asked for.") from None
 
 
 class Dialect(NamedTuple):
@@ -40,12 +53,8 @@ class Route:
 
     def score(self, prompt: str, answer: str, meter: Meter) -> Logprobs:
         """The log-probs of `answer` as the reply to the user's turn `prompt`."""
-        try:
+        with reading_replies():
             return self._score(prompt, answer, meter)
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            if type(error).__module__ != "builtins":
-                raise
-            raise BadReplyError("The server's reply lacks the log-probs that were asked for.") from None
 
     def check_fits(self, prompt: str, answer: str, meter: Meter) -> None:
         """Raise `PromptTooLongError` where the server would cut the prompt instead of refusing it."""
