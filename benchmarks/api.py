@@ -3,9 +3,9 @@
 import numpy as np
 
 from rag_attrib import Camab, Guard
-from rag_attrib.context import Context
-from rag_attrib.sources import Sources
-from tests.api.servers import NAME
+from rag_attrib.core.context import Context
+from rag_attrib.core.sources import Sources
+from tests.models.api.servers import NAME
 
 from .data import gold_sentences, load, request
 from .made import made_rows

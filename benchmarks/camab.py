@@ -12,7 +12,7 @@ import torch
 from rich.progress import track
 
 from rag_attrib import Camab
-from rag_attrib.models import loading
+from rag_attrib.models.local import loading
 
 from .data import gold_sentences, load, request
 from .metrics import bm25, mean, ranking, table

@@ -11,13 +11,13 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from rag_attrib import Camab
-from rag_attrib.context import Context
+from rag_attrib.core.context import Context
+from rag_attrib.core.sources import Sources
 from rag_attrib.models.api.chat import ABSENT, Chat
 from rag_attrib.models.api.route import GeneratingRoute, word_spans
 from rag_attrib.models.api.server import Server
 from rag_attrib.models.logprobs import Logprobs
-from rag_attrib.sources import Sources
-from tests.api.servers import NAME
+from tests.models.api.servers import NAME
 
 from .data import gold_sentences, load
 from .metrics import mean, table

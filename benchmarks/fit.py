@@ -13,15 +13,15 @@ from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 from sklearn.linear_model import LogisticRegression
 
-from rag_attrib.citations import Evidence
-from rag_attrib.context import Context
+from rag_attrib.cite.ranking import Evidence
+from rag_attrib.core.context import Context
+from rag_attrib.core.sources import Sources
 from rag_attrib.gate.calibration import DEFAULT_THRESHOLD, FITTED, Calibration
 from rag_attrib.gate.contradictions import contradicted
 from rag_attrib.gate.features import WORD_HEADS, Features, claim_features, head_of, word_features
 from rag_attrib.gate.heads import Head
-from rag_attrib.judge import cases
+from rag_attrib.guard.judge import cases
 from rag_attrib.models.logprobs import jsd_bound
-from rag_attrib.sources import Sources
 
 from .data import RAGTRUTH, SIZES, fold, gold_sentences
 from .outputs import arguments, scored_sets

@@ -3,9 +3,9 @@
 import random
 from collections import defaultdict
 
-from rag_attrib.context import Context
+from rag_attrib.core.context import Context
+from rag_attrib.core.sources import Sources
 from rag_attrib.gate.corrupt import change_name, change_number, change_spelled_number, names_in, negate, swap_name
-from rag_attrib.sources import Sources
 
 from .data import fold
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from rag_attrib.citations import Evidence
-from rag_attrib.context import Context
-from rag_attrib.sources import Sources
+from rag_attrib.cite.ranking import Evidence
+from rag_attrib.core.context import Context
+from rag_attrib.core.sources import Sources
 from rag_attrib.text.words import content_words
 
 RESAMPLES = 400

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from rich.progress import track
 
-from rag_attrib.context import Context
-from rag_attrib.models.handle import DEFAULT_MODEL
+from rag_attrib.core.context import Context
+from rag_attrib.core.sources import Sources
+from rag_attrib.models.local.handle import DEFAULT_MODEL
 from rag_attrib.models.meter import Meter
 from rag_attrib.scorers.arc_jsd import ArcJsd
 from rag_attrib.scorers.queries import Queries
-from rag_attrib.sources import Sources
 
 from .data import CACHE, RAGTRUTH, SIZES, load, request
 from .made import made_rows

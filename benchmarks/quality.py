@@ -7,10 +7,10 @@ fold that they never saw.
 import numpy as np
 from sklearn.metrics import f1_score
 
-from rag_attrib.citations import Evidence
+from rag_attrib.cite.ranking import Evidence
 from rag_attrib.gate.calibration import shipped
 from rag_attrib.gate.heads import support
-from rag_attrib.judge import PAPER_THRESHOLD, paper_support
+from rag_attrib.guard.judge import PAPER_THRESHOLD, paper_support
 from rag_attrib.scorers.arc_jsd import ArcJsd
 
 from .data import FOLDS, RAGTRUTH, SIZES, XQUAD, fold, gold_sentences, load

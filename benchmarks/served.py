@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from openai import OpenAI
 
-from tests.api.servers import find_program, llama_server, ollama_server, write_gguf
+from tests.models.api.servers import find_program, llama_server, ollama_server, write_gguf
 
 from .data import CACHE
 from .outputs import cached

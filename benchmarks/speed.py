@@ -13,12 +13,12 @@ from statistics import median
 import torch
 
 from rag_attrib import ArcJsd, Guard
-from rag_attrib.context import Context
-from rag_attrib.control import model_thread
-from rag_attrib.models import loading
-from rag_attrib.models.divergence import jsd, probabilities
+from rag_attrib.core.context import Context
+from rag_attrib.core.sources import Sources
+from rag_attrib.models.local import loading
+from rag_attrib.models.local.divergence import jsd, probabilities
 from rag_attrib.models.prompt import OPENING, SOURCE_END, closing
-from rag_attrib.sources import Sources
+from rag_attrib.runtime import model_thread
 
 from .data import load, request
 from .metrics import table

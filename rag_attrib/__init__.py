@@ -1,15 +1,15 @@
 """Cite the source sentences behind each claim of a RAG answer, and refuse answers that the sources don't support."""
 
-from .attribution import Attribution
-from .calibrate import calibrate
-from .errors import RagAttribError, SetupError, UngroundedError
+from .core.attribution import Attribution
+from .core.sources import Source
+from .core.verdict import Citation, Claim, UngroundedError, Verdict
+from .errors import RagAttribError, SetupError
 from .gate.calibration import Calibration
-from .guard import Guard
+from .guard.calibrate import calibrate
+from .guard.guard import Guard
+from .guard.streaming import AnswerStream
 from .scorers.arc_jsd import ArcJsd
 from .scorers.camab import Camab
-from .sources import Source
-from .streaming import AnswerStream
-from .verdict import Citation, Claim, Verdict
 
 __all__ = [
     "AnswerStream",

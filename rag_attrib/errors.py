@@ -3,10 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from .verdict import Verdict
 
 _QUOTED = 12  # characters in common that count as a quotation
 
@@ -39,17 +35,6 @@ class ScoringError(RagAttribError):
 
 class LimitError(ScoringError):
     """The input is past a stated limit."""
-
-
-class UngroundedError(RagAttribError):
-    """The answer did not pass, and the policy is "raise"."""
-
-    def __init__(self, verdict: Verdict) -> None:
-        super().__init__(f"The answer was refused ({verdict.status}). {verdict.reason}")
-        self.verdict = verdict
-
-    def __reduce__(self) -> tuple[type, tuple[Verdict]]:
-        return type(self), (self.verdict,)
 
 
 def describe(error: BaseException, private: Iterable[str] = ()) -> str:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from rag_attrib import ArcJsd, Guard
-from rag_attrib.models.handle import DEFAULT_MODEL
+from rag_attrib.models.local.handle import DEFAULT_MODEL
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0", LANGSMITH_TRACING="false")
 settings.register_profile(

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rag_attrib.cli import main
-from rag_attrib.guard import DEFAULT_REFUSAL
+from rag_attrib.guard.guard import DEFAULT_REFUSAL
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, MissingExtraError, SetupError
-from ..guard import Guard
+from ..guard.guard import Guard
 from .reading import Row, open_input, read_rows
 from .records import Record, Summary, check_rows
 from .results import refuse_overwrite, resumable, settings_of

@@ -14,8 +14,8 @@ from typing import IO, Any, NamedTuple
 
 import ijson
 
+from ..core.rows import Request, read_request
 from ..errors import InputError
-from ..rows import Request, read_request
 
 MAX_LINE_BYTES = 32_000_000
 STANDARD_INPUT = "-"

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..core.sources import Sources
+from ..core.verdict import Status, Verdict
 from ..errors import InputError
-from ..guard import Guard
-from ..sources import Sources
-from ..verdict import Status, Verdict
+from ..guard.guard import Guard
 from .reading import Row
 
 Record = dict[str, Any]

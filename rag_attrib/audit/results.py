@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
-from ..guard import Guard
+from ..guard.guard import Guard
 from .reading import Row
 from .records import Record
 

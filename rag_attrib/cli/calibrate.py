@@ -8,9 +8,9 @@ from typing import Any
 
 from ..audit.reading import open_input, read_rows
 from ..audit.results import refuse_overwrite
-from ..calibrate import calibrate
 from ..errors import InputError, SetupError
 from ..gate.calibration import Calibration
+from ..guard.calibrate import calibrate
 from .display import progress
 from .options import Exit, add_scorer, make_scorer, share
 

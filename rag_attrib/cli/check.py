@@ -15,9 +15,9 @@ from rich.console import Console
 from ..audit.reading import STANDARD_INPUT, Row, open_input, read_rows
 from ..audit.records import Summary, check_rows
 from ..audit.results import refuse_overwrite, resumable, settings_of
+from ..core.verdict import Verdict
 from ..errors import InputError
 from ..report import refuse_foreign_page, write_page
-from ..verdict import Verdict
 from .display import progress, show_verdict
 from .options import add_guard, exit_code, make_guard
 

@@ -11,8 +11,8 @@ from typing import Any
 from ..audit.reading import open_input, read_rows
 from ..audit.results import refuse_overwrite
 from ..errors import InputError, ScoringError
-from ..guard import Guard
-from ..models.handle import DEFAULT_MODEL
+from ..guard.guard import Guard
+from ..models.local.handle import DEFAULT_MODEL
 from ..report import refuse_foreign_page, write_page
 from .display import plain
 from .options import Exit, add_model

@@ -8,9 +8,9 @@ from enum import IntEnum
 
 from ..audit.records import Summary
 from ..errors import SetupError
-from ..guard import Guard
+from ..guard.guard import Guard
 from ..models.api.probe import ROUTES
-from ..models.handle import DEFAULT_MODEL
+from ..models.local.handle import DEFAULT_MODEL
 from ..scorers.arc_jsd import ArcJsd
 from ..scorers.base import Scorer
 from ..scorers.camab import Camab

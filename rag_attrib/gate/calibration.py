@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..attribution import Attribution
+from ..core.attribution import Attribution
 from ..errors import SetupError
 from .heads import Head, Heads
 

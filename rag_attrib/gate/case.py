@@ -9,8 +9,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..attribution import ClaimScores
-from ..context import Context
+from ..core.attribution import ClaimScores
+from ..core.context import Context
 from ..text.claims import Answer, ClaimSpan
 from ..text.words import Word, keys, statement_words
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..context import Context
+from ..core.context import Context
 from ..text.claims import Answer
 from ..text.words import Word, keys, split_words, statement_words
 

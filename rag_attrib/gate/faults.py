@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..verdict import Fault
+from ..core.verdict import Fault
 from .case import Case
 from .heads import Heads, word_logits
 

@@ -13,12 +13,12 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, mess
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.runnables import AddableDict
 
-from ..conversation import Preparation, question_with_history, side_text
+from ..adapters.conversation import Preparation, question_with_history, side_text
+from ..core.sources import Sources
+from ..core.verdict import Verdict
 from ..errors import SetupError
-from ..guard import Guard
-from ..sources import Sources
-from ..streaming import AnswerStream
-from ..verdict import Verdict
+from ..guard.guard import Guard
+from ..guard.streaming import AnswerStream
 from . import outputs
 from .collector import Collector
 from .messages import checked_message, documents_in, tool_evidence, user_turns, with_prose

@@ -18,10 +18,10 @@ from langchain_core.runnables.config import (
 )
 from langchain_core.runnables.utils import ConfigurableFieldSpec, coro_with_context
 
-from ..control import off_loop
+from ..core.sources import Sources
 from ..errors import SetupError
-from ..guard import Guard, ensure_guard
-from ..sources import Sources
+from ..guard.guard import Guard, ensure_guard
+from ..runtime import off_loop
 from .call import Call, Options, SourcesOption
 from .messages import without_markers
 from .rewire import rewired

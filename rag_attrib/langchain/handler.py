@@ -12,10 +12,10 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from ..conversation import Preparation, question_with_history
-from ..guard import Guard, checked_callback, ensure_guard, notify
-from ..sources import Sources
-from ..verdict import Verdict
+from ..adapters.conversation import Preparation, question_with_history
+from ..core.sources import Sources
+from ..core.verdict import Verdict
+from ..guard.guard import Guard, checked_callback, ensure_guard, notify
 from . import outputs
 from .collector import Collector, Generation, appears_in, letters
 from .messages import documents_in, tool_evidence, user_turns

@@ -10,9 +10,9 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMe
 from langchain_core.messages.content import create_citation
 from langchain_core.prompt_values import PromptValue
 
-from ..markers import strip_markers
-from ..sources import Source, as_source
-from ..verdict import METADATA_KEY, Verdict
+from ..cite.markers import strip_markers
+from ..core.sources import Source, as_source
+from ..core.verdict import METADATA_KEY, Verdict
 
 EVIDENCE_KEY = "rag_attrib_evidence"
 _QUESTION_KEYS = ("question", "input", "query", "user_input", "message", "messages")

@@ -11,9 +11,9 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tracers.context import register_configure_hook
 
+from ..core.sources import as_source
 from ..errors import SetupError
-from ..guard import Guard, ensure_guard
-from ..sources import as_source
+from ..guard.guard import Guard, ensure_guard
 from .collector import Collector, appears_in, letters
 from .messages import EVIDENCE_KEY, tool_evidence
 from .model import guard_model, tool_names

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable
 
-from ..conversation import question_with_history
+from ..adapters.conversation import question_with_history
+from ..core.sources import Source
 from ..errors import SetupError
-from ..guard import Guard, ensure_guard
-from ..sources import Source
+from ..guard.guard import Guard, ensure_guard
 from .call import Options, SourcesOption
 from .chain import GuardedChain, fixed
 from .messages import as_messages, tool_evidence, user_turns

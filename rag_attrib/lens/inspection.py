@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from ..context import Context
+from ..core.context import Context
+from ..core.limits import check_request
+from ..core.verdict import Citation
 from ..errors import InputError, LimitError
-from ..limits import check_request
-from ..models.divergence import compare
-from ..models.handle import DEFAULT_MODEL, ModelHandle
-from ..models.layout import Layout, window_of
-from ..models.local import unembed
+from ..models.local.divergence import compare
+from ..models.local.handle import DEFAULT_MODEL, ModelHandle
+from ..models.local.layout import Layout, window_of
+from ..models.local.model import unembed
 from ..scorers.arc_jsd import ArcJsd
-from ..verdict import Citation
 from .components import Anatomy, Trace, trace
 from .steering import mask_heads
 

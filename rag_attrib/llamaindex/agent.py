@@ -22,13 +22,13 @@ from llama_index.core.base.response.schema import Response
 from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 from llama_index.core.tools import ToolOutput
 
-from ..control import off_loop
-from ..conversation import side_text
+from ..adapters.conversation import side_text
+from ..cite.markers import strip_markers
+from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
-from ..guard import Guard, ensure_guard
-from ..markers import strip_markers
-from ..streaming import AnswerStream
-from ..verdict import METADATA_KEY
+from ..guard.guard import Guard, ensure_guard
+from ..guard.streaming import AnswerStream
+from ..runtime import off_loop
 from . import tools as evidence
 from .history import question_in, without_markers
 from .nodes import recording

@@ -12,7 +12,7 @@ from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import NodeWithScore
 
 from ..errors import SetupError
-from ..guard import Guard, ensure_guard
+from ..guard.guard import Guard, ensure_guard
 from .history import question_in, without_markers
 from .nodes import Trail, recording
 from .query import GuardedQueryEngine

@@ -8,9 +8,9 @@ from typing import Any
 from llama_index.core.async_utils import asyncio_run
 from llama_index.core.evaluation import BaseEvaluator, EvaluationResult
 
+from ..core.verdict import Status
 from ..errors import InputError
-from ..guard import Guard, ensure_guard
-from ..verdict import Status
+from ..guard.guard import Guard, ensure_guard
 from .nodes import Trail
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 
-from ..conversation import question_with_history
-from ..markers import strip_markers
-from ..verdict import METADATA_KEY
+from ..adapters.conversation import question_with_history
+from ..cite.markers import strip_markers
+from ..core.verdict import METADATA_KEY
 
 
 def without_markers(messages: Sequence[ChatMessage]) -> list[ChatMessage]:

@@ -19,11 +19,11 @@ from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from ..control import Pool, off_loop
+from ..core.sources import Sources
+from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import describe
-from ..guard import Guard, checked_callback, ensure_guard, notify
-from ..sources import Sources
-from ..verdict import METADATA_KEY, Verdict
+from ..guard.guard import Guard, checked_callback, ensure_guard, notify
+from ..runtime import Pool, off_loop
 from .nodes import Trail, mark, own_copy, text_of
 
 logger = logging.getLogger("rag_attrib")

@@ -10,7 +10,7 @@ from llama_index.core.query_engine import MultiStepQueryEngine, RouterQueryEngin
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from ..errors import SetupError
-from ..guard import Guard, ensure_guard
+from ..guard.guard import Guard, ensure_guard
 from .nodes import recording
 from .responses import ResponseGate
 

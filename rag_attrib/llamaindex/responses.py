@@ -10,12 +10,12 @@ from typing import Any
 from llama_index.core.base.response.schema import AsyncStreamingResponse, PydanticResponse, Response, StreamingResponse
 from llama_index.core.schema import NodeWithScore
 
-from ..control import off_loop
-from ..conversation import Preparation, side_text
+from ..adapters.conversation import Preparation, side_text
+from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
-from ..guard import Guard
-from ..streaming import AnswerStream
-from ..verdict import METADATA_KEY
+from ..guard.guard import Guard
+from ..guard.streaming import AnswerStream
+from ..runtime import off_loop
 from .nodes import mark, own_copy, text_of
 
 

@@ -10,7 +10,7 @@ from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import QueryEngineTool, ToolOutput
 
-from ..sources import Source, as_source
+from ..core.sources import Source, as_source
 from .nodes import Trail, text_of
 
 _STORE_KEY = "rag_attrib_evidence"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 
-from ..control import checkpoint
 from ..errors import ScoringError
+from ..runtime import checkpoint
 
 
 class CallCapError(ScoringError):

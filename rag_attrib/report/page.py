@@ -12,8 +12,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from ..core.sources import Source
 from ..errors import InputError
-from ..sources import Source
 
 _SIGNATURE = b'<meta name="generator" content="rag-attrib">'
 _WEAKEST_SCORE = 0.02  # of a claim's top score; lower ones aren't shown

@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..attribution import Attribution, ClaimScores, SentenceScore, TokenScore
-from ..context import Context
+from ..core.attribution import Attribution, ClaimScores, SentenceScore, TokenScore
+from ..core.context import Context
+from ..core.limits import check_request
+from ..core.sources import Sources
 from ..errors import ScoringError, SetupError
-from ..limits import check_request
-from ..models.handle import DEFAULT_MODEL, ModelHandle
-from ..sources import Sources
+from ..models.local.handle import DEFAULT_MODEL, ModelHandle
 from ..text.claims import Answer
 from .fragments import split_fragments
 
 if TYPE_CHECKING:
-    from ..models.layout import Layout
-    from ..models.local import Effort, LocalModel
+    from ..models.local.layout import Layout
+    from ..models.local.model import Effort, LocalModel
     from .reading import Reading
 
 DEFAULT_WINDOW = 3072

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Protocol, runtime_checkable
 
-from ..attribution import Attribution
-from ..sources import Sources
+from ..core.attribution import Attribution
+from ..core.sources import Sources
 
 
 @runtime_checkable

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..attribution import Attribution, ClaimScores, SentenceScore, TokenScore
-from ..context import Context
+from ..core.attribution import Attribution, ClaimScores, SentenceScore, TokenScore
+from ..core.context import Context
+from ..core.limits import check_request
+from ..core.sources import Sources
 from ..errors import SetupError
-from ..limits import check_request
 from ..models.api.probe import ROUTES, choose_route
 from ..models.api.server import Server
-from ..models.handle import DEFAULT_MODEL, ModelHandle
+from ..models.local.handle import DEFAULT_MODEL, ModelHandle
+from ..models.local.subsets import LocalRoute
 from ..models.logprobs import jsd_bound
 from ..models.meter import Meter
-from ..models.subsets import LocalRoute
-from ..sources import Sources
 from .bandit import Bandit, Subset
 from .queries import LogprobSource, Queries
 

@@ -9,12 +9,12 @@ from typing import Protocol
 
 import numpy as np
 
-from ..context import Context
-from ..control import Pool
+from ..core.context import Context
 from ..errors import ScoringError
 from ..models.logprobs import BadReplyError, Logprobs, PromptTooLongError
 from ..models.meter import CallCapError, Meter
 from ..models.prompt import OPENING, SOURCE_END, Defuser, closing
+from ..runtime import Pool
 from ..text.claims import Answer
 from .bandit import Subset
 from .fragments import token_range

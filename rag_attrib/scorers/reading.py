@@ -9,11 +9,11 @@ from itertools import groupby
 import numpy as np
 from torch import Tensor
 
-from ..context import Context
-from ..models.divergence import compare
-from ..models.layout import Layout, Window
-from ..models.local import Branch, Cache, Effort, LocalModel
-from ..models.watch import Watch
+from ..core.context import Context
+from ..models.local.divergence import compare
+from ..models.local.layout import Layout, Window
+from ..models.local.model import Branch, Cache, Effort, LocalModel
+from ..models.local.watch import Watch
 from .fragments import Fragment
 
 _KEPT_TOKENS = 20_000  # windows past this many source tokens are read again when they are needed again

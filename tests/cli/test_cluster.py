@@ -4,9 +4,9 @@ import urllib.request
 import pytest
 
 from rag_attrib.cli import main
-from tests.api.servers import free_port
 from tests.cli.test_check import ROWS
 from tests.facts import BAD, GOOD, SOURCES
+from tests.models.api.servers import free_port
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from rag_attrib import ArcJsd, Calibration, Camab, Guard, RagAttribError, SetupError, calibrate
-from rag_attrib.calibrate import conformal_rank
 from rag_attrib.cli import main
 from rag_attrib.gate.calibration import default_calibration, model_key, shipped
+from rag_attrib.guard.calibrate import conformal_rank
 from tests.facts import GOOD, SOURCES, numbered
 
 ROWS = [{"question": question, "answer": fact, "sources": [fact]} for fact, question in map(numbered, range(5))]

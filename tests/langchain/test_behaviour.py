@@ -20,7 +20,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
 
 from rag_attrib import Guard, SetupError, UngroundedError
-from rag_attrib.guard import DEFAULT_REFUSAL
+from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, QUESTION, SECRET, dump, numbered
 from tests.langchain.parts import Scripted, Socket, lcel, retriever

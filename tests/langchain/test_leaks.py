@@ -23,7 +23,7 @@ from langchain_core.tools import create_retriever_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from rag_attrib.guard import DEFAULT_REFUSAL
+from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model
 from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, SOURCES, dump
 from tests.langchain.parts import PROMPT, Scripted, Socket, lcel, retriever

@@ -15,7 +15,7 @@ from llama_index.core.workflow import Context
 from pydantic import BaseModel
 
 from rag_attrib import SetupError, UngroundedError
-from rag_attrib.guard import DEFAULT_REFUSAL
+from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import (
     AttributionCallbackHandler,
     AttributionPostprocessor,

@@ -12,7 +12,7 @@ from llama_index.core.response_synthesizers import TreeSummarize, get_response_s
 from llama_index.core.tools import FunctionTool, QueryEngineTool, RetrieverTool
 from llama_index.core.workflow import Context
 
-from rag_attrib.guard import DEFAULT_REFUSAL
+from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine
 from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, dump
 from tests.llamaindex.parts import Scripted, index, read

@@ -8,9 +8,9 @@ import torch
 from scipy.spatial.distance import jensenshannon
 
 from rag_attrib import ArcJsd, Guard, SetupError
-from rag_attrib.control import model_thread
-from rag_attrib.models import local
+from rag_attrib.models.local import model as local
 from rag_attrib.models.prompt import OPENING, SOURCE_END, closing
+from rag_attrib.runtime import model_thread
 from rag_attrib.scorers.reading import Reading
 from tests.facts import ALSO_GOOD, BRIDGE, GOOD, MARKET, QUESTION, SOURCES
 from tests.tiny import CACHING, tiny_model

@@ -8,7 +8,7 @@ import threading
 from functools import cache
 from typing import Any
 
-from ...control import caller_loop
+from ...runtime import caller_loop
 
 
 @cache

@@ -1,0 +1,41 @@
+"""What the adapters of both frameworks need to know about a conversation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..core.sources import Sources
+from ..core.verdict import Verdict
+from ..guard.guard import Guard
+
+_EARLIER_TURNS = 2
+
+
+def question_with_history(user_turns: Sequence[str]) -> str:
+    """The last user turn, after the ones that a follow-up may lean on.
+
+    The assistant's turns stay out. With them, the scorer would predict a repeated answer without any source.
+    """
+    return "\n".join([turn for turn in user_turns if turn.strip()][-1 - _EARLIER_TURNS :])
+
+
+def side_text(guard: Guard, verdict: Verdict) -> str | None:
+    """What may be kept of text that is not the answer, such as prose beside a tool call. None means all of it."""
+    if verdict.passed or guard.on_ungrounded == "flag":
+        return None
+    return verdict.text if any(claim.shown for claim in verdict.claims) else ""
+
+
+class Preparation:
+    """One request's prepared sources, kept for as long as the evidence stays the same."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard = guard
+        self._sources = Sources([])
+
+    def of(self, items: Iterable[Any]) -> Sources:
+        sources, known = Sources.of(items), self._sources
+        if list(sources) != list(known):
+            self._sources = known = self._guard.prepare(sources)
+        return known

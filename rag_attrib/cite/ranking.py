@@ -1,0 +1,116 @@
+"""Choose the sentences to cite for a claim, from the scorer's evidence and the words they share."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from ..core.attribution import ClaimScores
+from ..core.context import Context
+from ..core.verdict import Citation
+from ..text.words import content_words, statement_words
+
+MAX_CITATIONS = 4
+_K1, _B = 1.2, 0.75
+
+
+class Evidence:
+    """Ranks the sentences of one request's sources."""
+
+    def __init__(self, context: Context, question: str) -> None:
+        self.context = context
+        self._asked = {word.key for word in content_words(question)}
+        self._distinct = sorted(set(context.original))
+        self._holders: dict[str, list[int]] = {}
+        for index, keys in enumerate(context.sentence_keys):
+            for key in keys:
+                self._holders.setdefault(key, []).append(index)
+        self._frequency = Counter(key for index in self._distinct for key in context.sentence_keys[index])
+        lengths = np.array([len(words) for words in context.words], dtype=float)
+        self._length = 1 - _B + _B * lengths / max(1, lengths[self._distinct].mean())
+        self._source_of = np.array([sentence.source for sentence in context.sentences])
+        self._folded = [" ".join(sentence.text.casefold().split()) for sentence in context.sentences]
+        self._headings = [{word.key for word in content_words(text.split("(")[0])} for text in context.headings]
+        self._of_question = self._question_features()
+
+    def idf(self, key: str) -> float:
+        count = self._frequency[key]
+        return math.log(1 + (len(self._distinct) - count + 0.5) / (count + 0.5))
+
+    def bm25(self, keys: Iterable[str]) -> np.ndarray:
+        """BM25, with a word counted once in a sentence."""
+        return self._shared(keys) * (_K1 + 1) / (1 + _K1 * self._length)
+
+    def _shared(self, keys: Iterable[str]) -> np.ndarray:
+        total = np.zeros(len(self._length))
+        for key in keys:
+            total[self._holders.get(key, [])] += self.idf(key)
+        return total
+
+    def features(self, text: str, scores: ClaimScores) -> dict[str, np.ndarray]:
+        """Each is between 0 and 1, for every sentence."""
+        keys = {word.key for word in statement_words(text)}
+        phrase = " ".join(text.casefold().split()).rstrip(".。")
+        features = {
+            "score": _relative(np.maximum(scores.scores, 0)),
+            "new_words": _relative(self._shared(keys - self._asked)),
+            "words": _relative(self._shared(keys)),
+            "verbatim": np.array([phrase in sentence for sentence in self._folded], dtype=float),
+            "heading_claimed": self._named_by(keys)[self._source_of],
+            **self._of_question,
+        }
+        if scores.attention is not None:
+            features["attention"] = _relative(scores.attention)
+        return features
+
+    def _named_by(self, keys: set[str]) -> np.ndarray:
+        """A source's heading says what its sentences are about, where they only say "it" or "she"."""
+        return np.array([(len(heading & keys) / max(1, len(heading))) ** 2 for heading in self._headings])
+
+    def _question_features(self) -> dict[str, np.ndarray]:
+        asked = self._named_by(self._asked)
+        # A second hop: the source that the question names goes on to name this one.
+        lead = int(np.argmax(asked))
+        linked = self._named_by({word.key for word in self.context.content[lead]}) * asked[lead]
+        linked[lead] = asked[lead]
+        beyond = np.zeros(len(self._length))
+        for key in self._asked:
+            outside = [at for at in self._holders.get(key, []) if key not in self._headings[self._source_of[at]]]
+            beyond[outside] += self.idf(key)
+        return {
+            "question": _relative(self.bm25(self._asked)),
+            "heading_asked": asked[self._source_of],
+            "heading_linked": linked[self._source_of],
+            "question_beyond_heading": _relative(beyond),
+        }
+
+    def rank(self, text: str, scores: ClaimScores, weights: Mapping[str, float]) -> list[Citation]:
+        """The best sentence, then each further one that the claim needs."""
+        features = self.features(text, scores)
+        merit = np.sum([weights.get(name, 0) * values for name, values in features.items()], axis=0)
+        order = sorted(self._distinct, key=lambda index: -merit[index])
+        share = np.exp(merit - merit.max())
+        share /= share[order].sum()
+        words = statement_words(text)
+        specific = {word.key for word in words if word.kind in ("number", "name")}
+        missing, unasked = {word.key for word in words}, set(self._asked)
+        chosen: list[Citation] = []
+        for index in order[:12]:
+            sentence, keys = self.context.sentences[index], self.context.sentence_keys[index]
+            adds = (keys & missing) - self._asked
+            relied_on = features["score"][index] >= 0.3
+            # A sentence that links the question to the answer adds none of the claim's words.
+            links = relied_on and len(keys & unasked) >= 2
+            if not chosen or adds & specific or len(adds) >= (1 if relied_on else 3) or links:
+                chosen.append(Citation(*sentence, float(share[index])))
+                covered = keys | self.context.heading_keys[sentence.source]
+                missing -= covered
+                unasked -= covered
+        return chosen[:MAX_CITATIONS]
+
+
+def _relative(values: np.ndarray) -> np.ndarray:
+    return values / values.max() if values.max() > 0 else np.zeros(len(values))

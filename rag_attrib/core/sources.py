@@ -1,0 +1,122 @@
+"""What counts as a source, and how the frameworks' own types become one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+from ..errors import InputError
+
+
+@dataclass(frozen=True)
+class Source:
+    """One retrieved chunk.
+
+    `header` is any further text that the LLM saw with the chunk, such as a LlamaIndex node's metadata. Like the
+    title, it can support a claim but is never quoted.
+    """
+
+    text: str
+    title: str | None = None
+    id: str | None = None
+    url: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    header: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise InputError(f"A source's text must be a string, not {type(self.text).__name__}.")
+        if not isinstance(self.metadata or {}, Mapping):
+            raise InputError(f"A source's metadata must be a mapping, not {type(self.metadata).__name__}.")
+        object.__setattr__(self, "metadata", dict(self.metadata or {}))
+        object.__setattr__(self, "header", str(self.header or ""))
+        for name, keys in (("title", ("title", "document_title")), ("id", ("id",)), ("url", ("url", "link"))):
+            value = getattr(self, name)
+            object.__setattr__(self, name, self._look_up(*keys) if value in (None, "") else str(value))
+        if self.url is None and (origin := self._look_up("source") or "").startswith(("http://", "https://")):
+            object.__setattr__(self, "url", origin)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON. A metadata value that JSON lacks is stored as its str."""
+        return json.loads(json.dumps(vars(self), default=str, skipkeys=True), parse_constant=str)
+
+    def _look_up(self, *keys: str) -> str | None:
+        return next((str(self.metadata[key]) for key in keys if self.metadata.get(key) not in (None, "")), None)
+
+    @property
+    def heading(self) -> str:
+        """What the scorer reads above the text."""
+        title = self.title or ""
+        return self.header if title in self.header else f"{title}\n{self.header}".strip()
+
+    @property
+    def name(self) -> str | None:
+        """The title, or else the file's name without its folders."""
+        path = self._look_up("file_name", "filename", "source", "file_path")
+        return self.title or (path.replace("\\", "/").rsplit("/", 1)[-1] if path and path != self.url else None)
+
+    @property
+    def page(self) -> str | None:
+        """The printed page label where the loader gave one, else the page number as it was given."""
+        return self._look_up("page_label", "page_number", "page")
+
+
+def as_source(item: Any) -> Source:
+    """Read a str, a dict, a LangChain `Document` or a LlamaIndex node, without importing either framework."""
+    if isinstance(item, Source):
+        return item
+    if isinstance(item, str):
+        return Source(item)
+    if isinstance(item, Mapping):
+        key = next((key for key in ("text", "page_content", "content") if key in item), None)
+        if key is None:
+            raise InputError("A source given as a dict needs a 'text' key.")
+        fields = {name: item[name] for name in ("title", "id", "url", "metadata", "header") if name in item}
+        rest = {name: value for name, value in item.items() if name != key and name not in fields}
+        if rest and isinstance(fields.get("metadata") or {}, Mapping):
+            fields["metadata"] = {**rest, **(fields.get("metadata") or {})}
+        return Source(item[key], **fields)
+    if hasattr(item, "page_content"):
+        return Source(item.page_content, id=getattr(item, "id", None), metadata=item.metadata)
+    node = getattr(item, "node", item)
+    if hasattr(node, "get_metadata_str"):
+        from llama_index.core.schema import MetadataMode
+
+        header = node.get_metadata_str(MetadataMode.LLM)
+        return Source(node.get_content(MetadataMode.NONE), id=node.node_id, metadata=node.metadata, header=header)
+    raise InputError(
+        f"A source must be a str, a Source, a dict, a LangChain Document or a LlamaIndex node, "
+        f"not {type(item).__name__}."
+    )
+
+
+class Sources(Sequence[Source]):
+    """The sources of one request, and whatever a scorer has already worked out from them.
+
+    The work lives as long as this object does, so dropping it frees the work.
+    """
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        if isinstance(items, str | bytes | Mapping) or hasattr(items, "metadata") or not isinstance(items, Iterable):
+            raise InputError(f"sources must be a list, not {type(items).__name__}. Put a single source in a list.")
+        self._items = tuple(as_source(item) for item in items)
+        self.work: dict[object, Any] = {}
+
+    @classmethod
+    def of(cls, items: Iterable[Any]) -> Sources:
+        return items if isinstance(items, Sources) else cls(items)
+
+    @overload
+    def __getitem__(self, index: int) -> Source: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Source]: ...
+    def __getitem__(self, index: int | slice) -> Source | Sequence[Source]:
+        return self._items[index]
+
+    def __iter__(self) -> Iterator[Source]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)

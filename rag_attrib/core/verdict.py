@@ -1,0 +1,169 @@
+"""The result of a check, and its stored form."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from ..errors import InputError, RagAttribError
+from ..text.asides import reasoning_spans, without
+from .attribution import Attribution
+from .sources import Source
+
+FORMAT_VERSION = 1
+METADATA_KEY = "rag_attrib"
+
+
+class Status(StrEnum):
+    GROUNDED = "grounded"
+    UNGROUNDED = "ungrounded"
+    NO_CLAIMS = "no_claims"
+    NO_SOURCES = "no_sources"
+    ERROR = "error"
+
+
+@dataclass(frozen=True)
+class Citation:
+    """A sentence of source number `source`. `score` is its share, 0 to 1, of the evidence for the claim."""
+
+    source: int
+    start: int
+    end: int
+    quote: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Words of the answer that its sources don't bear out."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A span of the answer. An unsupported claim has `faults` and a `nearest` sentence in place of citations.
+
+    `shown` is the claim's span in `Verdict.text`, or None if it was withheld.
+    """
+
+    start: int
+    end: int
+    text: str
+    support: float
+    supported: bool
+    citations: tuple[Citation, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    nearest: Citation | None = None
+    shown: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What the marker `[number]` stands for."""
+
+    number: int
+    source: int
+    title: str | None = None
+    page: str | None = None
+    url: str | None = None
+    id: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`text` is what to show. `support` is that of the weakest claim, and `reason` says why an answer didn't pass."""
+
+    status: Status
+    text: str
+    support: float
+    threshold: float
+    claims: tuple[Claim, ...] = ()
+    references: tuple[Reference, ...] = ()
+    reason: str | None = None
+    attribution: Attribution | None = field(default=None, repr=False)
+    question: str = field(default="", repr=False)
+    answer: str = field(default="", repr=False)
+    sources: tuple[Source, ...] = field(default=(), repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return self.status in (Status.GROUNDED, Status.NO_CLAIMS)
+
+    def redacted(self) -> Verdict:
+        """A copy that is safe to hand to the end user: it has no text of the draft that `text` doesn't show."""
+        claims = tuple(
+            replace(claim, text=without(claim.text, reasoning_spans(claim.text)))
+            if claim.shown
+            else Claim(claim.start, claim.end, "", claim.support, claim.supported)
+            for claim in self.claims
+        )
+        attribution = self.attribution and replace(self.attribution, claims=())
+        return replace(self, claims=claims, attribution=attribution, question="", answer="", sources=())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON, which `from_dict` reads back."""
+        data = {
+            "version": FORMAT_VERSION,
+            "status": self.status.value,
+            "passed": self.passed,
+            **{name: getattr(self, name) for name in ("support", "threshold", "text", "reason", "question", "answer")},
+            "claims": [asdict(claim) for claim in self.claims],
+            "references": [asdict(reference) for reference in self.references],
+            "sources": [source.to_dict() for source in self.sources],
+            "attribution": self.attribution and self.attribution.to_dict(),
+        }
+        return json.loads(json.dumps(data))  # tuples become lists
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Verdict:
+        if data.get("version") != FORMAT_VERSION:
+            raise InputError(f"This release reads verdicts of format {FORMAT_VERSION}, not {data.get('version')!r}.")
+        try:
+            return cls(
+                Status(data["status"]),
+                **{name: data[name] for name in ("support", "threshold", "text", "reason", "question", "answer")},
+                claims=tuple(_claim(claim) for claim in data["claims"]),
+                references=tuple(Reference(**reference) for reference in data["references"]),
+                sources=tuple(Source(**source) for source in data["sources"]),
+                attribution=data["attribution"] and Attribution.from_dict(data["attribution"]),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"This is not a saved verdict ({type(error).__name__}: {error}).") from error
+
+    def to_html(self) -> str:
+        """A self-contained page that shows the answer beside its evidence."""
+        from ..report import render_page
+
+        return render_page([self.to_dict()])
+
+    def _repr_html_(self) -> str:
+        from ..report import in_frame
+
+        return in_frame(self.to_html())
+
+
+class UngroundedError(RagAttribError):
+    """The answer did not pass, and the policy is "raise"."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(f"The answer was refused ({verdict.status}). {verdict.reason}")
+        self.verdict = verdict
+
+    def __reduce__(self) -> tuple[type, tuple[Verdict]]:
+        return type(self), (self.verdict,)
+
+
+def _claim(data: dict[str, Any]) -> Claim:
+    fields: dict[str, Any] = {
+        **data,
+        "citations": tuple(Citation(**citation) for citation in data["citations"]),
+        "faults": tuple(Fault(**fault) for fault in data["faults"]),
+        "nearest": data["nearest"] and Citation(**data["nearest"]),
+        "shown": data["shown"] and tuple(data["shown"]),
+    }
+    return Claim(**fields)

@@ -1,0 +1,1 @@
+"""The guard, its policies, streaming, calibrating and telemetry."""

@@ -1,0 +1,1 @@
+"""The local causal model."""

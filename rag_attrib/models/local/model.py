@@ -1,0 +1,185 @@
+"""Teacher-forced passes of a local causal LM, on a shared cache where its architecture allows."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...errors import ScoringError
+from ...runtime import checkpoint
+from . import attention
+from .attention import Layers, Pass
+from .watch import Watch
+
+logger = logging.getLogger("rag_attrib")
+
+STEP = 512  # scored tokens in one forward call; eight times as many where they are only read
+_PLAIN_LAYERS = {"full_attention", "sliding_attention"}
+
+
+@dataclass(frozen=True)
+class Cache:
+    """The keys and values of `ids`. Never changed, so requests can share it."""
+
+    ids: Sequence[int] = ()
+    layers: Layers = field(default_factory=list)
+
+    def shared_with(self, ids: Sequence[int]) -> int:
+        differences = (n for n, (ours, theirs) in enumerate(zip(self.ids, ids, strict=False)) if ours != theirs)
+        return next(differences, min(len(self.ids), len(ids)))
+
+
+@dataclass(frozen=True)
+class Branch:
+    """`ids` run after the first `prefix` cached tokens, blind to the `hidden` ones. The last `rows` are wanted."""
+
+    ids: Sequence[int]
+    prefix: int
+    rows: int
+    hidden: Sequence[int] = ()
+
+
+@dataclass
+class Effort:
+    """What one request has cost so far, and the size of its calls."""
+
+    step: int = STEP
+    calls: int = 0
+    tokens: int = 0
+
+    def spend(self, tokens: int) -> None:
+        checkpoint()
+        self.calls += 1
+        self.tokens += tokens
+
+
+def unembed(model: Any, hidden: Tensor) -> Tensor:
+    """The model's head, with the scaling and the cap that some architectures put after it."""
+    config, logits = model.config.get_text_config(), model.get_output_embeddings()(hidden)
+    scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+    if scale != 1:
+        logits = logits.float() * scale
+    cap = getattr(config, "final_logit_softcapping", None)
+    return torch.tanh(logits.float() / cap) * cap if cap else logits
+
+
+class LocalModel:
+    """Runs a model that is ours to change. A "state" is what `logits` turns into one next-token prediction."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.config = model.config.get_text_config()
+        self.device = model.get_input_embeddings().weight.device
+        self.shares_cache = self._try_shared_cache()
+
+    def read(
+        self, ids: Sequence[int], start: int, cache: Cache, effort: Effort, watch: Watch | None = None
+    ) -> tuple[Tensor, Cache]:
+        """The states at `ids[start:]`, and the cache of all `ids`. Whatever `cache` shares with them is reused."""
+        if not self.shares_cache:
+            return self._recompute(ids, len(ids) - start, effort), Cache(ids)
+        done, layers, states = min(cache.shared_with(ids), start), cache.layers, []
+        while done < len(ids):
+            only_read = start - done > effort.step // 4 or start == len(ids)
+            end = min(start, done + 8 * effort.step) if only_read else min(len(ids), done + effort.step)
+            run = Pass(layers, done, torch.arange(done, end, device=self.device))
+            watching = None if only_read else watch
+            if watching:
+                run.watch = watching.begin(max(done, start), end)
+            output = self._forward(ids[done:end], run, effort, hidden_states=bool(watching))
+            if watching:
+                watching.end(output.hidden_states)
+            states.append(output.last_hidden_state[0, max(0, start - done) :].clone())
+            done, layers = end, run.layers
+        return torch.cat(states) if states else torch.empty(0), Cache(ids, layers)
+
+    def branch(self, cache: Cache, branches: Sequence[Branch], effort: Effort) -> Iterator[Tensor]:
+        """Each branch's states. Short branches are packed into one call, and all read the same cache."""
+        batch: list[Branch] = []
+        for branch in branches:
+            if batch and sum(len(b.ids) for b in batch) + len(branch.ids) > effort.step:
+                yield from self._packed(cache, batch, effort)
+                batch = []
+            if not branch.hidden and (len(branch.ids) > effort.step or not self.shares_cache):
+                ids = [*cache.ids[: branch.prefix], *branch.ids]
+                yield self.read(ids, len(ids) - branch.rows, cache, effort)[0]
+            else:
+                batch.append(branch)
+        if batch:
+            yield from self._packed(cache, batch, effort)
+
+    def logits(self, states: Tensor) -> Tensor:
+        """Ask for a few rows at a time: each is as long as the vocabulary."""
+        return unembed(self.model, states) if self.shares_cache else states
+
+    def _packed(self, cache: Cache, batch: list[Branch], effort: Effort) -> Iterator[Tensor]:
+        cached, total = max(b.prefix for b in batch), sum(len(b.ids) for b in batch)
+        visible = torch.zeros(total, cached + total, dtype=torch.bool)
+        ends = [0]
+        for branch in batch:
+            start, end = ends[-1], ends[-1] + len(branch.ids)
+            visible[start:end, : branch.prefix] = True
+            visible[start:end, list(branch.hidden)] = False
+            visible[start:end, cached + start : cached + end] = torch.ones(
+                end - start, end - start, dtype=torch.bool
+            ).tril()
+            ends.append(end)
+        positions = torch.cat([torch.arange(b.prefix, b.prefix + len(b.ids)) for b in batch])
+        run = Pass(cache.layers, cached, positions.to(self.device), visible.to(self.device), keep=False)
+        states = self._forward([token for b in batch for token in b.ids], run, effort).last_hidden_state[0]
+        for branch, end in zip(batch, ends[1:], strict=True):
+            yield states[end - branch.rows : end].clone()
+
+    def _forward(self, ids: Sequence[int], run: Pass, effort: Effort, hidden_states: bool = False) -> Any:
+        effort.spend(len(ids))
+        token = attention.current.set(run)
+        try:
+            return self._body(
+                input_ids=torch.tensor([ids], device=self.device),
+                position_ids=run.positions[None],
+                use_cache=False,
+                output_hidden_states=hidden_states,
+            )
+        finally:
+            attention.current.reset(token)
+
+    def _recompute(self, ids: Sequence[int], rows: int, effort: Effort) -> Tensor:
+        if not rows:
+            return torch.empty(0)
+        effort.spend(len(ids))
+        output = self.model(input_ids=torch.tensor([ids], device=self.device), use_cache=False, logits_to_keep=rows)
+        return output.logits[0, -rows:].clone()
+
+    @torch.inference_mode()
+    def _try_shared_cache(self) -> bool:
+        """Switch to our attention function if packed branches then reproduce the stock model's predictions."""
+        layer_types = set(getattr(self.config, "layer_types", None) or ())
+        if not getattr(self.model, "_supports_attention_backend", False) or layer_types - _PLAIN_LAYERS:
+            return False
+        stock = self.config._attn_implementation
+        if getattr(self.config, "attn_logit_softcapping", None):
+            stock = self.config._attn_implementation = "eager"  # the fused kernels drop the cap
+        ids = [(7 + 13 * n) % min(self.config.vocab_size, 1000) for n in range(24)]
+        expected = self._recompute(ids, 4, Effort()).float().log_softmax(-1)
+        try:
+            self._body = self.model.get_decoder()
+            self.config._attn_implementation, self.shares_cache = attention.NAME, True
+            cache = self.read(ids[:20], 20, Cache(), Effort())[1]
+            *_, states = self.branch(cache, [Branch(ids[:5], 9, 1), Branch(ids[20:], 20, 4)], Effort())
+            error = (unembed(self.model, states).float().log_softmax(-1) - expected).abs().mean() / expected.std()
+            tolerance = 1e-3 if states.dtype == torch.float32 else 0.1
+            if len(cache.layers) == self.config.num_hidden_layers and error < tolerance:
+                return True
+        except ScoringError:
+            self.config._attn_implementation = stock
+            raise
+        except Exception as error:
+            logger.debug("The shared cache failed with %s.", type(error).__name__)
+        logger.info("%s can't share a cache, so each ablation is a whole pass.", type(self.model).__name__)
+        self.config._attn_implementation = stock
+        return False

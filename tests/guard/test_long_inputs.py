@@ -1,0 +1,46 @@
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from rag_attrib import ArcJsd, Guard
+from rag_attrib.models.local.handle import DEFAULT_MODEL
+from rag_attrib.models.local.loading import best_dtype
+from tests.facts import BAD, BRIDGE, GOOD, QUESTION
+
+WINDOW = 384
+GOODS = ["smoked eel", "rye bread", "wool socks", "plum jam", "clay pots", "goat cheese", "brass lamps"]
+STALLS = [
+    f"Stall {n} of the Saturday market sells {GOODS[n % 7]} to the many visitors who come from the hills."
+    for n in range(1, 61)
+]
+
+
+@pytest.fixture(scope="module")
+def short_window(tokenizer):
+    model = AutoModelForCausalLM.from_pretrained(
+        DEFAULT_MODEL, max_position_embeddings=WINDOW, dtype=best_dtype(torch.device("cpu"))
+    )
+    return Guard(ArcJsd(model, tokenizer=tokenizer))
+
+
+@pytest.mark.parametrize("at", [0, 30, 60], ids=["start", "middle", "end"])
+def test_evidence_is_found_in_sources_three_times_the_window(short_window, tokenizer, at):
+    source = " ".join([*STALLS[:at], BRIDGE, *STALLS[at:]])
+    assert len(tokenizer(source).input_ids) > 3 * WINDOW
+    verdict = short_window.check(question=QUESTION, answer=GOOD, sources=[source])
+    assert verdict.passed and verdict.attribution.windows > 3
+    assert "1932" in verdict.claims[0].citations[0].quote
+    top = max(verdict.attribution.sentences, key=lambda sentence: sentence.score)
+    assert source[top.start : top.end] in BRIDGE
+
+
+def test_an_invented_last_sentence_of_two_thousand_words_is_refused(guard):
+    answer = " ".join(STALLS * 2)
+    assert len(answer.split()) > 2000
+    verdict = guard.check(answer=f"{answer} {BAD}", sources=[" ".join(STALLS)])
+    assert verdict.status == "ungrounded"
+    assert [claim.text for claim in verdict.claims if not claim.supported] == [BAD]
+
+
+def test_a_question_that_does_not_fit_is_reported(short_window):
+    assert "question" in short_window.check(question=QUESTION * 40, answer=GOOD, sources=[BRIDGE]).attribution.notes[0]
