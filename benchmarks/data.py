@@ -1,40 +1,69 @@
-"""Labelled rows: reading them, and dividing their groups into folds."""
+"""Labelled rows: reading them, and dividing their groups between training, fitting and reporting."""
 
 import hashlib
 import json
 import os
+from collections import defaultdict
 from pathlib import Path
 
-XQUAD = [f"xquad_{language}" for language in ("ar", "de", "hi", "ru", "th", "zh")]
+CHAT = ["chat_en", "chat_other"]
 RAGTRUTH = ["ragtruth_qa", "ragtruth_summary", "ragtruth_data2txt"]
-FOLDS = 5
+DEVELOPMENT = Path(__file__).parents[1] / "training" / "development.jsonl"
 CACHE = Path(os.environ.get("RAG_ATTRIB_BENCH_CACHE", Path.home() / ".cache" / "rag-attrib-benchmarks"))
 
-# Rows used from each set. The limits keep a run on two CPU cores under an hour.
-SIZES = {
-    "ragtruth_qa": 500,
-    "tydiqa_en": 250,
-    "ragtruth_summary": 588,
-    **dict.fromkeys(XQUAD, 60),
-    "hotpotqa": 150,
-    "squad2": 200,
-    "ragtruth_data2txt": 240,
-    "musique": 40,
+# By a hash of the group: the verifier trains on "train", the gate is fitted on "fit", and figures come from "report".
+_PARTS = ("report", "report", "fit", "train", "train")
+_DIVIDED = {
+    "ragtruth_qa_train": ("train", "train", "fit", "train", "train"),
+    **dict.fromkeys(["ragtruth_summary", "ragtruth_data2txt", "summedits", "squad2", "hotpotqa"], _PARTS),
 }
+_MOST_OF_A_GROUP = 6
+
+# The rows used of each set. The limits keep a run on two slow CPU cores under an hour.
+REPORTED = {
+    "chat_en": 192,
+    "chat_other": 144,
+    "ragtruth_qa": 150,
+    "summedits": 90,
+    "squad2": 120,
+    "ragtruth_summary": 42,
+    "ragtruth_data2txt": 42,
+}
+FITTED = {"development": 192, "ragtruth_qa_train": 60, "summedits": 30, "squad2": 40}
 
 
-def load(folder: Path, name: str, limit: int | None = None) -> list[dict]:
-    """The first rows of a set. RAGTruth is cut by whole groups, whose answers share one reading of the sources."""
-    with open(Path(folder) / f"{name}.jsonl", encoding="utf-8-sig") as lines:
-        rows = [{**json.loads(line), "set": name, "kind": "real"} for line in lines if line.strip()]
-    if name in RAGTRUTH:
-        order = {group: n for n, group in enumerate(dict.fromkeys(row["group"] for row in rows))}
-        rows.sort(key=lambda row: order[row["group"]])
-    return rows[: limit or SIZES[name]]
+def read(folder: Path, name: str) -> list[dict]:
+    path = DEVELOPMENT if name == "development" else Path(folder) / f"{name}.jsonl"
+    with open(path, encoding="utf-8-sig") as lines:
+        rows = [{**json.loads(line), "set": name} for line in lines if line.strip()]
+    return [_answer_row(row, answer) for row in rows for answer in row["answers"]] if path == DEVELOPMENT else rows
 
 
-def fold(row: dict) -> int:
-    return int(hashlib.sha256(row["group"].encode()).hexdigest(), 16) % FOLDS
+def _answer_row(group: dict, answer: dict) -> dict:
+    start = answer["answer"].find(answer.get("fault", ""))
+    spans = [] if answer["supported"] else [{"start": start, "end": start + len(answer["fault"])}]
+    return {**group, **answer, "unsupported_spans": spans}
+
+
+def part_of(row: dict) -> str:
+    if row["set"] not in _DIVIDED:
+        return "fit" if row["set"] == "development" else "report"
+    return _DIVIDED[row["set"]][int(hashlib.sha256(row["group"].encode()).hexdigest(), 16) % len(_PARTS)]
+
+
+def by_group(rows: list[dict]) -> list[list[dict]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["group"]].append(row)
+    return list(groups.values())
+
+
+def load(folder: Path, name: str, limit: int | None = None, part: str = "report") -> list[dict]:
+    """The first rows of a set's part. Long sources are taken group by group, whose answers share one reading."""
+    rows = [row for row in read(folder, name) if part_of(row) == part]
+    if name.startswith(("ragtruth", "summedits")):
+        rows = [row for group in by_group(rows) for row in group[:_MOST_OF_A_GROUP]]
+    return rows[:limit]
 
 
 def request(row: dict) -> dict:

@@ -8,8 +8,7 @@ from ray import serve
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from rag_attrib import Guard
-from rag_attrib.core.rows import read_request
+from rag_attrib import Guard, read_request
 
 
 @serve.deployment(max_ongoing_requests=8, ray_actor_options={"num_cpus": 1})

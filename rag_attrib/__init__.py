@@ -1,6 +1,7 @@
 """Cite the source sentences behind each claim of a RAG answer, and refuse answers that the sources don't support."""
 
 from .core.attribution import Attribution
+from .core.rows import read_request
 from .core.sources import Source
 from .core.verdict import Citation, Claim, UngroundedError, Verdict
 from .errors import RagAttribError, SetupError
@@ -26,4 +27,5 @@ __all__ = [
     "UngroundedError",
     "Verdict",
     "calibrate",
+    "read_request",
 ]

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from rag_attrib import ArcJsd, Guard
 from rag_attrib.models.local.handle import DEFAULT_MODEL
+from rag_attrib.scorers.base import Scorer
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0", LANGSMITH_TRACING="false")
 settings.register_profile(
@@ -52,19 +53,18 @@ def tiny_folder(tokenizer, tmp_path_factory):
     return str(folder)
 
 
-class Remembering:
+class Remembering(Scorer):
     """The real scorer, asked only once about each request. The tables of shapes repeat a few requests many times."""
+
+    incremental = True
 
     def __init__(self, scorer):
         self.method, self.model_name, self._scorer, self._known = scorer.method, scorer.model_name, scorer, {}
 
-    def prepare(self, sources):
-        pass
-
-    def attribute(self, *, question="", answer, sources):
-        key = question, answer, tuple((source.heading, source.text) for source in sources)
+    def score(self, request):
+        key = request.question, request.draft, tuple((source.heading, source.text) for source in request.sources)
         if key not in self._known:
-            self._known[key] = self._scorer.attribute(question=question, answer=answer, sources=sources)
+            self._known[key] = self._scorer.score(request)
         return self._known[key]
 
 

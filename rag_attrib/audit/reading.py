@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 import ijson
 
-from ..core.rows import Request, read_request
+from ..core.rows import LoggedRequest, read_request
 from ..errors import InputError
 
 MAX_LINE_BYTES = 32_000_000
@@ -33,7 +33,7 @@ class Row(NamedTuple):
     def id(self) -> Any:
         return self.data.get("id") if isinstance(self.data, dict) else None
 
-    def request(self, labelled: bool = False) -> Request:
+    def request(self, labelled: bool = False) -> LoggedRequest:
         try:
             if self.error:
                 raise InputError(self.error)

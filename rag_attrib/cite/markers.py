@@ -19,21 +19,22 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|]")
 
 
 def write_answer(
-    answer: Answer, claims: Sequence[Claim], sources: Sequence[Source], markers: bool
+    answer: Answer, claims: Sequence[Claim | None], sources: Sequence[Source], markers: bool
 ) -> tuple[str, tuple[Claim, ...], tuple[Reference, ...]]:
     """The text of the supported claims, the claims with their places in it, and what the markers stand for."""
     text = answer.clean
     pieces = list(text)  # what is written in place of each character
-    dropped = {span.segment for span, claim in zip(answer.claims, claims, strict=True) if not claim.supported}
-    for start, end in _removals(answer, dropped):
+    judged = {segment: claim for segment, claim in zip(answer.segments, claims, strict=True) if claim}
+    dropped = set(judged) - {segment for segment, claim in judged.items() if claim.supported}
+    for start, end in _removals(answer, list(judged), dropped):
         pieces[start:end] = [""] * (end - start)
     numbers: dict[int, int] = {}
     added: dict[int, str] = {}
     markers = markers and not is_json(text)
-    for span, claim in zip(answer.claims, claims, strict=True):
+    for span, claim in judged.items():
         own = sorted({numbers.setdefault(citation.source, len(numbers) + 1) for citation in claim.citations})
         if own and markers:
-            at, gap = _marker_place(text, span.segment)
+            at, gap = _marker_place(text, span)
             added[at] = gap + " ".join(f"[{number}]" for number in own)
     starts, ends, written = [], [], 0
     for at, piece in enumerate(pieces):
@@ -43,7 +44,7 @@ def write_answer(
         written += len(pieces[at])
     placed = tuple(
         replace(claim, shown=(starts[span.start], ends[span.end - 1])) if claim.supported else claim
-        for span, claim in zip(answer.claims, claims, strict=True)
+        for span, claim in judged.items()
     )
     references = tuple(
         Reference(number, index, sources[index].name, sources[index].page, sources[index].url, sources[index].id)
@@ -64,16 +65,15 @@ def _marker_place(text: str, segment: Segment) -> tuple[int, str]:
     return segment.end, " "
 
 
-def _removals(answer: Answer, dropped: set[Segment]) -> list[Span]:
+def _removals(answer: Answer, claimed: list[Segment], dropped: set[Segment]) -> list[Span]:
     """The dropped sentences, with the spaces, bullets, lines and lead-ins that would be left dangling."""
     if not dropped:
         return []
     text, segments = answer.clean, answer.segments
-    claimed = {claim.segment for claim in answer.claims}
     dropped, empty_below = set(dropped), False
     for segment in reversed(segments):
         if segment in claimed:
-            empty_below = segment in dropped and (empty_below or segment == answer.claims[-1].segment)
+            empty_below = segment in dropped and (empty_below or segment == claimed[-1])
         elif empty_below and (segment.kind != "prose" or text[segment.start : segment.end].rstrip("*").endswith(":")):
             dropped.add(segment)
     removals: list[Span] = []

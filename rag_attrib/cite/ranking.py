@@ -4,20 +4,44 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..core.attribution import ClaimScores
 from ..core.context import Context
 from ..core.verdict import Citation
-from ..text.words import content_words, statement_words
+from ..text.outline import asks
+from ..text.words import content_words
 
 MAX_CITATIONS = 4
+# A softmax over each question's sentences, fitted to the evidence labels of HotpotQA, MuSiQue, TyDi QA and XQuAD.
+WEIGHTS = {
+    "score": 1.176,
+    "attention": 0.387,
+    "new_words": 1.849,
+    "words": 1.699,
+    "verbatim": 2.557,
+    "question": 0.766,
+    "heading_asked": 1.162,
+    "heading_claimed": 0.121,
+    "heading_linked": 0.607,
+    "question_beyond_heading": 0.654,
+}
+_POINTER_COST = 4
 _K1, _B = 1.2, 0.75
 
 
-class Evidence:
+class Ranking(NamedTuple):
+    """Sentences by their number in the context: all of them, best first, and the few that `citations` quote."""
+
+    order: list[int]
+    cited: list[int]
+    citations: tuple[Citation, ...]
+
+
+class Ranker:
     """Ranks the sentences of one request's sources."""
 
     def __init__(self, context: Context, question: str) -> None:
@@ -34,6 +58,7 @@ class Evidence:
         self._source_of = np.array([sentence.source for sentence in context.sentences])
         self._folded = [" ".join(sentence.text.casefold().split()) for sentence in context.sentences]
         self._headings = [{word.key for word in content_words(text.split("(")[0])} for text in context.headings]
+        self._pointers = [index for index in range(len(lengths) - 1) if _points_on(context, index)]
         self._of_question = self._question_features()
 
     def idf(self, key: str) -> float:
@@ -50,21 +75,20 @@ class Evidence:
             total[self._holders.get(key, [])] += self.idf(key)
         return total
 
-    def features(self, text: str, scores: ClaimScores) -> dict[str, np.ndarray]:
+    def _features(self, text: str, scores: ClaimScores | None) -> dict[str, np.ndarray]:
         """Each is between 0 and 1, for every sentence."""
-        keys = {word.key for word in statement_words(text)}
+        keys = {word.key for word in content_words(text)}
         phrase = " ".join(text.casefold().split()).rstrip(".。")
-        features = {
-            "score": _relative(np.maximum(scores.scores, 0)),
+        nothing = np.zeros(len(self._length))
+        return {
+            "score": nothing if scores is None else _relative(np.maximum(scores.scores, 0)),
+            "attention": nothing if scores is None or scores.attention is None else _relative(scores.attention),
             "new_words": _relative(self._shared(keys - self._asked)),
             "words": _relative(self._shared(keys)),
             "verbatim": np.array([phrase in sentence for sentence in self._folded], dtype=float),
             "heading_claimed": self._named_by(keys)[self._source_of],
             **self._of_question,
         }
-        if scores.attention is not None:
-            features["attention"] = _relative(scores.attention)
-        return features
 
     def _named_by(self, keys: set[str]) -> np.ndarray:
         """A source's heading says what its sentences are about, where they only say "it" or "she"."""
@@ -87,29 +111,44 @@ class Evidence:
             "question_beyond_heading": _relative(beyond),
         }
 
-    def rank(self, text: str, scores: ClaimScores, weights: Mapping[str, float]) -> list[Citation]:
-        """The best sentence, then each further one that the claim needs."""
-        features = self.features(text, scores)
-        merit = np.sum([weights.get(name, 0) * values for name, values in features.items()], axis=0)
+    def rank(self, text: str, scores: ClaimScores | None) -> Ranking:
+        """Without `scores`, the sentences are ranked on their words alone."""
+        features = self._features(text, scores)
+        merit = np.sum([WEIGHTS[name] * values for name, values in features.items()], axis=0)
+        for pointer in self._pointers:
+            if self.context.kinds[pointer] != "header":
+                merit[pointer + 1] = max(merit[pointer], merit[pointer + 1])
+            merit[pointer] -= _POINTER_COST
         order = sorted(self._distinct, key=lambda index: -merit[index])
         share = np.exp(merit - merit.max())
         share /= share[order].sum()
-        words = statement_words(text)
+        cited = self._needed(text, order, features["score"])
+        return Ranking(order, cited, tuple(Citation(*self.context.sentences[at], float(share[at])) for at in cited))
+
+    def _needed(self, text: str, order: list[int], scores: np.ndarray) -> list[int]:
+        """The best sentence, then each further one that the claim needs."""
+        words = content_words(text)
         specific = {word.key for word in words if word.kind in ("number", "name")}
         missing, unasked = {word.key for word in words}, set(self._asked)
-        chosen: list[Citation] = []
-        for index in order[:12]:
-            sentence, keys = self.context.sentences[index], self.context.sentence_keys[index]
+        chosen: list[int] = []
+        for index in [index for index in order[:12] if index == order[0] or index not in self._pointers]:
+            keys = self.context.sentence_keys[index]
             adds = (keys & missing) - self._asked
-            relied_on = features["score"][index] >= 0.3
+            relied_on = scores[index] >= 0.3
             # A sentence that links the question to the answer adds none of the claim's words.
             links = relied_on and len(keys & unasked) >= 2
             if not chosen or adds & specific or len(adds) >= (1 if relied_on else 3) or links:
-                chosen.append(Citation(*sentence, float(share[index])))
-                covered = keys | self.context.heading_keys[sentence.source]
+                chosen.append(index)
+                covered = keys | self.context.heading_keys[self.context.sentences[index].source]
                 missing -= covered
                 unasked -= covered
         return chosen[:MAX_CITATIONS]
+
+
+def _points_on(context: Context, index: int) -> bool:
+    """An FAQ's question and a table's header state nothing. What they match is stated after them."""
+    sentence, following = context.sentences[index : index + 2]
+    return sentence.source == following.source and (asks(sentence.text) or context.kinds[index] == "header")
 
 
 def _relative(values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from ..errors import InputError, SetupError
 from ..gate.calibration import Calibration
 from ..guard.calibrate import calibrate
 from .display import progress
-from .options import Exit, add_scorer, make_scorer, share
+from .options import Exit, add_gate, add_scorer, make_scorer, share
 
 
 def register(commands: Any) -> None:
@@ -23,6 +23,7 @@ def register(commands: Any) -> None:
     rates.add_argument("--false-refusal-rate", type=share, metavar="RATE", help="of supported answers (default: 0.1)")
     rates.add_argument("--miss-rate", type=share, metavar="RATE", help="of unsupported answers")
     add_scorer(parser)
+    add_gate(parser)
     parser.set_defaults(run=run)
 
 
@@ -43,6 +44,8 @@ def run(options: argparse.Namespace) -> int:
             make_scorer(options),
             false_refusal_rate=options.false_refusal_rate,
             miss_rate=options.miss_rate,
+            gate=options.gate,
+            verifier=options.verifier,
             seed=options.seed,
             on_progress=advance,
         )

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 import os
 from enum import IntEnum
+from typing import get_args
 
 from ..audit.records import Summary
 from ..errors import SetupError
+from ..gate.support import GateName
 from ..guard.guard import Guard
 from ..models.api.probe import ROUTES
 from ..models.local.handle import DEFAULT_MODEL
@@ -48,12 +50,17 @@ def add_scorer(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seed", type=int, default=0)
 
 
+def add_gate(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--gate", choices=get_args(GateName), default="calibrated")
+    parser.add_argument("--verifier", metavar="FOLDER", help="the verifier's base model, for use offline")
+
+
 def add_guard(parser: argparse.ArgumentParser) -> None:
     add_scorer(parser)
     group = parser.add_argument_group("gate")
+    add_gate(group)
     group.add_argument("--threshold", type=share, help="the least support that a claim needs")
     group.add_argument("--calibration", metavar="FILE", help="a file from `rag-attrib calibrate`")
-    group.add_argument("--gate", choices=("calibrated", "paper"), default="calibrated")
     group.add_argument("--on-ungrounded", choices=("refuse", "trim", "flag"), default="refuse")
     group.add_argument("--deadline", type=float, metavar="SECONDS", help="give up on a row after this long")
     group.add_argument("--fail-under", type=share, metavar="SHARE", help="exit with 1 if a smaller share passes")
@@ -77,7 +84,7 @@ def make_scorer(options: argparse.Namespace) -> Scorer:
 
 
 def make_guard(options: argparse.Namespace) -> Guard:
-    names = ("threshold", "calibration", "gate", "on_ungrounded", "deadline")
+    names = ("threshold", "calibration", "gate", "verifier", "on_ungrounded", "deadline")
     return Guard(make_scorer(options), **{name: getattr(options, name) for name in names})
 
 

@@ -39,8 +39,7 @@ class TokenScore:
 class ClaimScores:
     """One claim's tokens, and the score of every source sentence for it.
 
-    `attention` (for each sentence) and `internals` (for each token) come from a local model's passes. They inform
-    the citations and the gate, and are not serialised.
+    `attention`, for each sentence, comes from a local model's passes. It informs the citations, and is not serialised.
     """
 
     start: int
@@ -48,7 +47,6 @@ class ClaimScores:
     scores: tuple[float, ...]
     tokens: tuple[TokenScore, ...]
     attention: np.ndarray | None = field(default=None, repr=False, compare=False)
-    internals: dict[str, np.ndarray] | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)

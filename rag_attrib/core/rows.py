@@ -14,7 +14,7 @@ _SOURCES = ("sources", "retrieved_contexts", "retrieval_context", "contexts")
 _LABELS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-class Request(NamedTuple):
+class LoggedRequest(NamedTuple):
     question: str
     answer: str
     sources: Sources
@@ -25,7 +25,7 @@ class Request(NamedTuple):
         return {"question": self.question, "answer": self.answer, "sources": list(self.sources)}
 
 
-def read_request(row: Any, labelled: bool = False) -> Request:
+def read_request(row: Any, labelled: bool = False) -> LoggedRequest:
     if not isinstance(row, Mapping):
         raise InputError(f"A row must be a JSON object, not {type(row).__name__}.")
     fields = {str(key).strip().lower(): value for key, value in row.items() if value is not None}
@@ -47,4 +47,4 @@ def read_request(row: Any, labelled: bool = False) -> Request:
     if label is not None and str(label).strip().lower() not in _LABELS:
         raise InputError("'supported' must be true or false.")
     supported = None if label is None else _LABELS[str(label).strip().lower()]
-    return Request(question or "", answer, Sources([sources] if isinstance(sources, str) else sources), supported)
+    return LoggedRequest(question or "", answer, Sources([sources] if isinstance(sources, str) else sources), supported)

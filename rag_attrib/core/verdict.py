@@ -12,7 +12,7 @@ from ..text.asides import reasoning_spans, without
 from .attribution import Attribution
 from .sources import Source
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "rag_attrib"
 
 
@@ -22,6 +22,12 @@ class Status(StrEnum):
     NO_CLAIMS = "no_claims"
     NO_SOURCES = "no_sources"
     ERROR = "error"
+
+
+class Label(StrEnum):
+    SUPPORTED = "supported"
+    CONTRADICTED = "contradicted"
+    NOT_STATED = "not_stated"
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class Claim:
     faults: tuple[Fault, ...] = ()
     nearest: Citation | None = None
     shown: tuple[int, int] | None = None
+    label: Label = field(kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ class Verdict:
         claims = tuple(
             replace(claim, text=without(claim.text, reasoning_spans(claim.text)))
             if claim.shown
-            else Claim(claim.start, claim.end, "", claim.support, claim.supported)
+            else Claim(claim.start, claim.end, "", claim.support, claim.supported, label=claim.label)
             for claim in self.claims
         )
         attribution = self.attribution and replace(self.attribution, claims=())
@@ -121,8 +128,8 @@ class Verdict:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Verdict:
-        if data.get("version") != FORMAT_VERSION:
-            raise InputError(f"This release reads verdicts of format {FORMAT_VERSION}, not {data.get('version')!r}.")
+        if data.get("version") not in (1, FORMAT_VERSION):
+            raise InputError(f"This release reads verdicts of formats 1 and 2, not {data.get('version')!r}.")
         try:
             return cls(
                 Status(data["status"]),
@@ -161,6 +168,8 @@ class UngroundedError(RagAttribError):
 def _claim(data: dict[str, Any]) -> Claim:
     fields: dict[str, Any] = {
         **data,
+        # Format 1 has no label, and never told a contradiction from a silence.
+        "label": Label(data.get("label", Label.SUPPORTED if data["supported"] else Label.NOT_STATED)),
         "citations": tuple(Citation(**citation) for citation in data["citations"]),
         "faults": tuple(Fault(**fault) for fault in data["faults"]),
         "nearest": data["nearest"] and Citation(**data["nearest"]),

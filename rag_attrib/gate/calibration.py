@@ -1,83 +1,131 @@
-"""A gate's weights and threshold, as a small versioned JSON file."""
+"""A threshold that was set from the user's own answers, as a small versioned JSON file."""
 
 from __future__ import annotations
 
 import json
+import logging
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..core.attribution import Attribution
 from ..errors import SetupError
-from .heads import Head, Heads
+from .support import DEFAULT_THRESHOLD, Gate, fitted
+
+logger = logging.getLogger("rag_attrib")
 
 FORMAT = "rag-attrib-calibration"
-FORMAT_VERSION = 1
-DEFAULT_THRESHOLD = 0.5  # the shipped gates are shifted so that the threshold set from data falls here
-FITTED = Path(__file__).parent / "fitted"
+FORMAT_VERSION = 2
+_FIELDS_1 = {"method", "model", "signal", "threshold", "about", "citation_weights", "heads"}
+_HEADS_1 = {"claim", "clause", "contradiction", "dropped_negation", "name", "negation", "new_name", "number"}
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """It holds its own weights, so it means the same after the shipped ones are refitted.
+    """`signal` is what the scorer's JSD is: "full", "bound" or "chat".
 
-    `model` is None for a gate that fits any model. `signal` is what its JSD is: "full", "bound" or "chat".
+    `gate_digest` names the version of the gate that `threshold` is for. A file from another version has its stated
+    rate mapped onto this one, and `earlier` keeps what that replaced.
     """
 
     method: str
     model: str | None
     signal: str
     threshold: float
-    heads: Heads = field(repr=False)
-    citation_weights: Mapping[str, float] = field(repr=False)
+    gate: str
+    gate_digest: str
     about: Mapping[str, Any] = field(default_factory=dict)
+    earlier: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
-    def check_fits(self, method: str, model: str) -> None:
+    def check_fits(self, method: str, model: str, gate: str) -> None:
         if method != self.method or (self.model is not None and model_key(model) != model_key(self.model)):
             raise SetupError(
                 f"This calibration was made for {self.method} on {self.model or 'any model'}, and the scorer is "
                 f"{method} on {model}. Run `rag-attrib calibrate` with this scorer."
             )
+        if gate != self.gate:
+            raise SetupError(f"This calibration was made for gate={self.gate!r}, and the guard has gate={gate!r}.")
 
     def check_signal(self, attribution: Attribution) -> None:
         if signal_of(attribution) != self.signal:
             raise SetupError(f"This calibration was made on another kind of route than {attribution.path!r}.")
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        data = {
-            "format": FORMAT,
-            "version": FORMAT_VERSION,
-            **{name: getattr(self, name) for name in ("method", "model", "signal", "threshold")},
-            "about": dict(self.about),
-            "citation_weights": dict(self.citation_weights),
-            "heads": {name: head.to_dict() for name, head in self.heads.items()},
-        }
+        """The old file stays if writing fails."""
+        data = {"format": FORMAT, "version": FORMAT_VERSION, **asdict(self)}
         lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in data.items())
-        Path(path).write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+        target = Path(path).resolve()
+        part = target.with_name(f".{target.name}.{os.getpid()}.part")
+        try:
+            part.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
+            part.replace(target)
+        finally:
+            part.unlink(missing_ok=True)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Calibration:
+        name = os.fspath(path)
         try:
             data = json.loads(Path(path).read_bytes())
         except (OSError, ValueError) as error:
-            raise SetupError(f"Could not read the calibration {os.fspath(path)}: {error}") from error
-        if not isinstance(data, dict) or data.get("format") != FORMAT:
-            raise SetupError(f"{os.fspath(path)} is not a calibration. `rag-attrib calibrate` writes one.")
-        if data.get("version") != FORMAT_VERSION:
-            raise SetupError(f"{os.fspath(path)} has format {data.get('version')!r}. Upgrade rag-attrib to read it.")
+            raise SetupError(f"Could not read the calibration {name}: {error}") from error
+        if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
+            raise SetupError(f"{name} is not a calibration. `rag-attrib calibrate` writes one.")
+        if (version := data.pop("version", None)) not in (1, FORMAT_VERSION):
+            raise SetupError(f"{name} has format {version!r}. Upgrade rag-attrib to read it.")
         try:
-            heads = {name: Head.from_dict(data["heads"][name]) for name in ("claim", *data["heads"])}
-            threshold = float(data["threshold"])
-            if not 0 <= threshold <= 1:
-                raise ValueError("the threshold must be from 0 to 1")
-            weights = {name: float(weight) for name, weight in data["citation_weights"].items()}
-            return cls(data["method"], data["model"], data["signal"], threshold, heads, weights, data["about"])
+            stored = _read(_from_format_1(data) if version == 1 else data)
+            gate = fitted(stored.gate)
+            if stored.gate_digest == gate.digest:
+                return stored
+            moved = stored._onto(gate)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise SetupError(f"The calibration {os.fspath(path)} is damaged ({error!r}).") from error
+            raise SetupError(f"The calibration {name} is damaged ({error!r}).") from error
+        logger.warning(
+            "The calibration %s was made for an earlier gate. Its rate was carried over to this one on our own data, "
+            "as a threshold of %.3f. Calibrate again to restore the guarantee on yours.",
+            name,
+            moved.threshold,
+        )
+        return moved
+
+    def _onto(self, gate: Gate) -> Calibration:
+        rates, threshold = self.about.get("guarantee", {}), DEFAULT_THRESHOLD
+        if "false_refusal_rate" in rates:
+            threshold = float(np.quantile(gate.supported, rates["false_refusal_rate"]))
+        elif "miss_rate" in rates:
+            threshold = float(np.quantile(gate.unsupported, 1 - rates["miss_rate"]))
+        earlier = {"threshold": self.threshold, "gate_digest": self.gate_digest, **self.earlier}
+        return replace(self, threshold=threshold, gate_digest=gate.digest, earlier=earlier)
+
+
+def _read(data: dict[str, Any]) -> Calibration:
+    _require_fields(data, {own.name for own in fields(Calibration)})
+    if not 0 <= data["threshold"] <= 1:
+        raise ValueError("the threshold must be from 0 to 1")
+    if not all(isinstance(data[name], dict) for name in ("about", "earlier")):
+        raise ValueError("'about' and 'earlier' must be objects")
+    return Calibration(**data)
+
+
+def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 held the weights of a gate that counted words. They are kept, and no longer used."""
+    _require_fields(data, _FIELDS_1)
+    if unknown := data["heads"].keys() - _HEADS_1:
+        raise ValueError(f"unknown heads: {sorted(unknown)}")
+    earlier = {name: data.pop(name) for name in ("citation_weights", "heads")}
+    return {**data, "gate": "calibrated", "gate_digest": "format 1", "earlier": earlier}
+
+
+def _require_fields(data: dict[str, Any], names: set[str]) -> None:
+    for kind, wrong in (("unknown", data.keys() - names), ("missing", names - data.keys())):
+        if wrong:
+            raise ValueError(f"{kind} fields: {sorted(wrong)}")
 
 
 def model_key(name: str) -> str:
@@ -88,18 +136,3 @@ def model_key(name: str) -> str:
 
 def signal_of(attribution: Attribution) -> str:
     return "full" if attribution.method == "arc-jsd" else "chat" if attribution.path == "chat" else "bound"
-
-
-@cache
-def shipped(name: str) -> Calibration:
-    return Calibration.load(FITTED / f"{name}.json")
-
-
-def default_calibration(attribution: Attribution) -> Calibration:
-    """The one fitted for this very model, if there is one, and otherwise the one for its kind of signal."""
-    fitted, signal = shipped("default"), signal_of(attribution)
-    if signal == fitted.signal and model_key(attribution.model) == model_key(fitted.model or ""):
-        widths = [{name: rows.shape[1] for name, rows in (c.internals or {}).items()} for c in attribution.claims]
-        if all(own.get(name) == len(probe) for own in widths for name, probe in fitted.heads["claim"].probes.items()):
-            return fitted
-    return shipped(signal)

@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Iterable
 
-from ..core.verdict import Fault
-from .case import Case
-from .heads import Heads, word_logits
+import regex
 
-_JOINED = 5  # characters between two faulty words that still make one phrase
+from ..text.asides import Span
+
+# A word, or one character of a script that is written without spaces.
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[\w--\p{Han}--\p{Hiragana}--\p{Katakana}]+", regex.V1)
 
 
-def find_faults(draft: str, case: Case, heads: Heads) -> tuple[Fault, ...]:
-    """Words that a head rejects or the sources lack; failing those, the one that the sources helped least."""
-    rejected = [word for word, logit in word_logits(heads, case) if logit < 0]
-    words = sorted({*rejected, *filter(case.is_new, case.words)})
-    if not words and case.words:
-        words = [case.words[int(np.argmin(case.lift))]]
-    spans: list[tuple[int, int]] = []
-    for word in words:
-        joins = spans and word.start - spans[-1][1] <= _JOINED
-        between = joins and any(spans[-1][1] <= other.start and other.end <= word.start for other in case.words)
-        if joins and not between:
-            spans[-1] = spans[-1][0], max(spans[-1][1], word.end)
-        else:
-            spans.append((word.start, word.end))
-    places = [case.answer.original(case.span.start + a, case.span.start + b) for a, b in spans or [(0, len(case.text))]]
-    return tuple(Fault(start, end, draft[start:end]) for start, end in places)
+def whole_words(claim: str, tokens: Iterable[Span]) -> list[Span]:
+    """The phrases that the tokens touch. If they touch no word, the claim is wrong as a whole."""
+    touched = {at for start, end in tokens for at in range(start, end)}
+    phrases: list[Span] = []
+    joins = False
+    for word in _WORD.finditer(claim):
+        wrong = not touched.isdisjoint(range(*word.span()))
+        if wrong:
+            phrases.append((phrases.pop()[0] if joins else word.start(), word.end()))
+        joins = wrong
+    return phrases or [(0, len(claim))]

@@ -11,27 +11,27 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
-from ..cite.markers import reference_list, write_answer
-from ..core.context import Context
+from ..core.attribution import Attribution
 from ..core.limits import check_request, check_types
+from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Claim, Status, UngroundedError, Verdict
 from ..errors import InputError, LimitError, ScoringError, SetupError, describe
-from ..gate.calibration import DEFAULT_THRESHOLD, Calibration, default_calibration
+from ..gate.calibration import Calibration
+from ..gate.support import DEFAULT_THRESHOLD, PAPER_THRESHOLD, GateName
+from ..models.verifier.names import BASE_MODEL
+from ..models.verifier.verifier import Verifier
 from ..runtime import callers, checks, off_loop
 from ..scorers.arc_jsd import ArcJsd
 from ..scorers.base import Scorer
-from ..text.asides import reasoning_spans, without
-from ..text.claims import Answer
-from ..text.sentences import is_json
-from .judge import PAPER_THRESHOLD, cases, judge_claims, paper_support
+from .judge import Judge
+from .policy import Policy, apply_policy
 from .telemetry import observe_check
 
 logger = logging.getLogger("rag_attrib")
 
-Policy = Literal["refuse", "trim", "flag", "raise"]
 DEFAULT_REFUSAL = "I can't answer that from the available sources."
 
 _BATCH_AHEAD = 4
@@ -47,7 +47,9 @@ class Guard:
         refusal: What is shown in place of a refused answer.
         on_verdict: Called with every verdict, draft included, on a worker thread or the caller's.
         calibration: A `Calibration`, or the path of one.
-        gate: "calibrated", or "paper" for the ARC-JSD paper's rule, whose threshold is in bits.
+        gate: "calibrated" combines JSD, the verifier and the literals. "jsd" is JSD alone, and "paper" the ARC-JSD
+            paper's rule, whose threshold is in bits. Those two load no verifier.
+        verifier: A folder with the verifier's base model, for use offline.
         markers: Whether to write `[1]` after each supported claim.
         references: Whether to end the text with a list of the cited sources.
         deadline: Seconds after which a check gives up and refuses.
@@ -62,7 +64,8 @@ class Guard:
         refusal: str = DEFAULT_REFUSAL,
         on_verdict: Callable[[Verdict], object] | None = None,
         calibration: Calibration | str | os.PathLike[str] | None = None,
-        gate: Literal["calibrated", "paper"] = "calibrated",
+        gate: GateName = "calibrated",
+        verifier: str | os.PathLike[str] | None = None,
         markers: bool = True,
         references: bool = False,
         deadline: float | None = None,
@@ -71,24 +74,22 @@ class Guard:
         for wrong, message in (
             (not isinstance(self.scorer, Scorer), "scorer must be ArcJsd(...) or Camab(...). Give a model to them."),
             (on_ungrounded not in get_args(Policy), f"on_ungrounded must be one of {get_args(Policy)}."),
-            (gate not in ("calibrated", "paper"), "gate must be 'calibrated' or 'paper'."),
+            (gate not in get_args(GateName), f"gate must be one of {get_args(GateName)}."),
+            (verifier is not None and gate != "calibrated", f"gate={gate!r} uses no verifier. Drop one of the two."),
             (not _within(threshold, 0, 1), f"threshold must be a number from 0 to 1, not {threshold!r}."),
             (not _within(deadline, 1e-9, threading.TIMEOUT_MAX), "deadline must be a positive number of seconds."),
             (not isinstance(refusal, str), "refusal must be a string."),
         ):
             if wrong:
                 raise SetupError(message)
-        if gate == "paper" and (self.scorer.method != ArcJsd.method or calibration):
+        if gate == "paper" and (not self.scorer.leaves_one_out or calibration):
             raise SetupError("gate='paper' needs ArcJsd's sentence scores, and takes no calibration.")
-        self.calibration = Calibration.load(calibration) if isinstance(calibration, str | os.PathLike) else calibration
-        if self.calibration is not None:
-            if not isinstance(self.calibration, Calibration):
-                raise SetupError("calibration must be a Calibration or the path of one.")
-            self.calibration.check_fits(self.scorer.method, self.scorer.model_name)
+        self.calibration = _fitting(calibration, self.scorer, gate)
         if threshold is None:
             default = PAPER_THRESHOLD if gate == "paper" else DEFAULT_THRESHOLD
             threshold = self.calibration.threshold if self.calibration else default
         self.threshold, self.gate, self.deadline = threshold, gate, deadline
+        self.verifier = Verifier(verifier or BASE_MODEL, self.scorer.device) if gate == "calibrated" else None
         self.on_ungrounded, self.refusal, self.on_verdict = on_ungrounded, refusal, checked_callback(on_verdict)
         self.markers, self.references = markers, references
 
@@ -127,8 +128,8 @@ class Guard:
         return given
 
     def warm_up(self) -> None:
-        """Load the model, or probe the API, so that the first user doesn't wait for it."""
-        self.scorer.attribute(question="", answer="It is open.", sources=["It is open."])
+        """Load the models, and probe the API, so that the first user doesn't wait for it."""
+        self.judge(Request.parse("", "It is open.", ["It is open."]))
 
     def review(
         self, question: str, answer: str, sources: Iterable[Any], stop: threading.Event | None = None
@@ -166,46 +167,18 @@ class Guard:
                 stop.set()
 
     def _decide(self, refused: Verdict, sources: Sources) -> Verdict:
-        question, draft = refused.question, refused.answer
-        context = Context.of(check_request(question, draft, sources))
-        answer = context.parse(question, draft)
-        if not answer.claims:
-            return replace(refused, status=Status.NO_CLAIMS, text=answer.clean.rstrip(), support=1.0)
-        if not context.sentences:
-            spans = [answer.original(claim.start, claim.end) for claim in answer.claims]
-            claims = tuple(Claim(start, end, draft[start:end], 0.0, False) for start, end in spans)
-            reason = "The answer makes claims, and there are no sources to check them against."
-            return replace(refused, status=Status.NO_SOURCES, claims=claims, reason=reason)
-        attribution = self.scorer.attribute(question=question, answer=draft, sources=sources)
-        if self.calibration:
-            self.calibration.check_signal(attribution)
-        calibration = self.calibration or default_calibration(attribution)
-        support = paper_support(attribution) if self.gate == "paper" else None
-        found = cases(question, answer, context, attribution)
-        claims = tuple(judge_claims(draft, found, calibration, self.threshold, support))
-        failed = sum(not claim.supported for claim in claims)
-        verdict = replace(
-            refused,
-            status=Status.UNGROUNDED if failed else Status.GROUNDED,
-            support=min(claim.support for claim in claims),
-            claims=claims,
-            reason=f"The sources don't support {failed} of {len(claims)} claims." if failed else None,
-            # The internals have served their turn, and are too large to keep with every verdict.
-            attribution=replace(attribution, claims=tuple(replace(c, internals=None) for c in attribution.claims)),
-        )
-        return self._apply_policy(verdict, answer)
+        """The way of a check: parse, score, judge, and write what the policy shows."""
+        request = Request.parse(refused.question, refused.answer, sources)
+        attribution, judged = self.judge(request)
+        verdict = _judged(refused, attribution, judged)
+        return apply_policy(verdict, request.answer, judged, self.on_ungrounded, self.markers, self.references)
 
-    def _apply_policy(self, verdict: Verdict, answer: Answer) -> Verdict:
-        if not verdict.passed:
-            if self.on_ungrounded == "flag":
-                return _unchanged(verdict)
-            trims = self.on_ungrounded == "trim" and not is_json(answer.clean)  # half a JSON value is no value
-            if not trims or not any(claim.supported for claim in verdict.claims):
-                return verdict
-        text, claims, references = write_answer(answer, verdict.claims, verdict.sources, self.markers)
-        if self.references and not is_json(answer.clean):
-            text += reference_list(references)
-        return replace(verdict, text=text, claims=claims, references=references)
+    def judge(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
+        """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
+        attribution = self.scorer.score(request) if request.answer.segments and request.context.sentences else None
+        if attribution and self.calibration:
+            self.calibration.check_signal(attribution)
+        return attribution, Judge(self.gate, self.threshold, self.verifier).claims(request, attribution)
 
     def _enforce(self, verdict: Verdict) -> Verdict:
         if self.on_ungrounded == "raise" and not verdict.passed:
@@ -217,16 +190,34 @@ class Guard:
         return self._enforce(verdict.redacted())
 
 
-def _unchanged(verdict: Verdict) -> Verdict:
-    hidden = reasoning_spans(verdict.answer)
-    text = without(verdict.answer, hidden)
-    indent = len(text) - len(text.lstrip()) if hidden else 0
+def _judged(refused: Verdict, attribution: Attribution | None, judged: list[Claim | None]) -> Verdict:
+    """The verdict before the policy has a say."""
+    claims = tuple(claim for claim in judged if claim)
+    if not claims:
+        return replace(refused, status=Status.NO_CLAIMS, support=1.0)
+    if attribution is None:
+        reason = "The answer makes claims, and there are no sources to check them against."
+        return replace(refused, status=Status.NO_SOURCES, claims=claims, reason=reason)
+    failed = sum(not claim.supported for claim in claims)
+    scored = tuple(scores for scores, claim in zip(attribution.claims, judged, strict=True) if claim)
+    return replace(
+        refused,
+        status=Status.UNGROUNDED if failed else Status.GROUNDED,
+        support=min(claim.support for claim in claims),
+        claims=claims,
+        reason=f"The sources don't support {failed} of {len(claims)} claims." if failed else None,
+        attribution=replace(attribution, claims=scored),
+    )
 
-    def moved(offset: int) -> int:
-        return offset - indent - sum(end - start for start, end in hidden if end <= offset)
 
-    claims = tuple(replace(claim, shown=(moved(claim.start), moved(claim.end))) for claim in verdict.claims)
-    return replace(verdict, text=text[indent:], claims=claims)
+def _fitting(calibration: object, scorer: Scorer, gate: GateName) -> Calibration | None:
+    if calibration is None:
+        return None
+    loaded = Calibration.load(calibration) if isinstance(calibration, str | os.PathLike) else calibration
+    if not isinstance(loaded, Calibration):
+        raise SetupError("calibration must be a Calibration or the path of one.")
+    loaded.check_fits(scorer.method, scorer.model_name, gate)
+    return loaded
 
 
 def _within(value: object, low: float, high: float) -> bool:

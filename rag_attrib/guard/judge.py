@@ -3,50 +3,73 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from dataclasses import dataclass
 
-from ..cite.ranking import Evidence
-from ..core.attribution import Attribution
-from ..core.context import Context
-from ..core.verdict import Claim
+from ..core.attribution import Attribution, ClaimScores
+from ..core.request import Request
+from ..core.verdict import Claim, Fault, Label
 from ..errors import ScoringError
-from ..gate.calibration import Calibration
-from ..gate.case import Case
-from ..gate.faults import find_faults
-from ..gate.heads import support
+from ..gate.faults import whole_words
+from ..gate.support import GateName, fitted, label_of_unsupported, makes_no_claim, paper_support, signals
+from ..models.verifier.verifier import Verifier
+from ..runtime import checkpoint
 from ..text.claims import Answer
-
-PAPER_THRESHOLD = 0.02  # bits
-
-
-def paper_support(attribution: Attribution) -> float:
-    """The ARC-JSD paper's rule: the whole answer's highest sentence score, in bits, here capped at 1."""
-    return min(1.0, max(sentence.score for sentence in attribution.sentences) / math.log(2))
+from ..text.outline import asks, introduces
+from .verifying import Finding, Inquiry
 
 
-def cases(question: str, answer: Answer, context: Context, attribution: Attribution) -> list[Case]:
-    if [(c.start, c.end) for c in attribution.claims] != [answer.original(c.start, c.end) for c in answer.claims]:
-        raise ScoringError("The scorer did not score every claim.")
-    return [
-        Case(question, answer, span, scores, context)
-        for span, scores in zip(answer.claims, attribution.claims, strict=True)
-    ]
+@dataclass(frozen=True)
+class Judge:
+    gate: GateName
+    threshold: float
+    verifier: Verifier | None
 
+    def claims(self, request: Request, attribution: Attribution | None) -> list[Claim | None]:
+        """One for each segment of the answer, or None where it asserts nothing. No attribution means no sources."""
+        spans = [request.answer.original(start, end) for start, end, _ in request.answer.segments]
+        if attribution and [(scores.start, scores.end) for scores in attribution.claims] != spans:
+            raise ScoringError("The scorer did not score every claim.")
+        inquiry = Inquiry.of(request, self.verifier)
+        claims: list[Claim | None] = []
+        for number in range(len(spans)):
+            checkpoint()
+            scores = attribution.claims[number] if attribution else None
+            finding = inquiry.examine(request, number, scores)
+            if asserts_nothing(request.answer, number, finding):
+                claims.append(None)
+            else:
+                support = self._support(finding, scores, attribution) if scores and attribution else None
+                claims.append(self._claim(request, number, finding, support))
+        return claims
 
-def judge_claims(
-    draft: str, found: list[Case], calibration: Calibration, threshold: float, override: float | None = None
-) -> Iterator[Claim]:
-    """`override` is a support to give every claim, in place of the calibration's."""
-    evidence = Evidence(found[0].context, found[0].question)
-    for case in found:
-        start, end = case.scores.start, case.scores.end
-        value = support(calibration.heads, case) if override is None else override
-        if not math.isfinite(value):
+    def _support(self, finding: Finding, scores: ClaimScores, attribution: Attribution) -> float:
+        if self.gate == "paper":
+            return paper_support(attribution)
+        support = fitted(self.gate).support(signals(scores.tokens, finding.entailment), bool(finding.wrong_literals))
+        if not math.isfinite(support):
             raise ScoringError("A claim's support is not a number.")
-        ranked = evidence.rank(case.text, case.scores, calibration.citation_weights)
-        if value >= threshold:
-            yield Claim(start, end, draft[start:end], value, True, tuple(ranked))
-        else:
-            yield Claim(
-                start, end, draft[start:end], value, False, (), find_faults(draft, case, calibration.heads), ranked[0]
-            )
+        return support
+
+    def _claim(self, request: Request, number: int, finding: Finding, support: float | None) -> Claim:
+        answer, draft, citations = request.answer, request.draft, finding.ranking.citations
+        start, end = answer.original(*answer.segments[number][:2])
+        if support is not None and support >= self.threshold:
+            return Claim(start, end, draft[start:end], support, True, citations, label=Label.SUPPORTED)
+        doubted = finding.entailment.faults if finding.entailment else ()
+        offset, spans = (
+            answer.segments[number].start,
+            finding.wrong_literals or whole_words(answer.text(number), doubted),
+        )
+        places = [answer.original(offset + left, offset + right) for left, right in spans]
+        faults = tuple(Fault(left, right, draft[left:right]) for left, right in places)
+        nearest, label = next(iter(citations), None), label_of_unsupported(finding.entailment if citations else None)
+        return Claim(start, end, draft[start:end], support or 0.0, False, (), faults, nearest, label=label)
+
+
+def asserts_nothing(answer: Answer, number: int, finding: Finding) -> bool:
+    """The verifier decides. A gate that has none goes by form: a question, or a title or lead-in with more after it."""
+    if finding.entailment:
+        return makes_no_claim(finding.entailment) and not finding.wrong_literals
+    segment = answer.segments[number]
+    opens = segment.kind in ("heading", "header") or introduces(answer.clean, segment)
+    return asks(answer.text(number)) or (opens and number + 1 < len(answer.segments))

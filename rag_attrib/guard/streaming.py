@@ -9,13 +9,12 @@ from functools import partial
 from itertools import dropwhile
 from typing import Any
 
-from ..core.context import Context
 from ..core.limits import check_request
+from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
 from ..errors import LimitError
 from ..runtime import off_loop
-from ..scorers.camab import Camab
 from .guard import Guard
 
 _MAY_END = re.compile(r"[.!?\n。！？।؟|]")
@@ -41,7 +40,7 @@ class AnswerStream:
         self._question, self._sources = question, sources if callable(sources) else guard.prepare(sources)
         self._draft = self._released = ""
         self._checked = 0
-        self._holding = guard.on_ungrounded != "trim" or guard.scorer.method == Camab.method
+        self._holding = guard.on_ungrounded != "trim" or not guard.scorer.incremental
         self.verdict: Verdict | None = None
         """The verdict without the draft, once the stream is closed."""
 
@@ -98,12 +97,12 @@ class AnswerStream:
         except LimitError:
             self._holding = True
             return ""
-        answer = Context.of(sources).parse(question, self._draft)
+        answer = Request.parse(question, self._draft, sources).answer
         if len(answer.segments) < 2 or answer.clean.startswith(("{", "[")):
             return ""
         last = answer.segments[-1]
         whole = answer.segments[:-1] if _SETTLED.search(answer.clean, last.start) else answer.segments[:-2]
-        ends = [claim.segment.end for claim in answer.claims if whole and claim.segment.end <= whole[-1].end]
+        ends = [segment.end for segment in whole]
         end = answer.original(0, ends[-1])[1] if ends else 0
         if end <= self._checked:
             return ""

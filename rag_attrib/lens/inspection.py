@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
-from ..core.context import Context
 from ..core.limits import check_request
+from ..core.request import Request
 from ..core.verdict import Citation
 from ..errors import InputError, LimitError
 from ..models.local.divergence import compare
@@ -144,18 +144,17 @@ class Lens:
         return MaskingResult(float(moved[0]), float(moved[1:].mean()))
 
     def _prompts(self, question: str, answer: str, sources: Iterable[Any]) -> _Prompts:
-        given = check_request(question, answer, sources)
-        context, layout = Context.of(given), self._layout
-        parsed = context.parse(question, answer)
-        if not parsed.claims or not context.sentences:
-            raise InputError("The lens needs an answer that makes a claim, and at least one source.")
+        request = Request.parse(question, answer, sources)
+        context, parsed, layout = request.context, request.answer, self._layout
+        if not parsed.segments or not context.sentences:
+            raise InputError("The lens needs an answer with some text, and at least one source.")
         written, (tail, cut) = layout.encode(parsed.clean.rstrip())[0], layout.tail(question)
         windows = layout.windows(context, context.distinct_sources, None)
         if cut or len(windows) > 1 or len(written) > layout.answer_room:
             raise LimitError(
                 "The lens needs the sources, the question and the answer to fit the model's window together."
             )
-        scores = [s.score for s in self.scorer.attribute(question=question, answer=answer, sources=given).sentences]
+        scores = [s.score for s in self.scorer.score(request).sentences]
         top = int(np.argmax(scores))
         ids, rest = windows[0].ids, tail + written[:-1]
         units = np.array([*context.original, -1])[windows[0].owner]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,23 +11,26 @@ import numpy as np
 
 from ..core.attribution import Attribution, ClaimScores, SentenceScore, TokenScore
 from ..core.context import Context
-from ..core.limits import check_request
+from ..core.request import Request
 from ..core.sources import Sources
 from ..errors import ScoringError, SetupError
 from ..models.local.handle import DEFAULT_MODEL, ModelHandle
+from ..text.asides import Span
 from ..text.claims import Answer
-from .fragments import split_fragments
+from ..text.sentences import Segment
+from .base import Scorer
+from .fragments import Fragment, split_fragments
 
 if TYPE_CHECKING:
     from ..models.local.layout import Layout
     from ..models.local.model import Effort, LocalModel
-    from .reading import Reading
+    from .reading import Reading, Scored
 
 DEFAULT_WINDOW = 3072
 QUESTION_CUT = "The question is longer than the room for it, so only its end was read."
 
 
-class ArcJsd:
+class ArcJsd(Scorer):
     """Scores sentences on a local Hugging Face causal LM: a hub name, a folder, or a loaded model.
 
     By default the sources are read once, and each claim is rerun on that cache with one of its likeliest sentences
@@ -38,6 +40,7 @@ class ArcJsd:
     """
 
     method = "arc-jsd"
+    incremental = leaves_one_out = True
 
     def __init__(
         self,
@@ -56,15 +59,13 @@ class ArcJsd:
         if shortlist is not None and (exact or not isinstance(shortlist, int) or shortlist < 0):
             raise SetupError("shortlist must be a whole number of sentences, and doesn't go with exact=True.")
         self.handle = ModelHandle(model, tokenizer, device, dtype, trust_remote_code)
-        self.model_name = self.handle.name
+        self.model_name, self.device = self.handle.name, self.handle.device
         self.exact, self.shortlist = exact, shortlist
         self.window = window or (None if exact else DEFAULT_WINDOW)
 
-    def attribute(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Attribution:
-        """Score every source sentence, for the whole answer and for each claim. Scores are in nats."""
-        given = check_request(question, answer, sources)
-        parsed = Context.of(given).parse(question, answer)
-        return self.handle.submit(partial(self._attribute, question, parsed, given)).result()
+    def score(self, request: Request) -> Attribution:
+        """Scores are in nats."""
+        return self.handle.submit(partial(self._score, request)).result()
 
     def prepare(self, sources: Sources) -> None:
         """Encode the sources in the background. Dropping them stops the work and frees it."""
@@ -77,7 +78,7 @@ class ArcJsd:
         def read_ahead(number: int, model: LocalModel, layout: Layout, effort: Effort) -> None:
             if (given := alive()) is None:
                 return
-            Context.of(given).vocabulary  # noqa: B018 (computed now, so that the check needn't)
+            Context.of(given).sentence_keys  # noqa: B018 (computed now, so that the check needn't)
             reading = self._reading(given, model, layout)
             del given
             if reading.read_ahead(number, effort):  # one window at a time lets waiting checks go in between
@@ -92,40 +93,20 @@ class ArcJsd:
             sources.work[self] = Reading(model, layout, Context.of(sources), self.exact, self.window, self.shortlist)
         return sources.work[self]
 
-    def _attribute(
-        self, question: str, answer: Answer, sources: Sources, model: LocalModel, layout: Layout, effort: Effort
-    ) -> Attribution:
-        sentences = Context.of(sources).sentences
-        reading = self._reading(sources, model, layout)
-        tail, cut = layout.tail(question)
+    def _score(self, request: Request, model: LocalModel, layout: Layout, effort: Effort) -> Attribution:
+        answer, sentences = request.answer, request.context.sentences
+        reading = self._reading(request.sources, model, layout)
+        tail, cut = layout.tail(request.question)
         ids, spans = layout.encode(answer.clean)
         fragments = split_fragments(answer, spans, layout.answer_room, gaps=self.exact) if sentences else []
         scored = reading.score(tail, ids, fragments, effort)
         if not all(np.isfinite(part.tokens).all() and np.isfinite(part.scores).all() for part in scored):
             raise ScoringError("The model gave values that are not finite. Try dtype='float32'.")
-        claims = []
-        for number, claim in enumerate(answer.claims if sentences else []):
-            own = [
-                (fragment, part) for fragment, part in zip(fragments, scored, strict=True) if fragment.claim == number
-            ]
-            if not own:
-                raise ScoringError("The tokenizer has no tokens for one of the claims.")
-            parts = [part for _, part in own]
-            places = [span for fragment, _ in own for span in spans[fragment.start : fragment.end]]
-            tokens = [
-                TokenScore(*answer.within(claim, *place), *values)
-                for place, values in zip(places, np.concatenate([part.tokens for part in parts]).tolist(), strict=True)
-            ]
-            internals = {name: np.concatenate([part.internals[name] for part in parts]) for name in parts[0].internals}
-            claims.append(
-                ClaimScores(
-                    *answer.original(claim.start, claim.end),
-                    tuple(np.sum([part.scores for part in parts], axis=0).tolist()),
-                    tuple(tokens),
-                    np.mean([part.attention for part in parts], axis=0) if internals else None,
-                    internals or None,
-                )
-            )
+        parts: list[list[tuple[Fragment, Scored]]] = [[] for _ in answer.segments if sentences]
+        for fragment, part in zip(fragments, scored, strict=True):
+            if fragment.claim is not None:
+                parts[fragment.claim].append((fragment, part))
+        claims = [_claim(answer, answer.segments[number], spans, own) for number, own in enumerate(parts)]
         totals = sum((part.scores for part in scored), np.zeros(len(sentences)))
         whole = len(reading.windows) == 1 and not cut and not any(fragment.origin for fragment in fragments)
         return Attribution(
@@ -140,3 +121,20 @@ class ArcJsd:
             windows=len(reading.windows),
             notes=(QUESTION_CUT,) if cut else (),
         )
+
+
+def _claim(answer: Answer, claim: Segment, spans: list[Span], parts: list[tuple[Fragment, Scored]]) -> ClaimScores:
+    """A claim's scores, from those of its fragments."""
+    if not parts:
+        raise ScoringError("The tokenizer has no tokens for one of the claims.")
+    tokens = [
+        TokenScore(*answer.within(claim, *place), *values)
+        for fragment, part in parts
+        for place, values in zip(spans[fragment.start : fragment.end], part.tokens.tolist(), strict=True)
+    ]
+    return ClaimScores(
+        *answer.original(claim.start, claim.end),
+        tuple(np.sum([part.scores for _, part in parts], axis=0).tolist()),
+        tuple(tokens),
+        np.mean([part.attention for _, part in parts], axis=0),
+    )

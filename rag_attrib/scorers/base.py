@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from ..core.attribution import Attribution
+from ..core.request import Request
 from ..core.sources import Sources
 
 
-@runtime_checkable
-class Scorer(Protocol):
+class Scorer(ABC):
     method: str
     model_name: str
+    device: str | None = None
+    """Where the user wants local models to run. None is the best device there is."""
+    incremental = False
+    """Whether a longer draft costs only its new claims, so that a stream can be checked as it grows."""
+    leaves_one_out = False
+    """Whether a sentence's score is the JSD of leaving it out, which the paper's gate reads."""
 
     def attribute(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Attribution:
-        """Score every source sentence, for the whole answer and for each claim."""
+        """Score every source sentence, for the whole answer and for each of its sentences."""
+        return self.score(Request.parse(question, answer, sources))
 
-    def prepare(self, sources: Sources) -> None:
+    @abstractmethod
+    def score(self, request: Request) -> Attribution:
+        """`attribute`, for a parsed request."""
+
+    def prepare(self, sources: Sources) -> None:  # noqa: B027 (a scorer need have no such work)
         """Start, in the background, whatever work needs only the sources."""

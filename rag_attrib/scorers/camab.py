@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.attribution import Attribution, ClaimScores, SentenceScore, TokenScore
-from ..core.context import Context
-from ..core.limits import check_request
-from ..core.sources import Sources
+from ..core.request import Request
 from ..errors import SetupError
 from ..models.api.probe import ROUTES, choose_route
 from ..models.api.server import Server
@@ -20,6 +17,7 @@ from ..models.local.subsets import LocalRoute
 from ..models.logprobs import jsd_bound
 from ..models.meter import Meter
 from .bandit import Bandit, Subset
+from .base import Scorer
 from .queries import LogprobSource, Queries
 
 _NOTHING: Subset = frozenset()
@@ -33,7 +31,7 @@ class _Found(NamedTuple):
     windows: int = 0
 
 
-class Camab:
+class Camab(Scorer):
     """Scores sentences through a log-prob API, or on a local model where there is no `client`.
 
     Args:
@@ -83,6 +81,7 @@ class Camab:
             ModelHandle(model, tokenizer, device, dtype, trust_remote_code) if client is None else Server(client, model)
         )
         self.model_name = self._backend.name if isinstance(self._backend, ModelHandle) else model
+        self.device = self._backend.device if isinstance(self._backend, ModelHandle) else device
         self.budget, self.seed, self.concurrency, self.max_calls = budget, seed, concurrency, max_calls
         self._named_route = route
         self._route: LogprobSource | None = None
@@ -95,16 +94,12 @@ class Camab:
             self._route = self._route or choose_route(self._backend, self._named_route)
         return self._route
 
-    def prepare(self, sources: Sources) -> None:
-        """Every query needs the answer, so there is nothing to start."""
-
-    def attribute(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Attribution:
+    def score(self, request: Request) -> Attribution:
         """A score is a posterior mean: how much the sentence raises the mean log-prob of the answer's tokens."""
-        context = Context.of(check_request(question, answer, sources))
-        parsed, route, meter = context.parse(question, answer), self.route(), Meter(self.max_calls)
-        queries = Queries(route, meter, context, question, parsed)
+        context, route, meter = request.context, self.route(), Meter(self.max_calls)
+        queries = Queries(route, meter, context, request.question, request.answer)
         found = _Found(np.zeros(len(context.sentences)), np.zeros(len(context.sentences)))
-        if parsed.claims and context.sentences:
+        if request.answer.segments and context.sentences:
             found = self._search(queries)
         return Attribution(
             tuple(
@@ -150,7 +145,7 @@ class Camab:
 
 def _claim(queries: Queries, number: int, window: Subset, scores: np.ndarray) -> ClaimScores:
     answer, tokens = queries.answer, queries.ranges()[number]
-    claim, full = answer.claims[number], queries.ask(window)
+    claim, full = answer.segments[number], queries.ask(window)
     logprob, prior = np.array(full.values[tokens]), np.array(queries.ask(_NOTHING).values[tokens])
     values = np.stack([jsd_bound(logprob, prior), logprob, prior, np.array(full.top[tokens])], axis=1).tolist()
     scored = [

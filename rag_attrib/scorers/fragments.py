@@ -30,7 +30,7 @@ def split_fragments(answer: Answer, spans: Sequence[tuple[int, int]], room: int,
     """
     ranges: list[tuple[int | None, int, int]] = []
     at = 0
-    for number, claim in enumerate(answer.claims):
+    for number, claim in enumerate(answer.segments):
         start, end = token_range(spans, claim.start, claim.end)
         if gaps:
             ranges.append((None, at, start))

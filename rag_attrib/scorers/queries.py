@@ -37,7 +37,7 @@ class Queries:
 
     def __init__(self, route: LogprobSource, meter: Meter, context: Context, question: str, answer: Answer) -> None:
         self.route, self.meter, self.context, self.question, self.answer = route, meter, context, question, answer
-        self.text = _defuse(answer.clean[: max((claim.end for claim in answer.claims), default=0)])
+        self.text = _defuse(answer.clean[: max((claim.end for claim in answer.segments), default=0)])
         self.results: dict[Subset, Logprobs] = {}
         self.capped = False
 
@@ -65,7 +65,7 @@ class Queries:
     def ranges(self) -> list[slice]:
         """Each claim's tokens."""
         spans = next(iter(self.results.values())).spans
-        return [slice(*token_range(spans, claim.start, claim.end)) for claim in self.answer.claims]
+        return [slice(*token_range(spans, claim.start, claim.end)) for claim in self.answer.segments]
 
     def values(self, subset: Subset) -> np.ndarray:
         """The log-probs of the claims' tokens, claim after claim. Their mean is the subset's reward."""

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -26,15 +26,29 @@ def shortlist_size(fragment: Fragment) -> int:
     return min(_LONGEST_SHORTLIST, max(least, tokens // (fragment.end - fragment.start)))
 
 
-@dataclass
-class Scored:
-    """One fragment. Token values and internals come from the window that explains it best."""
+class Scored(NamedTuple):
+    """One fragment. Token values come from the window that explains it best."""
 
     scores: np.ndarray  # for each sentence
     attention: np.ndarray
-    likelihood: np.ndarray  # for each window
-    tokens: np.ndarray = field(default_factory=lambda: np.empty(0))  # [jsd, logprob, prior, top] for each token
-    internals: dict[str, np.ndarray] = field(default_factory=dict)
+    tokens: np.ndarray  # [jsd, logprob, prior, top] for each token
+
+
+class _Seen(NamedTuple):
+    """One fragment in one window. Scores and attention are by unit."""
+
+    scores: dict[int, float]
+    attention: dict[int, float]
+    tokens: np.ndarray
+
+
+class _Piece(NamedTuple):
+    """Fragments that are read in one pass. `ids` follow the sources, and position `start` predicts the first."""
+
+    ids: list[int]
+    start: int
+    rows: dict[Fragment, slice]
+    prior: Tensor  # the states without sources
 
 
 class Reading:
@@ -61,58 +75,47 @@ class Reading:
         return number + 1 < self._kept
 
     def score(self, tail: list[int], answer: list[int], fragments: list[Fragment], effort: Effort) -> list[Scored]:
+        """Fragments that the last call scored after the same tokens are not scored again."""
         keys = {f: (f.end - f.start, *tail, *answer[f.origin : f.end]) for f in fragments}
         results = {f: self._scored[key] for f, key in keys.items() if key in self._scored}
         pending = [fragment for fragment in fragments if fragment not in results]
-        pieces = [list(piece) for _, piece in groupby(pending, key=lambda fragment: fragment.origin)]
-        priors = []
-        for piece in pieces:
-            ids, start = self._prompt(self.layout.no_sources, tail, answer, piece)
-            states, self._caches[-1] = self.model.read(ids, start, self._caches.get(-1, Cache()), effort)
-            priors.append(states)
-        for fragment in pending:
-            results[fragment] = Scored(np.empty(0), np.empty(0), np.full(len(self.windows), -np.inf))
-        by_window: dict[Fragment, list[tuple[int, dict[int, float], dict[int, float]]]] = {f: [] for f in pending}
-        for number, window in enumerate(self.windows):
-            cache = self._caches.get(number, Cache())
-            for piece, prior in zip(pieces, priors, strict=True):
-                ids, start = self._prompt(window, tail, answer, piece)
-                layers = self.model.config.num_hidden_layers
-                watch = Watch(ids, window.first, len(window.ids), layers, self.model.device)
-                states, cache = self.model.read(ids, start, cache, effort, watch)
-                seen = watch.result() if self.model.shares_cache else {}
-                rows = [slice(f.start - piece[0].start, f.end - piece[0].start) for f in piece]
-                attention = [self._attention(window, seen, row) for row in rows]
-                ablations = self._ablate(window, cache, start, dict(zip(piece, rows, strict=True)), attention, effort)
-                for fragment, row, attended, ablated in zip(piece, rows, attention, ablations, strict=True):
-                    written = answer[fragment.start : fragment.end]
-                    jsd, logprob, top = compare(
-                        self.model.logits, states[row], [prior[row], *ablated.values()], written
-                    )
-                    by_window[fragment].append((number, dict(zip(ablated, jsd[1:].sum(1), strict=True)), attended))
-                    result = results[fragment]
-                    if not logprob[0].sum() <= result.likelihood.max():
-                        result.tokens = np.stack([jsd[0], logprob[0], logprob[1], top], axis=1)
-                        result.internals = _internals(seen, row)
-                    result.likelihood[number] = logprob[0].sum()
-            if number < max(1, self._kept):
-                self._caches[number] = cache
-        for fragment in pending:
-            self._merge_windows(results[fragment], by_window[fragment])
+        pieces = [self._piece(tail, answer, list(run), effort) for _, run in groupby(pending, lambda f: f.origin)]
+        by_window = [
+            [seen for piece in pieces for seen in self._read(number, piece, effort)]
+            for number in range(len(self.windows))
+        ]
+        results |= {fragment: self._merge([seen[n] for seen in by_window]) for n, fragment in enumerate(pending)}
         self._scored = {keys[fragment]: results[fragment] for fragment in fragments}
         return [results[fragment] for fragment in fragments]
 
-    @staticmethod
-    def _prompt(window: Window, tail: list[int], answer: list[int], piece: list[Fragment]) -> tuple[list[int], int]:
-        """The ids through the piece's end, and the position that predicts its first token."""
-        origin = piece[0].origin
-        ids = window.ids + tail + answer[origin : piece[-1].end]
-        return ids, len(window.ids) + len(tail) + piece[0].start - origin - 1
+    def _piece(self, tail: list[int], answer: list[int], fragments: list[Fragment], effort: Effort) -> _Piece:
+        first = fragments[0]
+        ids, start = tail + answer[first.origin : fragments[-1].end], len(tail) + first.start - first.origin - 1
+        bare = self.layout.no_sources.ids
+        prior, self._caches[-1] = self.model.read(bare + ids, len(bare) + start, self._caches.get(-1, Cache()), effort)
+        return _Piece(ids, start, {f: slice(f.start - first.start, f.end - first.start) for f in fragments}, prior)
 
-    def _attention(self, window: Window, seen: dict[str, np.ndarray], row: slice) -> dict[int, float]:
+    def _read(self, number: int, piece: _Piece, effort: Effort) -> Iterator[_Seen]:
+        """Each of the piece's fragments, after window `number`."""
+        window = self.windows[number]
+        start, cache = len(window.ids) + piece.start, self._caches.get(number, Cache())
+        watch = Watch(window.first, len(window.ids), self.model.config.num_hidden_layers)
+        states, cache = self.model.read(window.ids + piece.ids, start, cache, effort, watch)
+        if number < max(1, self._kept):
+            self._caches[number] = cache
+        watched = watch.result() if self.model.shares_cache else None
+        attention = [self._attention(window, watched, row) for row in piece.rows.values()]
+        ablations = self._ablate(window, cache, start, piece.rows, attention, effort)
+        for row, attended, ablated in zip(piece.rows.values(), attention, ablations, strict=True):
+            written = piece.ids[piece.start + 1 :][row]
+            jsd, logprob, top = compare(self.model.logits, states[row], [piece.prior[row], *ablated.values()], written)
+            tokens = np.stack([jsd[0], logprob[0], logprob[1], top], axis=1)
+            yield _Seen(dict(zip(ablated, jsd[1:].sum(1), strict=True)), attended, tokens)
+
+    def _attention(self, window: Window, watched: np.ndarray | None, row: slice) -> dict[int, float]:
         """The upper layers' attention to each unit of the window."""
         units, owners = np.unique(self.unit[window.owner[window.first :]], return_inverse=True)
-        totals = np.bincount(owners, seen["upper"][row].mean(0)) if seen else np.zeros(len(units))
+        totals = np.zeros(len(units)) if watched is None else np.bincount(owners, watched[row].mean(0))
         return {int(unit): float(total) for unit, total in zip(units, totals, strict=True) if unit >= 0}
 
     def _ablate(
@@ -146,18 +149,14 @@ class Reading:
         without = dict(zip(attention[0], self.model.branch(cache, branches, effort), strict=True))
         return [{unit: states[row] for unit, states in without.items()} for row in rows.values()]
 
-    def _merge_windows(self, result: Scored, found: list[tuple[int, dict[int, float], dict[int, float]]]) -> None:
+    def _merge(self, windows: list[_Seen]) -> Scored:
         """Weigh each window by its share of the fragment's likelihood: in a window without the evidence, the model
         leans on some sentence all the same."""
-        weights = np.exp(result.likelihood - result.likelihood.max())
+        likelihood = np.array([seen.tokens[:, 1].sum() for seen in windows], dtype=float)
+        weights = np.exp(likelihood - likelihood.max())
         merged = np.zeros((2, len(self.unit)))
-        for number, *values in found:
-            for row, by_unit in zip(merged, values, strict=True):
-                row[list(by_unit)] += np.array(list(by_unit.values())) * weights[number] / weights.sum()
-        result.scores, result.attention = merged[:, self.unit[:-1]]
-
-
-def _internals(seen: dict[str, np.ndarray], row: slice) -> dict[str, np.ndarray]:
-    """Copying is seen where a token is predicted, and the rest where it has been read, one position later."""
-    read = slice(row.start + 1, row.stop + 1)
-    return {name: seen[name][row if name == "copy" else read] for name in seen if name != "upper"}
+        for seen, weight in zip(windows, weights / weights.sum(), strict=True):
+            for row, by_unit in zip(merged, (seen.scores, seen.attention), strict=True):
+                row[list(by_unit)] += np.array(list(by_unit.values())) * weight
+        scores, attention = merged[:, self.unit[:-1]]
+        return Scored(scores, attention, windows[int(likelihood.argmax())].tokens)

@@ -20,7 +20,6 @@ class Word(NamedTuple):
     kind: WordKind
 
 
-_NEAR = 4
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _LETTER = rf"[\p{{L}}\p{{M}}--[{_UNSPACED}]]"
 _WORD = regex.compile(
@@ -63,12 +62,6 @@ _NUMBER_WORDS = {
 }
 _MONTHS = tuple(_MONTH_NAMES.split())
 _OFTEN_NO_NUMBER = frozenset({"one", "first", "second", "third"})
-_POINTER = regex.compile(
-    r"\b(?:passage|source|document|step|method|tip|option)s? \d\d?(?:(?:, ?| ?[-&] ?|,? and )\d\d?)*\b(?![.,]\d)"
-    r"|\b(?:(?:provided|given) )?passages?\b|\b(?:within|in) \d+ words\b|\bword count: \d+|\(\d+ words\)|\(\d\)"
-    r"|^\W{0,2}(?:yes|no|ja|nein|sí|oui|non|да|нет)\b(?=[,.!*]|$)",
-    regex.I,
-)
 _HAN_DIGITS = regex.compile(r"[二两三四五六七八九]")
 
 
@@ -98,22 +91,12 @@ def split_words(text: str) -> list[Word]:
     return words
 
 
-def statement_words(claim: str) -> list[Word]:
-    """A claim's content words, less those that only point at a source or count the answer's own steps."""
-    return content_words(_POINTER.sub(lambda pointer: "." * len(pointer[0]), claim))
-
-
 def content_words(text: str) -> list[Word]:
     return [word for word in split_words(text) if word.kind != "stop"]
 
 
 def keys(text: str) -> set[str]:
     return {word.key for word in split_words(text)}
-
-
-def neighbours(words: list[Word], at: int) -> set[str]:
-    """The keys of the few words on either side of `words[at]`."""
-    return {word.key for word in words[max(0, at - _NEAR) : at + _NEAR + 1]} - {words[at].key}
 
 
 def _opens_sentence(text: str, at: int) -> bool:

@@ -47,6 +47,7 @@ class ModelHandle:
             if tokenizer is None and not model.name_or_path:
                 raise SetupError("Pass the model's tokenizer too: tokenizer=...")
         self.name: str = os.fspath(model) if self._by_name else model.name_or_path or type(model).__name__
+        self.device = device if self._by_name else str(model.get_input_embeddings().weight.device)
         self._model, self._tokenizer, self._options = model, tokenizer, (device, dtype, trust_remote_code)
         self._loaded: tuple[LocalModel, Layout] | None = None
 

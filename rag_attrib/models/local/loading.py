@@ -6,31 +6,14 @@ import copy
 import itertools
 from typing import Any
 
-import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from ...errors import SetupError
-
-
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def best_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+from .devices import best_dtype, usable_device
 
 
 def load(name: str, device: str | None, dtype: Any, trust_remote_code: bool) -> Any:
-    try:
-        place = torch.device(device or best_device())
-        torch.empty(0, device=place)
-    except (RuntimeError, AssertionError) as error:
-        raise SetupError(f"The device {device!r} can't be used: {error}. Leave device= out to pick one.") from error
+    place = usable_device(device)
     model = _fetch(AutoModelForCausalLM, name, trust_remote_code, dtype=dtype or best_dtype(place))
     return model.to(place).eval()
 

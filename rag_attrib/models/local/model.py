@@ -88,12 +88,9 @@ class LocalModel:
             only_read = start - done > effort.step // 4 or start == len(ids)
             end = min(start, done + 8 * effort.step) if only_read else min(len(ids), done + effort.step)
             run = Pass(layers, done, torch.arange(done, end, device=self.device))
-            watching = None if only_read else watch
-            if watching:
-                run.watch = watching.begin(max(done, start), end)
-            output = self._forward(ids[done:end], run, effort, hidden_states=bool(watching))
-            if watching:
-                watching.end(output.hidden_states)
+            if watch and not only_read and end > start:
+                run.watch = watch.begin(end - max(done, start))
+            output = self._forward(ids[done:end], run, effort)
             states.append(output.last_hidden_state[0, max(0, start - done) :].clone())
             done, layers = end, run.layers
         return torch.cat(states) if states else torch.empty(0), Cache(ids, layers)
@@ -135,7 +132,7 @@ class LocalModel:
         for branch, end in zip(batch, ends[1:], strict=True):
             yield states[end - branch.rows : end].clone()
 
-    def _forward(self, ids: Sequence[int], run: Pass, effort: Effort, hidden_states: bool = False) -> Any:
+    def _forward(self, ids: Sequence[int], run: Pass, effort: Effort) -> Any:
         effort.spend(len(ids))
         token = attention.current.set(run)
         try:
@@ -143,7 +140,6 @@ class LocalModel:
                 input_ids=torch.tensor([ids], device=self.device),
                 position_ids=run.positions[None],
                 use_cache=False,
-                output_hidden_states=hidden_states,
             )
         finally:
             attention.current.reset(token)

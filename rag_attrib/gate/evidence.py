@@ -1,0 +1,106 @@
+"""Put a claim and its evidence into the words that the verifier reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from ..core.context import Context
+from ..core.entailment import Statement
+from ..text.claims import Answer
+from ..text.outline import asks, bullet, cells, introduces
+
+EVIDENCE_TOKENS = 224
+_HEADING_CHARACTERS = 300
+_CANDIDATES = 24
+
+
+def select(
+    context: Context, cited: Sequence[int], ranked: Sequence[int], size: Callable[[str], int], room: int
+) -> list[int]:
+    """The cited sentences, then their neighbours and the next best, for as long as they fit in `room` tokens.
+
+    Each brings the heading, lead-in or FAQ question that it stands under. The first is taken whatever its size.
+    """
+    chosen: set[int] = set()
+    titled: set[int] = set()
+    for index in _by_need(context, cited, ranked):
+        wanted, source = set(_with_parents(context, index)) - chosen, context.sentences[index].source
+        cost = sum(size(_readable(context, at)) for at in wanted)
+        cost += 0 if source in titled else size(_title(context, source))
+        if cost <= room or not chosen:
+            chosen |= wanted
+            titled.add(source)
+            room -= cost
+    return sorted(chosen)
+
+
+def _by_need(context: Context, cited: Sequence[int], ranked: Sequence[int]) -> list[int]:
+    """A sentence is needed less the lower it ranks, or the further it stands from one that ranks high."""
+    need: dict[int, float] = {}
+    for place, index in enumerate(dict.fromkeys([*cited, *ranked[:_CANDIDATES]])):
+        for step in range(-4, 5):
+            near = index + step
+            if 0 <= near < len(context.sentences) and context.sentences[near].source == context.sentences[index].source:
+                cost = place - len(cited) if index in cited and not step else place + 1.3 * abs(step)
+                need[near] = min(cost, need.get(near, cost))
+    return sorted(need, key=need.__getitem__)[:_CANDIDATES]
+
+
+def _with_parents(context: Context, index: int) -> Iterator[int]:
+    """The sentence, the two levels above it, and the other half of an FAQ's question and answer."""
+    yield index
+    source = context.sentences[index].source
+    for question, other in ((index - 1, index - 1), (index, index + 1)):
+        if other in context.by_source[source] and asks(context.sentences[question].text):
+            yield other
+    above = context.parents[index]
+    for _ in range(2):
+        if above is not None:
+            if context.kinds[above] != "header":  # a row is read with its columns' names already
+                yield above
+            above = context.parents[above]
+
+
+def passage(context: Context, chosen: Iterable[int]) -> str:
+    """The sentences under their sources' titles, with a mark where some are left out."""
+    pieces, last = [], None
+    for index in chosen:
+        source = context.sentences[index].source
+        if last is None or source != context.sentences[last].source:
+            pieces.append(_title(context, source))
+        elif index != last + 1:
+            pieces.append("…")
+        pieces.append(_readable(context, index))
+        last = index
+    return " ".join(filter(None, pieces))
+
+
+def _title(context: Context, source: int) -> str:
+    heading = context.headings[source][:_HEADING_CHARACTERS].replace("\n", "; ")
+    return f"§ {heading}:" if heading else "§"
+
+
+def _readable(context: Context, index: int) -> str:
+    """The tokenizer drops line breaks, so a line gets a stop. A table's cells get their columns' names."""
+    sentence, kind, above = context.sentences[index], context.kinds[index], context.parents[index]
+    if kind == "header" and context.parents[index + 1 : index + 2] == [index]:
+        return ""
+    if kind == "row" and above is not None and context.kinds[above] == "header":
+        names, values = cells(context.sentences[above].text), cells(sentence.text)
+        if len(names) == len(values):
+            return "; ".join(f"{n}: {v}" if n else v for n, v in zip(names, values, strict=True)) + "."
+    mark = bullet(context.texts[sentence.source], context.segments[index]).strip() if kind == "prose" else ""
+    stop = "," if kind == "json" else "." if sentence.text[-1].isalnum() else ""
+    return f"{mark} {sentence.text}{stop}".lstrip()
+
+
+def statement(answer: Answer, number: int, evidence: str, question: str) -> Statement:
+    """The answer's segment `number`, with what it leans on."""
+    segment, above = answer.segments[number], answer.parents[number]
+    leans = above is not None and (
+        answer.segments[above].kind == "header" or introduces(answer.clean, answer.segments[above])
+    )
+    lead = answer.text(above) if leans and above is not None else ""
+    same_line = number > 0 and "\n" not in answer.clean[answer.segments[number - 1].end : segment.start]
+    previous = answer.text(number - 1) if number and (same_line or not leans) else ""
+    return Statement(evidence, question, previous, "" if same_line else lead, answer.text(number))

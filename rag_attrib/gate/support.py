@@ -1,0 +1,80 @@
+"""The gates: from a claim's JSD, entailment and literals to one support between 0 and 1."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ..core.attribution import Attribution, TokenScore
+from ..core.entailment import Entailment
+from ..core.verdict import Label
+
+GateName = Literal["calibrated", "jsd", "paper"]
+
+FITTED = Path(__file__).parent / "fitted.json"
+DEFAULT_THRESHOLD = 0.5  # the fitted gates are shifted so that the threshold set from data falls here
+PAPER_THRESHOLD = 0.02  # bits
+_WRONG_LITERAL = 1e-3  # what is left of a claim's support. Not 0, so that such claims still have an order.
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A logistic function of a few signals.
+
+    `supported` and `unsupported` are the percentiles of answers' supports on the data that it was fitted to.
+    `digest` changes whenever its supports may, so a calibration can tell that it was made for another version.
+    """
+
+    bias: float
+    weights: Mapping[str, float]
+    supported: Sequence[float] = ()
+    unsupported: Sequence[float] = ()
+    digest: str = ""
+
+    def support(self, signals: Mapping[str, float], wrong_literal: bool = False) -> float:
+        logit = self.bias + sum(weight * signals[name] for name, weight in self.weights.items())
+        return (0.5 + math.tanh(logit / 2) / 2) * (_WRONG_LITERAL if wrong_literal else 1)
+
+
+@cache
+def fitted(name: str) -> Gate:
+    data = json.loads(FITTED.read_bytes())[name]
+    digest = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]
+    return Gate(data["bias"], data["weights"], data["supported"], data["unsupported"], digest)
+
+
+def signals(tokens: Sequence[TokenScore], entailment: Entailment | None) -> dict[str, float]:
+    """What the fitted gates read."""
+    return {"jsd": signed_jsd(tokens), **({"entailment": margin(entailment)} if entailment else {})}
+
+
+def signed_jsd(tokens: Sequence[TokenScore]) -> float:
+    """The mean JSD between all sources and none, in bits, counted against a token that the sources made less likely."""
+    return float(np.mean([math.copysign(t.jsd, t.logprob - t.prior_logprob) for t in tokens])) / math.log(2)
+
+
+def margin(entailment: Entailment) -> float:
+    """The verifier's log-odds that nothing is wrong with the sentence."""
+    right = np.logaddexp(entailment.supported, entailment.no_claim)
+    return float(right - np.logaddexp(entailment.not_stated, entailment.contradicted))
+
+
+def makes_no_claim(entailment: Entailment) -> bool:
+    return entailment.no_claim > math.log(0.5)
+
+
+def label_of_unsupported(entailment: Entailment | None) -> Label:
+    return Label.CONTRADICTED if entailment and entailment.contradicted > entailment.not_stated else Label.NOT_STATED
+
+
+def paper_support(attribution: Attribution) -> float:
+    """The ARC-JSD paper's rule: the whole answer's highest sentence score, in bits, here capped at 1."""
+    return min(1.0, max(sentence.score for sentence in attribution.sentences) / math.log(2))

@@ -1,0 +1,69 @@
+"""A statement as the verifier's tokens."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from tokenizers import Tokenizer
+
+from ...core.entailment import Statement
+from ...text.sentences import without_surrogates
+
+_QUESTION_TOKENS, _CONTEXT_TOKENS = 96, 32
+_FRAGMENT_TOKENS = 7  # a claim this short, such as "Yes." or "1932", means nothing without its question
+
+
+class Role(IntEnum):
+    """The network is told each token's role, so no text can pass itself off as evidence."""
+
+    EVIDENCE = 0
+    QUESTION = 1
+    PREVIOUS = 2
+    LEAD = 3
+    CLAIM = 4
+    MARK = 5
+
+
+class Encoded(NamedTuple):
+    """The claim's tokens come last, before the closing mark, and `spans` are their places in it."""
+
+    ids: list[int]
+    roles: list[int]
+    spans: list[tuple[int, int]]
+
+
+class Encoder:
+    def __init__(self, path: str) -> None:
+        self._tokenizer = Tokenizer.from_file(path)
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._open, self._close, self._unknown = map(self._tokenizer.token_to_id, ("[CLS]", "[SEP]", "[UNK]"))
+        self._special = set(self._tokenizer.get_added_tokens_decoder())
+        self.size = lru_cache(maxsize=1024)(lambda text: len(self._ids(text)))
+
+    def encode(self, statement: Statement) -> Encoded:
+        """A premise and a hypothesis, as the base model was trained on. Long context is read from its end."""
+        claim, spans = self._tokens(statement.claim)
+        question = self._ids(statement.question[-2000:])[-_QUESTION_TOKENS:]
+        previous = self._ids(statement.previous[-1000:])[-_CONTEXT_TOKENS:]
+        lead = self._ids(statement.lead[-1000:]) or (question if len(claim) <= _FRAGMENT_TOKENS else [])
+        parts = [
+            (Role.MARK, [self._open]),
+            (Role.EVIDENCE, self._ids(statement.evidence)),
+            (Role.QUESTION, question and self._ids("User:") + question),
+            (Role.PREVIOUS, previous and self._ids("Reply:") + previous),
+            (Role.MARK, [self._close]),
+            (Role.LEAD, lead[-_CONTEXT_TOKENS:]),
+            (Role.CLAIM, claim),
+            (Role.MARK, [self._close]),
+        ]
+        return Encoded([n for _, ids in parts for n in ids], [int(role) for role, ids in parts for _ in ids], spans)
+
+    def _ids(self, text: str) -> list[int]:
+        return self._tokens(text)[0]
+
+    def _tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        found = self._tokenizer.encode(without_surrogates(text), add_special_tokens=False)
+        return [self._unknown if n in self._special else n for n in found.ids], found.offsets

@@ -1,0 +1,41 @@
+"""Load the verifier's public base model, by name or from a folder."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+from ...errors import SetupError
+from ..local.devices import best_dtype, usable_device
+from .encoding import Encoder
+from .names import BASE_DIGEST, BASE_MODEL
+from .network import Network
+
+_FILES = ("config.json", "tokenizer.json", "model.safetensors")
+
+
+def load_base(name: str, device: str | None = None) -> tuple[Encoder, Network]:
+    try:
+        folder = Path(name)
+        config, tokens, weights = (str(folder / f) if folder.is_dir() else hf_hub_download(name, f) for f in _FILES)
+        settings, encoder, tensors = json.loads(Path(config).read_bytes()), Encoder(tokens), load_file(weights)
+    except Exception as error:
+        cause = str(error).strip().split("\n")[0]
+        raise SetupError(
+            f"Could not load the verifier {name!r} ({cause}). Check the name and the network. Without a network, run "
+            f"`hf download {BASE_MODEL} {' '.join(_FILES)} --local-dir FOLDER` elsewhere and pass verifier=FOLDER."
+        ) from error
+    if digest(tensors.get("classifier.weight", torch.empty(0))) != BASE_DIGEST:
+        raise SetupError(f"The verifier {name!r} is not a copy of {BASE_MODEL}, the only model that our weights fit.")
+    place = usable_device(device)
+    return encoder, Network(settings, tensors, place, best_dtype(place))
+
+
+def digest(tensor: torch.Tensor) -> str:
+    """The same for a copy that was saved again in float32."""
+    return hashlib.sha256(tensor.half().numpy().tobytes()).hexdigest()[:16]

@@ -1,0 +1,120 @@
+"""DeBERTa-v3 (He et al., arXiv 2111.09543) with our low-rank adapter, for one statement at a time.
+
+transformers' own forward pass projects all 512 relative positions again in every layer of every call, which costs as
+much as 85 more tokens. Here that is done once, and the last layer is run only for the tokens that the heads read.
+A statement's result never depends on what else is being checked, since nothing is padded or batched.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .encoding import Encoded, Role
+
+Weights = Mapping[str, Tensor]
+
+RANK = 16
+FROZEN_LAYERS = 4
+_SCALE = 2.0
+_WORDS = "embeddings.word_embeddings.weight"
+_QUERY, _KEY, _VALUE = (f"attention.self.{name}_proj" for name in ("query", "key", "value"))
+_ADAPTED = (_QUERY, _KEY, _VALUE, "attention.output.dense", "intermediate.dense", "output.dense")
+
+
+class Network:
+    """`base` holds the public model's tensors. An adapter is given with each call, so that it can be trained."""
+
+    def __init__(self, config: Mapping[str, Any], base: Weights, device: torch.device, dtype: torch.dtype) -> None:
+        self.config, self.device, self.dtype = config, device, dtype
+        named = {name.removeprefix("deberta."): tensor for name, tensor in base.items()}
+        self._words = named.pop(_WORDS)  # two thirds of the weights, and only ever looked up
+        self._base = {name: tensor.to(device, dtype) for name, tensor in named.items() if tensor.is_floating_point()}
+        self._layers = [f"encoder.layer.{number}." for number in range(config["num_hidden_layers"])]
+        places = self._norm("encoder.LayerNorm", self._base["encoder.rel_embeddings.weight"])
+        self._places = {
+            layer + name: self._heads(self._linear(layer + name, places, {})).mT
+            for layer in self._layers
+            for name in (_QUERY, _KEY)
+        }
+
+    def blank_adapter(self, generator: torch.Generator) -> dict[str, Tensor]:
+        """One that changes nothing: the base model's three labels, and "no claim" as a faint copy of "neutral"."""
+        width, labels = self.config["hidden_size"], self.config["label2id"]
+        order = [labels[name] for name in ("entailment", "neutral", "contradiction", "neutral")]
+        adapter = {
+            "roles": torch.zeros(len(Role), width),
+            "labels.weight": self._base["classifier.weight"][order].float().cpu(),
+            "labels.bias": self._base["classifier.bias"][order].float().cpu() - torch.tensor([0, 0, 0, 4.0]),
+            "faults.weight": torch.zeros(1, width),
+            "faults.bias": torch.full((1,), -2.0),
+        }
+        for name in ["pooler.dense", *(layer + name for layer in self._layers[FROZEN_LAYERS:] for name in _ADAPTED)]:
+            rows, columns = self._base[f"{name}.weight"].shape
+            adapter[f"{name}.down"] = torch.randn(RANK, columns, generator=generator) / math.sqrt(3 * columns)
+            adapter[f"{name}.up"] = torch.zeros(rows, RANK)
+        return adapter
+
+    def merge(self, adapter: Weights) -> dict[str, Tensor]:
+        """Add the adapter's matrices into the weights for good. Returns what is left of it, to pass with each call."""
+        rest = {name: tensor.to(self.device, torch.float32) for name, tensor in adapter.items()}
+        for name in [name.removesuffix(".down") for name in adapter if name.endswith(".down")]:
+            change = _SCALE * rest.pop(f"{name}.up") @ rest.pop(f"{name}.down")
+            self._base[f"{name}.weight"] = (self._base[f"{name}.weight"] + change).to(self.dtype)
+        return rest
+
+    def __call__(self, encoded: Encoded, adapter: Weights) -> tuple[Tensor, Tensor]:
+        """Log-probabilities in `Entailment`'s order, and a logit of being at fault for each of the claim's tokens."""
+        count = len(encoded.ids)
+        hidden = self._norm("embeddings.LayerNorm", self._words[encoded.ids].to(self.device, self.dtype))
+        buckets, read = self._buckets(count), [0, *range(count - 1 - len(encoded.spans), count - 1)]
+        for number, layer in enumerate(self._layers):
+            if number == FROZEN_LAYERS:
+                hidden = hidden + adapter["roles"][encoded.roles].to(self.dtype)
+            hidden = self._layer(layer, hidden, read if layer is self._layers[-1] else slice(None), buckets, adapter)
+        pooled = functional.gelu(self._linear("pooler.dense", hidden[0], adapter)).float()
+        labels = functional.linear(pooled, adapter["labels.weight"], adapter["labels.bias"])
+        faults = functional.linear(hidden[1:].float(), adapter["faults.weight"], adapter["faults.bias"])
+        return labels.log_softmax(-1), faults[:, 0]
+
+    def _layer(self, layer: str, hidden: Tensor, rows: list[int] | slice, buckets: Tensor, adapter: Weights) -> Tensor:
+        """The next hidden states of `rows`."""
+        query = self._heads(self._linear(layer + _QUERY, hidden[rows], adapter))
+        key, value = (self._heads(self._linear(layer + name, hidden, adapter)) for name in (_KEY, _VALUE))
+        low, high = int(buckets[0, -1]), int(buckets[-1, 0]) + 1
+        places = (buckets[rows].to(self.device) - low).expand(len(query), -1, -1)
+        to_place = (query @ self._places[layer + _KEY][..., low:high]).gather(-1, places)
+        from_place = (key @ self._places[layer + _QUERY][..., low:high]).gather(-1, places.mT).mT
+        scale = 1 / math.sqrt(3 * query.shape[-1])
+        weights = torch.baddbmm(to_place + from_place, query, key.mT, beta=scale, alpha=scale).softmax(-1)
+        attended = self._linear(layer + "attention.output.dense", (weights @ value).transpose(0, 1).flatten(1), adapter)
+        hidden = self._norm(layer + "attention.output.LayerNorm", hidden[rows] + attended)
+        wide = functional.gelu(self._linear(layer + "intermediate.dense", hidden, adapter))
+        return self._norm(layer + "output.LayerNorm", hidden + self._linear(layer + "output.dense", wide, adapter))
+
+    def _buckets(self, count: int) -> Tensor:
+        """[query, key]: the row of the position table. Distances are exact up to `near`, and logarithmic beyond."""
+        span, furthest = self.config["position_buckets"], self.config["max_position_embeddings"]
+        near, distance = span // 2, torch.arange(count)[:, None] - torch.arange(count)
+        far = torch.ceil(torch.log(distance.abs() / near) / math.log((furthest - 1) / near) * (near - 1)) + near
+        bucket = torch.where(distance.abs() <= near, distance, far * distance.sign())
+        return (bucket.long() + span).clamp(0, 2 * span - 1)
+
+    def _linear(self, name: str, rows: Tensor, adapter: Weights) -> Tensor:
+        result = functional.linear(rows, self._base[f"{name}.weight"], self._base[f"{name}.bias"])
+        if f"{name}.down" not in adapter:
+            return result
+        down, up = (adapter[f"{name}.{part}"].to(self.dtype) for part in ("down", "up"))
+        return result + functional.linear(_SCALE * functional.linear(rows, down), up)
+
+    def _norm(self, name: str, rows: Tensor) -> Tensor:
+        weight, bias = self._base[f"{name}.weight"], self._base[f"{name}.bias"]
+        return functional.layer_norm(rows, weight.shape, weight, bias, self.config["layer_norm_eps"])
+
+    def _heads(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(-1, (self.config["num_attention_heads"], -1)).transpose(0, 1)

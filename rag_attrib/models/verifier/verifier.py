@@ -1,0 +1,63 @@
+"""The verifier as the guard sees it: loaded on first use, once for all the guards of a process."""
+
+from __future__ import annotations
+
+import math
+import os
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...core.entailment import Entailment, Statement
+from ...errors import SetupError
+from ...runtime import checkpoint, model_thread
+from .names import ADAPTER, BASE_MODEL
+
+if TYPE_CHECKING:
+    from .encoding import Encoder
+    from .network import Network, Weights
+
+
+class Verifier:
+    """`base` is the public model's hub name or folder. Without an `adapter` that model is used untuned."""
+
+    def __init__(
+        self, base: str | os.PathLike[str] = BASE_MODEL, device: str | None = None, adapter: Path | None = ADAPTER
+    ) -> None:
+        if not isinstance(base, str | os.PathLike):
+            raise SetupError(f"verifier must be the name or the folder of {BASE_MODEL}, not {type(base).__name__}.")
+        self._recipe = os.fspath(base), device, adapter
+        self._encoder: Encoder | None = None
+
+    def size(self, text: str) -> int:
+        """In tokens."""
+        self._encoder = self._encoder or model_thread.submit(partial(_load, *self._recipe)).result()[0]
+        return self._encoder.size(text)
+
+    def read(self, statement: Statement) -> Entailment:
+        """Each statement takes its own turn on the model thread, so other checks can go in between."""
+        return model_thread.submit(partial(self._read, statement)).result()
+
+    def _read(self, statement: Statement) -> Entailment:
+        import torch
+
+        checkpoint()
+        encoder, network, heads = _load(*self._recipe)
+        encoded = encoder.encode(statement)
+        with torch.inference_mode():
+            labels, faults = (values.tolist() for values in network(encoded, heads))
+        bar = min(0, max(faults, default=0) - math.log(2))  # where no word is likely wrong, the likeliest ones
+        spans = tuple(span for span, logit in zip(encoded.spans, faults, strict=True) if logit >= bar)
+        return Entailment._make([*labels, spans])
+
+
+@cache
+def _load(base: str, device: str | None, adapter: Path | None) -> tuple[Encoder, Network, Weights]:
+    """Only called on the model thread, so never twice at once."""
+    import torch
+    from safetensors.torch import load_file
+
+    from .loading import load_base
+
+    encoder, network = load_base(base, device)
+    return encoder, network, network.merge(load_file(adapter) if adapter else network.blank_adapter(torch.Generator()))

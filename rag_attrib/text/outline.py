@@ -1,0 +1,71 @@
+"""Which segment each segment stands under: a table's header, a list's lead-in, or a heading."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from .sentences import Segment
+
+_BOLD_LINE = re.compile(r"(\*\*|__)[^*_]{1,80}\1:?$")
+_CELL_EDGE = re.compile(r"(?<!\\)\|")
+
+
+def bullet(text: str, segment: Segment) -> str:
+    """What stands before the segment on its line, if that is only an indent and a list's mark."""
+    before = text[max(0, segment.start - 24) : segment.start].rpartition("\n")[2]
+    return before if re.fullmatch(r"[\s>]*(?:[^\w\s]|\(?\w{1,3}[.)])?\s*(?:\[[ xX]\] +)?", before) else ""
+
+
+def introduces(text: str, segment: Segment) -> bool:
+    """Whether the segment ends in a colon, and so is only half a statement."""
+    return segment.kind == "prose" and text[segment.start : segment.end].rstrip("*_ ").endswith((":", "："))
+
+
+def asks(sentence: str) -> bool:
+    return sentence.rstrip("*_\"'”»)」 ").endswith(("?", "？", "؟"))
+
+
+def parents(text: str, segments: Sequence[Segment]) -> list[int | None]:
+    """For each segment, the number of the one that it stands under, which always comes earlier."""
+    found: list[int | None] = []
+    headings: list[tuple[int, int]] = []  # the open ones, as (level, number)
+    leads: list[tuple[int, int]] = []  # the open lead-ins and list items, as (depth, number)
+    header, depth = None, 0
+    for number, segment in enumerate(segments):
+        opens_line = number == 0 or "\n" in text[segments[number - 1].end : segment.start]
+        if opens_line:
+            depth = _depth(text, segment)
+        if level := opens_line and _heading_level(text, segment):
+            headings, leads = [heading for heading in headings if heading[0] < level], []
+            found.append(headings[-1][1] if headings else None)
+            headings.append((level, number))
+            continue
+        header = header if segment.kind == "row" else None
+        follows = bool(leads) and leads[-1][1] == number - 1 and introduces(text, segments[number - 1])
+        if opens_line and not (follows and leads[-1][0] == depth == 0):
+            leads = [lead for lead in leads if lead[0] < depth]
+        above = [lead for lead in leads if opens_line or lead[0] < depth] or headings
+        found.append(header if header is not None else above[-1][1] if above else None)
+        if segment.kind == "header":
+            header = number
+        elif introduces(text, segment) or (depth and opens_line and segment.kind == "prose"):
+            leads.append((depth, number))
+    return found
+
+
+def _depth(text: str, segment: Segment) -> int:
+    """0 for a paragraph, and more for a list's item the further it is indented. Tables and code hang like items."""
+    mark = bullet(text, segment)
+    return len(mark) - len(mark.lstrip()) + bool(mark.strip(" \t>") or segment.kind in ("row", "header", "code"))
+
+
+def _heading_level(text: str, segment: Segment) -> int:
+    if segment.kind == "heading":
+        return max(1, text.count("#", max(0, segment.start - 8), segment.start))
+    alone = not bullet(text, segment).strip() and text[segment.end : segment.end + 1] in ("", "\n", "\r")
+    return 7 if alone and _BOLD_LINE.match(text, segment.start, segment.end) else 0
+
+
+def cells(row: str) -> list[str]:
+    return [cell.strip() for cell in _CELL_EDGE.split(row.strip().removeprefix("|").removesuffix("|"))]
