@@ -59,14 +59,9 @@ def audit_on_ray(
         raise SetupError("Ray is not running. Call ray.init(...) first.")
     if workers < 1 or cpus < 1:
         raise SetupError("workers and cpus must be at least 1.")
+    if missing := [str(path) for path in paths if not Path(path).is_file()]:
+        raise InputError(f"No such file: {', '.join(missing)}")
     files: list[str] = []
-
-    def rows() -> Iterator[Row]:
-        for path in paths:
-            with open_input(str(path)) as stream:
-                for row in read_rows(stream):
-                    files.append(str(path))
-                    yield row
 
     def check(pending: Iterator[Row]) -> Iterator[Record]:
         files.clear()
@@ -78,14 +73,21 @@ def audit_on_ray(
             for record in _run(tasks, make_guard, workers, cpus, gpus):
                 yield {**record, "file": next(names)}
 
-    if missing := [str(path) for path in paths if not Path(path).is_file()]:
-        raise InputError(f"No such file: {', '.join(missing)}")
     summary = Summary()
-    for record in resumable(Path(output), rows(), settings_of(make_guard()), check):
+    for record in resumable(Path(output), _rows(paths, files), settings_of(make_guard()), check):
         summary.add(record)
         if on_record:
             on_record(record)
     return summary
+
+
+def _rows(paths: Sequence[str | Path], files: list[str]) -> Iterator[Row]:
+    """Every file's rows. Each row's file is added to `files` as it is read."""
+    for path in paths:
+        with open_input(str(path)) as stream:
+            for row in read_rows(stream):
+                files.append(str(path))
+                yield row
 
 
 def _run(

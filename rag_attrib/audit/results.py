@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..errors import InputError
+from ..gate.support import fitted
 from ..guard.guard import Guard
 from .reading import Row
 from .records import Record
@@ -20,7 +21,8 @@ from .records import Record
 def settings_of(guard: Guard) -> str:
     """A digest of what decides a verdict, so that one file never mixes two set-ups."""
     scorer = {name: getattr(guard.scorer, name, None) for name in ("method", "model_name", "exact", "budget", "seed")}
-    return hashlib.sha256(repr((scorer, guard.threshold, guard.gate, guard.on_ungrounded)).encode()).hexdigest()[:12]
+    gate = guard.gate if guard.gate == "paper" else fitted(guard.gate).digest
+    return hashlib.sha256(repr((scorer, guard.threshold, gate, guard.on_ungrounded)).encode()).hexdigest()[:12]
 
 
 def refuse_overwrite(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
@@ -74,6 +76,6 @@ def _earlier(line: bytes, row: Row | None, settings: str, place: str) -> Record:
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{place} is not an audit's result. Choose another output file.") from None
     if not same_settings or not same_row:
-        what = "another input" if same_settings else "other settings"
+        what = "another input" if same_settings else "other settings, or by another version of the gate"
         raise InputError(f"{place} was made from {what}. Choose another output file, or delete this one.")
     return record

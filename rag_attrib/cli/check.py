@@ -5,7 +5,8 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from rich.console import Console
 
 from ..audit.reading import STANDARD_INPUT, Row, open_input, read_rows
-from ..audit.records import Summary, check_rows
+from ..audit.records import Record, Summary, check_rows
 from ..audit.results import refuse_overwrite, resumable, settings_of
 from ..core.verdict import Verdict
 from ..errors import InputError
@@ -43,16 +44,40 @@ def register(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    _require_one_input(options)
+    guard, summary, kept = make_guard(options), Summary(), []
+    prints = options.json or not (options.output or options.html)
+    with _rows(options) as rows, progress("Checking", not (prints and sys.stdout.isatty())) as advance:
+        check = partial(check_rows, guard)
+        for record in resumable(options.output, rows, settings_of(guard), check) if options.output else check(rows):
+            summary.add(record)
+            advance(summary.rows)
+            _show(record, options, prints)
+            if options.html:
+                kept.append(record)
+    if not summary.rows:
+        raise InputError("The input has no rows.")
+    if options.html:
+        write_page(options.html, kept)
+    if options.answer is None:
+        print(summary, file=sys.stderr)
+    return exit_code(summary, options.fail_under)
+
+
+def _require_one_input(options: argparse.Namespace) -> None:
     in_flags = options.answer is not None
     if options.file and (in_flags or options.question or options.source or options.source_file):
         raise InputError("Give a file, or one answer in flags, but not both.")
     if not in_flags and not options.file and (options.source or options.source_file or sys.stdin.isatty()):
         raise InputError("Give a file, or one answer with --answer and --source.")
-    guard, summary, kept = make_guard(options), Summary(), []
-    prints = options.json or not (options.output or options.html)
+
+
+@contextmanager
+def _rows(options: argparse.Namespace) -> Iterator[Iterator[Row]]:
+    """The rows to check, once it is known that no output would overwrite an input."""
     with ExitStack() as stack:
         inputs = [*options.source_file, *filter(None, [options.calibration])]
-        if in_flags:
+        if options.answer is not None:
             rows = iter([_from_flags(options)])
         else:
             stream = stack.enter_context(open_input(options.file or STANDARD_INPUT))
@@ -60,28 +85,17 @@ def run(options: argparse.Namespace) -> int:
             rows = read_rows(stream)
         refuse_overwrite([options.output, options.html], inputs)
         refuse_foreign_page(options.html)
-        check = partial(check_rows, guard)
-        records = resumable(options.output, rows, settings_of(guard), check) if options.output else check(rows)
-        advance = stack.enter_context(progress("Checking", not (prints and sys.stdout.isatty())))
-        for record in records:
-            summary.add(record)
-            advance(summary.rows)
-            if options.html:
-                kept.append(record)
-            if record["status"] == "error" and (options.json or not prints):
-                print(("" if record["bad_row"] else f"Line {record['line']}: ") + record["reason"], file=sys.stderr)
-            if options.json:
-                print(json.dumps(record), flush=True)
-            elif prints:
-                label = f"line {record['line']}" if record["id"] is None else str(record["id"])
-                show_verdict(Console(), Verdict.from_dict(record), "" if in_flags else label)
-    if not summary.rows:
-        raise InputError("The input has no rows.")
-    if options.html:
-        write_page(options.html, kept)
-    if not in_flags:
-        print(summary, file=sys.stderr)
-    return exit_code(summary, options.fail_under)
+        yield rows
+
+
+def _show(record: Record, options: argparse.Namespace, prints: bool) -> None:
+    if record["status"] == "error" and (options.json or not prints):
+        print(("" if record["bad_row"] else f"Line {record['line']}: ") + record["reason"], file=sys.stderr)
+    if options.json:
+        print(json.dumps(record), flush=True)
+    elif prints:
+        label = f"line {record['line']}" if record["id"] is None else str(record["id"])
+        show_verdict(Console(), Verdict.from_dict(record), label if options.answer is None else "")
 
 
 def _from_flags(options: argparse.Namespace) -> Row:

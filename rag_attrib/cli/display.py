@@ -35,7 +35,8 @@ def show_verdict(console: Console, verdict: Verdict, label: str) -> None:
         lines.append(Text.assemble(mark, (f"{claim.support:.2f} ", "dim"), plain(claim.text)))
         lines += [_quoted(verdict, citation, "") for citation in claim.citations]
         if claim.faults:
-            lines.append(Text(f"         at fault: {'; '.join(plain(fault.text) for fault in claim.faults)}", "red"))
+            faults = "; ".join(plain(fault.text) for fault in claim.faults)
+            lines.append(Text(f"         {claim.label.replace('_', ' ')}, at fault: {faults}", "red"))
         if claim.nearest:
             lines.append(_quoted(verdict, claim.nearest, "nearest, "))
     if verdict.answer:

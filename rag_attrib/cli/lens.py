@@ -6,7 +6,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..audit.reading import open_input, read_rows
 from ..audit.results import refuse_overwrite
@@ -15,7 +15,10 @@ from ..guard.guard import Guard
 from ..models.local.handle import DEFAULT_MODEL
 from ..report import refuse_foreign_page, write_page
 from .display import plain
-from .options import Exit, add_model
+from .options import Exit, add_model, add_verifier
+
+if TYPE_CHECKING:
+    from ..lens import LensResult
 
 
 def register(commands: Any) -> None:
@@ -24,6 +27,7 @@ def register(commands: Any) -> None:
     parser.add_argument("--json", action="store_true", help="print an object for each row")
     parser.add_argument("--html", type=Path, metavar="PAGE", help="write the report, with heat maps")
     add_model(parser)
+    add_verifier(parser)
     parser.set_defaults(run=run)
 
 
@@ -35,6 +39,7 @@ def run(options: argparse.Namespace) -> int:
         refuse_overwrite([options.html], [stream.fileno()] if options.html else [])
         refuse_foreign_page(options.html)
         lens = Lens(options.model or DEFAULT_MODEL, device=options.device, trust_remote_code=options.trust_remote_code)
+        guard = Guard(lens.scorer, verifier=options.verifier)
         for row in read_rows(stream):
             seen += 1
             place = {"id": row.id, "line": row.line}
@@ -50,18 +55,22 @@ def run(options: argparse.Namespace) -> int:
             if options.json:
                 print(json.dumps({**place, **result.to_dict()}), flush=True)
             else:
-                heads = ", ".join(
-                    f"{layer}.{head} ({result.heads[layer][head]:.2f})" for layer, head in result.top_heads(5)
-                )
-                mlps = sorted(range(len(result.mlps)), key=lambda layer: -result.mlps[layer])[:5]
-                print(f"Line {row.line}\n  top sentence: {plain(result.sentence.quote)}\n  top heads: {heads}")
-                print(f"  top MLPs: {', '.join(f'{layer} ({result.mlps[layer]:.2f})' for layer in mlps)}")
-                found = (f"{name} {rho:.2f}" for name, rho in result.correlation.items() if rho is not None)
-                print(f"  Spearman of gain against JSD: {', '.join(found)}")
+                print(f"Line {row.line}\n{_described(result)}")
             if options.html:
-                records.append({**place, **Guard(lens.scorer).check(**request).to_dict(), "lens": result.to_dict()})
+                records.append({**place, **guard.check(**request).to_dict(), "lens": result.to_dict()})
     if not seen:
         raise InputError("The input has no rows.")
     if records:
         write_page(options.html, records)
     return code
+
+
+def _described(result: LensResult) -> str:
+    layers = sorted(range(len(result.mlps)), key=lambda layer: -result.mlps[layer])[:5]
+    lines = {
+        "top sentence": [plain(result.sentence.quote)],
+        "top heads": [f"{layer}.{head} ({result.heads[layer][head]:.2f})" for layer, head in result.top_heads(5)],
+        "top MLPs": [f"{layer} ({result.mlps[layer]:.2f})" for layer in layers],
+        "Spearman of gain against JSD": [f"{n} {rho:.2f}" for n, rho in result.correlation.items() if rho is not None],
+    }
+    return "\n".join(f"  {name}: {', '.join(parts)}" for name, parts in lines.items())

@@ -52,6 +52,10 @@ def add_scorer(parser: argparse.ArgumentParser) -> None:
 
 def add_gate(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--gate", choices=get_args(GateName), default="calibrated")
+    add_verifier(parser)
+
+
+def add_verifier(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--verifier", metavar="FOLDER", help="the verifier's base model, for use offline")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,38 +21,10 @@ from ..models.local.layout import Layout, window_of
 from ..models.local.model import unembed
 from ..scorers.arc_jsd import ArcJsd
 from .components import Anatomy, Trace, trace
+from .results import LensResult, MaskingResult
 from .steering import mask_heads
 
 _ROWS = 128
-
-
-@dataclass(frozen=True)
-class LensResult:
-    """Lists are by layer, and then by head or by answer token. JSDs are sums over the answer's tokens, in nats."""
-
-    sentence: Citation  # the top sentence, whose removal the JSDs measure
-    heads: list[list[float]]
-    mlps: list[float]
-    head_gain: list[list[float]]
-    attention_gain: list[float]
-    mlp_gain: list[float]
-    correlation: dict[str, float | None]  # Spearman over the layers, of gain against JSD
-    tokens: list[str]
-    decoded: list[list[str]]  # the residual's top token after each layer
-
-    def top_heads(self, count: int = 10) -> list[tuple[int, int]]:
-        places = [(layer, head) for layer, row in enumerate(self.heads) for head in range(len(row))]
-        return sorted(places, key=lambda place: -self.heads[place[0]][place[1]])[:count]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-class MaskingResult(NamedTuple):
-    """How far the output moves, as JSD summed over the answer, when heads are masked."""
-
-    top: float
-    random: float
 
 
 class _Prompts(NamedTuple):

@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..errors import SetupError
 from .components import Anatomy, Component
-
-if TYPE_CHECKING:
-    from .inspection import LensResult
+from .results import LensResult
 
 
 @contextmanager

@@ -60,6 +60,7 @@ def _claim(claim: dict[str, Any], scored: dict[str, Any] | None, sentences: list
     floor = max([0, *scores]) * _WEAKEST_SCORE
     return {
         **{name: claim[name] for name in ("start", "end", "support")},
+        "contradicted": claim.get("label") == "contradicted",
         "cited": [place(citation) for citation in claim["citations"]],
         "nearest": claim["nearest"] and place(claim["nearest"]),
         "faults": [[fault["start"], fault["end"]] for fault in claim["faults"]],

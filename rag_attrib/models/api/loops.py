@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from ...runtime import caller_loop
+from .._private import has_default_http_client
 
 
 @cache
@@ -42,7 +43,7 @@ class Blocking:
     def _copy(self) -> Any:
         import openai
 
-        if type(getattr(self._client, "_client", None)).__name__ == "AsyncHttpxClientWrapper":  # the client's default
+        if has_default_http_client(self._client):
             return self._client.with_options(http_client=openai.DefaultAsyncHttpxClient())
         # The user's own HTTP client may hold a proxy or certificates, so it stays. Our own loop leaves nothing in it.
         return self._client if caller_loop.get() else self._client.with_options(default_headers={"Connection": "close"})

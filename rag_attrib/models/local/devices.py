@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from ...errors import SetupError
+from .._private import cpu_has_bfloat16
 
 
 def usable_device(device: str | None) -> torch.device:
@@ -22,5 +23,5 @@ def best_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ...errors import ScoringError
 from ...runtime import checkpoint
+from .._private import set_attention, swappable_attention
 from . import attention
 from .attention import Layers, Pass
 from .watch import Watch
@@ -155,16 +156,17 @@ class LocalModel:
     def _try_shared_cache(self) -> bool:
         """Switch to our attention function if packed branches then reproduce the stock model's predictions."""
         layer_types = set(getattr(self.config, "layer_types", None) or ())
-        if not getattr(self.model, "_supports_attention_backend", False) or layer_types - _PLAIN_LAYERS:
+        stock = swappable_attention(self.model)
+        if stock is None or layer_types - _PLAIN_LAYERS:
             return False
-        stock = self.config._attn_implementation
         if getattr(self.config, "attn_logit_softcapping", None):
-            stock = self.config._attn_implementation = "eager"  # the fused kernels drop the cap
+            set_attention(self.model, stock := "eager")  # the fused kernels drop the cap
         ids = [(7 + 13 * n) % min(self.config.vocab_size, 1000) for n in range(24)]
         expected = self._recompute(ids, 4, Effort()).float().log_softmax(-1)
         try:
             self._body = self.model.get_decoder()
-            self.config._attn_implementation, self.shares_cache = attention.NAME, True
+            set_attention(self.model, attention.NAME)
+            self.shares_cache = True
             cache = self.read(ids[:20], 20, Cache(), Effort())[1]
             *_, states = self.branch(cache, [Branch(ids[:5], 9, 1), Branch(ids[20:], 20, 4)], Effort())
             error = (unembed(self.model, states).float().log_softmax(-1) - expected).abs().mean() / expected.std()
@@ -172,10 +174,10 @@ class LocalModel:
             if len(cache.layers) == self.config.num_hidden_layers and error < tolerance:
                 return True
         except ScoringError:
-            self.config._attn_implementation = stock
+            set_attention(self.model, stock)
             raise
         except Exception as error:
             logger.debug("The shared cache failed with %s.", type(error).__name__)
         logger.info("%s can't share a cache, so each ablation is a whole pass.", type(self.model).__name__)
-        self.config._attn_implementation = stock
+        set_attention(self.model, stock)
         return False

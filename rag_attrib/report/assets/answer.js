@@ -23,7 +23,7 @@ function claimDetail(row, claim, letters, threshold) {
   const faults = claim.faults.flatMap(([start, end], at) => [at ? ", " : "", el("bdi", { class: "fault" }, letters.slice(start, end).join(""))]);
   return [
     el("h3", {}, `Claim ${row.claims.indexOf(claim) + 1} of ${row.claims.length}`),
-    el("p", {}, el("span", { class: `status ${passes ? "good" : "bad"}` }, passes ? "✓ Supported" : "✗ Unsupported"),
+    el("p", {}, el("span", { class: `status ${passes ? "good" : "bad"}` }, passes ? "✓ Supported" : claim.contradicted ? "✗ Unsupported (contradicted)" : "✗ Unsupported"),
       `: support ${claim.support.toFixed(2)} against a threshold of ${threshold.toFixed(2)}`),
     el("div", { class: `meter ${passes ? "good" : "bad"}`, "aria-hidden": "true" },
       el("i", { style: `width:${100 * claim.support}%` }), el("b", { style: `left:${100 * threshold}%` })),

@@ -1,0 +1,45 @@
+"""Every private name of torch, transformers and openai that we use. Each only buys speed, or spares a connection, so
+where one is gone the caller takes the plain path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class OneDnn(NamedTuple):
+    reorder: Callable[..., Any]
+    linear: Callable[..., Any]
+    has_bfloat16: Callable[[], bool]
+
+
+def one_dnn() -> OneDnn | None:
+    import torch
+
+    names = "_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported"
+    try:
+        return OneDnn(*(getattr(torch.ops.mkldnn, name) for name in names))
+    except AttributeError:
+        return None
+
+
+def cpu_has_bfloat16() -> bool:
+    import torch
+
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def swappable_attention(model: Any) -> str | None:
+    """The name of the model's attention function, if another can be put in its place."""
+    swappable = getattr(model, "_supports_attention_backend", False)
+    return getattr(model.config.get_text_config(), "_attn_implementation", None) if swappable else None
+
+
+def set_attention(model: Any, name: str) -> None:
+    model.config.get_text_config()._attn_implementation = name
+
+
+def has_default_http_client(client: Any) -> bool:
+    """Whether an async openai client made its own HTTP client."""
+    return type(getattr(client, "_client", None)).__name__ == "AsyncHttpxClientWrapper"
