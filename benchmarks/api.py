@@ -8,7 +8,6 @@ from rag_attrib.core.sources import Sources
 from tests.models.api.servers import NAME
 
 from .data import gold_sentences, load, request
-from .made import made_rows
 from .metrics import bm25, mean, table
 from .outputs import arguments
 from .served import served
@@ -18,7 +17,7 @@ SERVERS = {"forced": "llama-server", "chat": "llama-server", "prefill": "ollama"
 
 
 def checked(rows: list[dict], scorer: Camab) -> list[dict]:
-    guard = Guard(scorer)
+    guard = Guard(scorer, gate="jsd", threshold=0)  # so that every answer is cited
     rows = [{**row, "verdict": guard.check(**request(row))} for row in rows]
     if errors := [row["verdict"].reason for row in rows if row["verdict"].status == "error"]:
         raise SystemExit(errors[0])
@@ -38,14 +37,11 @@ def cites_gold(row: dict) -> bool:
 def route_line(route: str, rows: list[dict]) -> list:
     with served(SERVERS[route]) as client:
         right = checked(rows, Camab(NAME, client=client, route=route, budget=BUDGET, concurrency=1))
-        # The gate reads the first two queries alone.
-        wrong = checked(made_rows(rows), Camab(NAME, client=client, route=route, budget=2))
     return [
         f"{route}, {SERVERS[route]}",
         mean(right, lambda row: top_is_gold(row, [s.score for s in row["verdict"].attribution.sentences])),
         mean(right, cites_gold),
         f"{np.mean([row['verdict'].attribution.calls for row in right]):.0f}",
-        *(f"{sum(not row['verdict'].passed for row in part)} of {len(part)}" for part in (right, wrong)),
     ]
 
 
@@ -57,6 +53,6 @@ if __name__ == "__main__":
     rows = load(options.data, "tydiqa_en", options.rows)
     lines = [route_line(route, rows) for route in options.routes]
     for name, scores in {"BM25": bm25, "random": lambda row: 0 * bm25(row)}.items():
-        lines.append([name, mean(rows, lambda row, scores=scores: top_is_gold(row, scores(row))), *"----"])
-    header = ["route", "top score is gold", "cites gold", "calls", "right answers refused", "wrong answers refused"]
+        lines.append([name, mean(rows, lambda row, scores=scores: top_is_gold(row, scores(row))), *"--"])
+    header = ["route", "top score is gold", "cites gold", "calls"]
     table(f"CAMAB with a budget of {BUDGET}, {len(rows)} rows", header, lines)

@@ -14,7 +14,7 @@ from rich.progress import track
 from rag_attrib import Camab
 from rag_attrib.models.local import loading
 
-from .data import gold_sentences, load, request
+from .data import gold_sentences, read, request
 from .metrics import bm25, mean, ranking, table
 from .outputs import CachedRoute, arguments, cached, queries_of
 from .peers import context_cite_fit, kernel_shap
@@ -107,7 +107,7 @@ if __name__ == "__main__":
     scorer = Camab(options.model)
     route = CachedRoute(scorer)
     scorer.route = lambda: route
-    rows = [row for row in load(options.data, "hotpotqa") if row["answer"].lower() not in ("yes", "no")]
+    rows = [row for row in read(options.data, "hotpotqa")[:150] if row["answer"].lower() not in ("yes", "no")]
     rows = [compare(four_paragraphs(row), scorer, route) for row in track(rows[: options.rows], transient=True)]
     tables(rows, [*(f"drop@{k}" for k in DROPPED), "P@1", "AUROC", "AP"])
     if options.bert_rows:

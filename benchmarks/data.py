@@ -23,13 +23,13 @@ _MOST_OF_A_GROUP = 6
 REPORTED = {
     "chat_en": 192,
     "chat_other": 144,
-    "ragtruth_qa": 150,
+    "ragtruth_qa": 144,
     "summedits": 90,
     "squad2": 120,
     "ragtruth_summary": 42,
     "ragtruth_data2txt": 42,
 }
-FITTED = {"development": 192, "ragtruth_qa_train": 60, "summedits": 30, "squad2": 40}
+FITTED = {"development": 192, "ragtruth_qa_train": 48}
 
 
 def read(folder: Path, name: str) -> list[dict]:

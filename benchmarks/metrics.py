@@ -5,7 +5,6 @@ from collections import defaultdict
 import numpy as np
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from rag_attrib.cite.ranking import Evidence
 from rag_attrib.core.context import Context
 from rag_attrib.core.sources import Sources
 from rag_attrib.text.words import content_words
@@ -45,9 +44,17 @@ def auroc(rows: list[dict], support) -> str:
 
 
 def bm25(row: dict) -> np.ndarray:
-    """The baseline's score for each source sentence: its match with the question and the answer."""
-    keys = {word.key for word in content_words(f"{row['question']} {row['answer']}")}
-    return Evidence(Context(Sources(row["sources"])), "").bm25(keys)
+    """The baseline's score for each source sentence, with its title: its match with the question and the answer."""
+    context = Context(Sources(row["sources"]))
+    texts = [
+        {word.key for word in words} | context.heading_keys[sentence.source]
+        for sentence, words in zip(context.sentences, context.words, strict=True)
+    ]
+    lengths, scores = np.array([len(text) for text in texts]), np.zeros(len(texts))
+    for key in {word.key for word in content_words(f"{row['question']} {row['answer']}")}:
+        holds = np.array([key in text for text in texts])
+        scores += holds * np.log(1 + (len(texts) - holds.sum() + 0.5) / (holds.sum() + 0.5))
+    return scores * 2.2 / (1 + 1.2 * (0.25 + 0.75 * lengths / lengths.mean()))
 
 
 def ranking(gold, scores) -> dict[str, float]:

@@ -4,7 +4,8 @@
 | hotpotqa | hotpot_dev_distractor_v1.json |
 | musique | musique_ans_v1.0_dev.jsonl |
 | squad2, tydiqa_en, xquad_zh, ... | dev-v2.0.json, tydiqa-goldp-v1.1-dev.json, xquad.zh.json, ... |
-| ragtruth_qa, ragtruth_summary, ragtruth_data2txt | response.jsonl, then source_info.jsonl |
+| ragtruth_qa, ragtruth_qa_train, ragtruth_summary, ragtruth_data2txt | response.jsonl, then source_info.jsonl |
+| summedits | summedits_news.json, and the other domains' files |
 """
 
 import argparse
@@ -14,7 +15,11 @@ import random
 import re
 from pathlib import Path
 
-from .data import SIZES
+SETS = [
+    *(f"ragtruth_{task}" for task in ("qa", "qa_train", "summary", "data2txt")),
+    *(f"xquad_{language}" for language in ("ar", "de", "hi", "ru", "th", "zh")),
+    *("hotpotqa", "musique", "squad2", "summedits", "tydiqa_en"),
+]
 
 
 def _lines(path: Path) -> list[dict]:
@@ -66,12 +71,12 @@ def squad_like(name: str, path: Path):
 
 
 def ragtruth(name: str, responses: Path, source_info: Path):
-    task = name.removeprefix("ragtruth_")
+    task, split = name.split("_")[1], "train" if name.endswith("_train") else "test"
     given = {
         item["source_id"]: item["source_info"] for item in _lines(source_info) if item["task_type"].lower() == task
     }
     for item in _lines(responses):
-        if (info := given.get(item["source_id"])) is None or item["quality"] != "good":
+        if (info := given.get(item["source_id"])) is None or (item["quality"], item["split"]) != ("good", split):
             continue
         if task == "qa":
             parts = re.split(r"(?:^|\n\n)(passage \d+):", info["passages"])[1:]
@@ -82,11 +87,15 @@ def ragtruth(name: str, responses: Path, source_info: Path):
         yield _row(item["id"], question, sources, item["response"], supported=not spans, unsupported_spans=spans)
 
 
+def summedits(_: str, *paths: Path):
+    for path in paths:
+        for item in json.loads(path.read_bytes()):
+            yield _row(item["id"], "", [("", item["doc"])], item["summary"], supported=item["label"] == 1)
+
+
 def convert(folder: Path, name: str, *files: Path) -> None:
-    reader = (
-        ragtruth if name.startswith("ragtruth") else {"hotpotqa": hotpotqa, "musique": musique}.get(name, squad_like)
-    )
-    rows = list(reader(name, *files))
+    readers = {"ragtruth": ragtruth, "hotpotqa": hotpotqa, "musique": musique, "summedits": summedits}
+    rows = list(readers.get(name.split("_")[0], squad_like)(name, *files))
     random.Random(0).shuffle(rows)  # so that the first n are a fair sample
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / f"{name}.jsonl", "x", encoding="utf-8") as output:
@@ -96,7 +105,7 @@ def convert(folder: Path, name: str, *files: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("name", choices=list(SIZES))
+    parser.add_argument("name", choices=SETS)
     parser.add_argument("files", nargs="+", type=Path)
     options = parser.parse_args()
     convert(options.data, options.name, *options.files)

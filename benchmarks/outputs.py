@@ -1,26 +1,22 @@
-"""Model outputs for benchmark rows, cached on disk one row at a time so that a run can resume."""
+"""Model outputs for benchmark rows, cached on disk one at a time so that a run can resume."""
 
 import argparse
-import dataclasses
 import hashlib
 import json
 import pickle
 from collections.abc import Callable
-from functools import partial
-from itertools import groupby
 from pathlib import Path
 
-from rich.progress import track
-
-from rag_attrib.core.context import Context
-from rag_attrib.core.sources import Sources
+from rag_attrib.core.attribution import Attribution
+from rag_attrib.core.request import Request
 from rag_attrib.models.local.handle import DEFAULT_MODEL
 from rag_attrib.models.meter import Meter
-from rag_attrib.scorers.arc_jsd import ArcJsd
+from rag_attrib.models.verifier.names import ADAPTER
+from rag_attrib.models.verifier.verifier import Verifier
+from rag_attrib.scorers.base import Scorer
 from rag_attrib.scorers.queries import Queries
 
-from .data import CACHE, RAGTRUTH, SIZES, load, request
-from .made import made_rows
+from .data import CACHE
 
 
 def cached(key: object, compute: Callable[[], object], still_good: Callable[[object], bool] = lambda _: True):
@@ -51,52 +47,37 @@ class CachedRoute:
         return cached([self.model, "logprobs", prompt, answer], lambda: self.route.score(prompt, answer, Meter(1)))
 
 
+class CachedScorer(Scorer):
+    """`label` tells apart two set-ups of one model."""
+
+    def __init__(self, scorer: Scorer, label: str = "default") -> None:
+        self.method, self.model_name, self.leaves_one_out = scorer.method, scorer.model_name, scorer.leaves_one_out
+        self._scorer, self._label = scorer, label
+
+    def score(self, request: Request) -> Attribution:
+        def same_spans(attribution: Attribution) -> bool:
+            claims = [request.answer.original(start, end) for start, end, _ in request.answer.segments]
+            sentences = [(s.source, s.start, s.end) for s in attribution.sentences]
+            same_claims = claims == [(c.start, c.end) for c in attribution.claims]
+            return same_claims and sentences == [s[:3] for s in request.context.sentences]
+
+        sources = [{"title": source.heading, "text": source.text} for source in request.sources]
+        row = {"question": request.question, "answer": request.draft, "sources": sources}
+        return cached([self.model_name, self._label, row], lambda: self._scorer.score(request), same_spans)
+
+
+class CachedVerifier(Verifier):
+    def __init__(self, adapter: Path | None = ADAPTER) -> None:
+        super().__init__(adapter=adapter)
+        self.digest = adapter and hashlib.sha256(adapter.read_bytes()).hexdigest()[:12]
+
+    def read(self, statement):
+        return cached([self.digest, statement], lambda: Verifier.read(self, statement))
+
+
 def queries_of(row: dict, route) -> Queries:
-    context = Context(Sources(row["sources"]))
-    return Queries(route, Meter(10**6), context, row["question"], context.parse(row["question"], row["answer"]))
-
-
-def _same_spans(row: dict, sources: Sources, attribution) -> bool:
-    context = Context.of(sources)
-    answer = context.parse(row["question"], row["answer"])
-    claims = [answer.original(claim.start, claim.end) for claim in answer.claims]
-    sentences = [(s.source, s.start, s.end) for s in attribution.sentences]
-    return claims == [(c.start, c.end) for c in attribution.claims] and sentences == [s[:3] for s in context.sentences]
-
-
-def _halved(attribution):
-    claims = [
-        dataclasses.replace(claim, internals={k: v.astype("float16") for k, v in (claim.internals or {}).items()})
-        for claim in attribution.claims
-    ]
-    return dataclasses.replace(attribution, claims=tuple(claims))
-
-
-def attach(rows: list[dict], scorer, label: str = "default") -> list[dict]:
-    """The rows with their `attribution`. Rows with the same sources share one reading of them."""
-    ordered = sorted(rows, key=lambda row: json.dumps(row["sources"]))
-    for _, members in groupby(track(ordered, rows[0]["set"], transient=True), key=lambda row: row["sources"]):
-        sources = None
-        for row in members:
-            sources = sources or Sources(row["sources"])
-
-            def compute(row=row, sources=sources):
-                return _halved(scorer.attribute(**{**request(row), "sources": sources}))
-
-            row["attribution"] = cached(
-                [scorer.model_name, label, request(row)], compute, partial(_same_spans, row, sources)
-            )
-    return rows
-
-
-def scored_sets(folder: Path, names, model: str = DEFAULT_MODEL, limit: int | None = None) -> list[dict]:
-    """Real and rule-made rows. The gate reads no ablation, so sets without evidence labels skip them."""
-    scorer, rows = ArcJsd(model), []
-    for name in names:
-        real = load(folder, name, limit)
-        scorer.shortlist = 0 if name in RAGTRUTH else None
-        rows += attach(real + made_rows(real), scorer)
-    return rows
+    request = Request.parse(row["question"], row["answer"], row["sources"])
+    return Queries(route, Meter(10**6), request.context, request.question, request.answer)
 
 
 def arguments(description: str) -> argparse.ArgumentParser:
@@ -104,11 +85,3 @@ def arguments(description: str) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, help="the folder of labelled JSON Lines files")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     return parser
-
-
-if __name__ == "__main__":
-    parser = arguments(__doc__)
-    parser.add_argument("--sets", nargs="+", default=list(SIZES))
-    options = parser.parse_args()
-    for name in options.sets:
-        print(name, len(scored_sets(options.data, [name], options.model)), "rows", flush=True)

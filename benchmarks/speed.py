@@ -20,7 +20,7 @@ from rag_attrib.models.local.divergence import jsd, probabilities
 from rag_attrib.models.prompt import OPENING, SOURCE_END, closing
 from rag_attrib.runtime import model_thread
 
-from .data import load, request
+from .data import load, read, request
 from .metrics import table
 from .outputs import arguments
 from .peers import context_cite_scores
@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("--checks", type=int, default=1000, help="for the test of flat memory")
     options = parser.parse_args()
     guard, stock = Guard(ArcJsd(options.model)), on_model_thread(lambda: Stock(options.model))
-    hotpot = load(options.data, "hotpotqa")
+    hotpot = read(options.data, "hotpotqa")[:150]
     long = list({r["group"]: r for r in load(options.data, "ragtruth_qa") if len(r["answer"]) > 500}.values())
     sets = {"hotpotqa": hotpot, "ragtruth_qa, long answers": long, "musique": load(options.data, "musique")}
 

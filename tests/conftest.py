@@ -4,7 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from rag_attrib import ArcJsd, Guard
-from rag_attrib.models.local.handle import DEFAULT_MODEL
+from rag_attrib.models.local.handle import DEFAULT_MODEL, ModelHandle
+from rag_attrib.models.verifier.verifier import Verifier
 from rag_attrib.scorers.base import Scorer
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0", LANGSMITH_TRACING="false")
@@ -12,6 +13,36 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+MODEL_FIXTURES = {"scorer", "tokenizer", "llama_url"}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if MODEL_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.model)
+
+
+@pytest.fixture(autouse=True)
+def no_model_unless_marked(request, monkeypatch):
+    """Keeps `make test-fast` fast."""
+    if not request.node.get_closest_marker("model"):
+        for owner, name in ((ModelHandle, "_load"), (Verifier, "_read")):
+            monkeypatch.setattr(owner, name, lambda *_: pytest.fail("This test runs a model. Mark it `model`."))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_statement_is_read_once():
+    """The real verifier's answers, remembered across tests: most of them check the same few sentences."""
+    read, known = Verifier._read, {}
+
+    def remembering(verifier, statement):
+        key = verifier._recipe, statement
+        return known.get(key) or known.setdefault(key, read(verifier, statement))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Verifier, "_read", remembering)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from rag_attrib.guard.guard import DEFAULT_REFUSAL
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
+pytestmark = pytest.mark.model
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +28,9 @@ def run(name, capsys):
 def test_the_demo_shows_a_cited_answer_and_a_refused_one(capsys):
     output = run("chain", capsys)
     assert re.search(r"User sees: .*1932.* \[1\]", output) and "[1] bridge.txt" in output
-    assert f"User sees:   {DEFAULT_REFUSAL}" in output and "masked path" in output
+    _, invented, paraphrase, contradiction = output.split("Question:")[1:]
+    assert "Evidence:    Membership is free" in paraphrase and "[1] library.txt" in paraphrase
+    assert DEFAULT_REFUSAL in invented and DEFAULT_REFUSAL in contradiction and "(contradicted)" in contradiction
 
 
 @pytest.mark.parametrize("name", ["agent", "query_engine", "chat_engine"])

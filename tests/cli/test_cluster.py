@@ -52,6 +52,7 @@ def test_two_workers_match_a_plain_run(cluster, tmp_path, tiny_folder, capsys):
     assert main(command) == 3 and output.read_text() == written
 
 
+@pytest.mark.model
 def test_the_serve_example(cluster):
     from ray import serve
 

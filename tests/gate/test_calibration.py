@@ -6,10 +6,12 @@ import pytest
 
 from rag_attrib import ArcJsd, Calibration, Camab, Guard, RagAttribError, SetupError, calibrate
 from rag_attrib.cli import main
-from rag_attrib.gate.calibration import default_calibration, model_key, shipped
+from rag_attrib.gate.calibration import model_key
+from rag_attrib.gate.support import fitted
 from rag_attrib.guard.calibrate import conformal_rank
-from tests.facts import GOOD, SOURCES, numbered
+from tests.facts import numbered
 
+DATA = Path(__file__).parents[1] / "data"
 ROWS = [{"question": question, "answer": fact, "sources": [fact]} for fact, question in map(numbered, range(5))]
 LABELLED = [{**row, "supported": True} for row in ROWS] + [
     {**row, "answer": "Its code is 1.", "supported": False} for row in ROWS
@@ -62,11 +64,55 @@ def test_the_command_writes_a_file_that_only_its_own_scorer_loads(tmp_path, tiny
     assert main(["calibrate", str(rows), "-o", str(rows)]) == 2
 
 
-def test_a_calibration_of_format_1_opens_whole(tmp_path, scorer):
-    path = Path(__file__).parents[1] / "data" / "calibration-v1.json"
-    Calibration.load(path).save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(path.read_text())
-    assert Guard(scorer, calibration=path).check(**ROWS[0]).passed
+def edited(tmp_path, version, **changes):
+    path = tmp_path / "c.json"
+    path.write_text(json.dumps({**json.loads((DATA / f"calibration-v{version}.json").read_text()), **changes}))
+    return path
+
+
+def test_a_calibration_of_format_1_keeps_all_that_it_recorded_and_says_so_once(tmp_path, caplog):
+    old = json.loads((DATA / "calibration-v1.json").read_text())
+    Guard(calibration=DATA / "calibration-v1.json").calibration.save(tmp_path / "again.json")
+    new = Calibration.load(tmp_path / "again.json")
+    kept = {**vars(new), **new.earlier}
+    assert {name: kept[name] for name in old.keys() - {"format", "version"}} | {
+        "format": old["format"],
+        "version": 1,
+    } == old
+    assert caplog.text.count("Calibrate again") == 1
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_gates_rate_is_mapped_onto_this_one(tmp_path, version):
+    gate, older = fitted("calibrated"), {"gate_digest": "older"} if version == 2 else {}
+
+    def threshold(**rate):
+        return Calibration.load(edited(tmp_path, version, about={"guarantee": rate}, **older)).threshold
+
+    assert threshold(false_refusal_rate=0.05) == pytest.approx(gate.supported[5])
+    assert threshold(miss_rate=0.2) == pytest.approx(gate.unsupported[80])
+
+
+def test_a_calibration_of_format_2_opens_whole(tmp_path):
+    saved = json.loads((DATA / "calibration-v2.json").read_text())
+    Calibration.load(edited(tmp_path, 2, gate_digest=fitted("calibrated").digest)).save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == {**saved, "gate_digest": fitted("calibrated").digest}
+
+
+@pytest.mark.parametrize(
+    ("version", "change"), [(1, {"colour": 1}), (1, {"heads": {"claim": {}, "colour": {}}}), (2, {"colour": 1})]
+)
+def test_an_unknown_field_is_an_error(tmp_path, version, change):
+    with pytest.raises(SetupError, match=r"unknown .*colour"):
+        Calibration.load(edited(tmp_path, version, **change))
+
+
+def test_a_calibration_belongs_to_its_gate(remembering):
+    scorer = remembering["refuse"].scorer
+    calibration = calibrate(LABELLED, scorer, false_refusal_rate=0.2, gate="jsd")
+    assert Guard(scorer, gate="jsd", calibration=calibration).check(**ROWS[0]).passed
+    with pytest.raises(SetupError, match="made for gate='jsd'"):
+        Guard(scorer, calibration=calibration)
 
 
 @pytest.mark.parametrize(
@@ -74,6 +120,7 @@ def test_a_calibration_of_format_1_opens_whole(tmp_path, scorer):
     [
         "",
         "[]",
+        '{"format": "rag-attrib-calibration", "version": 3}',
         '{"format": "rag-attrib-calibration", "version": 2}',
         '{"format": "rag-attrib-calibration", "version": 1}',
     ],
@@ -84,8 +131,5 @@ def test_a_file_that_is_no_calibration_is_refused(tmp_path, content):
         Guard(calibration=tmp_path / "c.json")
 
 
-def test_another_model_is_gated_on_jsd_alone(scorer, tiny_scorer):
-    ours, other = (default_calibration(s.attribute(answer=GOOD, sources=SOURCES)) for s in (scorer, tiny_scorer))
-    assert ours is shipped("default")
-    assert all(name.startswith("jsd") and not head.probes for head in other.heads.values() for name in head.weights)
+def test_a_model_is_known_by_its_name_its_folder_or_its_place_in_the_cache():
     assert model_key("hub/models--Org--Name/snapshots/ab12/") == model_key("Org/Name") == model_key("C:\\models\\name")

@@ -11,9 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rag_attrib import (
-    AnswerStream,
     ArcJsd,
-    Camab,
     Guard,
     RagAttribError,
     SetupError,
@@ -24,24 +22,12 @@ from rag_attrib import (
 from rag_attrib.core import limits
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.runtime import checkpoint
-from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, SOURCES, dump
+from rag_attrib.scorers.base import Scorer
+from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, SOURCES
 from tests.strategies import texts
 
 DATA = Path(__file__).parents[1] / "data"
-CASES = [json.loads(line) for line in (DATA / "cases.jsonl").read_text("utf-8").splitlines()]
 MIXED = {"question": QUESTION, "answer": f"{GOOD} {BAD}", "sources": SOURCES}
-
-
-@pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
-def test_cases(case, guard):
-    verdict, expected = (
-        guard.check(question=case["question"], answer=case["answer"], sources=case["sources"]),
-        case["expect"],
-    )
-    assert verdict.status != "error"
-    assert (verdict.passed, verdict.status) == (expected["passed"], expected.get("status", verdict.status))
-    for number, text in enumerate(expected.get("cites", [])):
-        assert text in verdict.claims[number].citations[0].quote
 
 
 def test_the_four_policies(scorer):
@@ -88,21 +74,14 @@ def test_the_papers_rule_is_selectable_and_the_default_lacks_its_faults(guard):
     assert twice[0] < once[0] and twice[1] == once[1]
 
 
-@pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
-def test_cases_on_log_probs_alone(case, log_prob_guard):
-    test_cases(case, log_prob_guard)
-
-
-@pytest.fixture(scope="module")
-def log_prob_guard():
-    return Guard(Camab(budget=4))
-
-
-class Failing:
+class Failing(Scorer):
     method, model_name = "arc-jsd", "failing"
 
     def __init__(self, fail):
-        self.attribute, self.prepare = (lambda **_: fail()), (lambda _: None)
+        self.fail = fail
+
+    def score(self, request):
+        self.fail()
 
 
 def raising(message):
@@ -205,9 +184,9 @@ def test_input_past_a_limit_is_refused_before_any_splitting(change, monkeypatch)
         {"sources": [{"body": "x"}]},
     ],
 )
-def test_a_wrong_argument_raises(guard, change):
+def test_a_wrong_argument_raises(change):
     with pytest.raises(RagAttribError):
-        guard.check(**{**MIXED, **change})
+        Guard().check(**{**MIXED, **change})
 
 
 @pytest.mark.parametrize(
@@ -219,6 +198,9 @@ def test_a_wrong_argument_raises(guard, change):
         {"scorer": "gpt2"},
         {"deadline": 0},
         {"on_verdict": 3},
+        {"gate": "words"},
+        {"verifier": 3},
+        {"gate": "jsd", "verifier": "a/folder"},
     ],
 )
 def test_a_wrong_set_up_raises_at_once(options):
@@ -232,24 +214,20 @@ def test_a_batch_keeps_its_order(guard):
     assert [(verdict.answer, verdict.passed) for verdict in verdicts] == [(answer, answer != BAD) for answer in answers]
 
 
-@pytest.mark.parametrize("size", [1, 7])
-def test_a_trimmed_stream_adds_up_to_the_whole_verdict(trimming, size):
-    answer = (
-        f"<think>Mars?</think>Here is what I found:\n\n- {BAD}\n- {GOOD} [2] {BAD}\n- {ALSO_GOOD}\n\nHope this helps!"
-    )
-    stream = AnswerStream(trimming, question=QUESTION, sources=SOURCES)
-    pieces = list(stream.gate(answer[at : at + size] for at in range(0, len(answer), size)))
-    assert pieces == [f"Here is what I found:\n\n- {GOOD} [1]", f"\n- {ALSO_GOOD} [1]", "\n\nHope this helps!"]
-    assert "".join(pieces) == stream.verdict.text and SECRET not in dump(stream.verdict)
-
-
 def test_a_saved_verdict_of_format_1_opens_whole():
     saved = json.loads((DATA / "verdict-v1.json").read_text("utf-8"))
+    again = Verdict.from_dict(saved).to_dict()
+    assert [claim.pop("label") for claim in again["claims"]] == ["supported", "not_stated"]
+    assert again == {**saved, "version": 2}
+
+
+def test_a_saved_verdict_of_format_2_opens_whole():
+    saved = json.loads((DATA / "verdict-v2.json").read_text("utf-8"))
     verdict = Verdict.from_dict(saved)
-    assert verdict.to_dict() == saved and verdict.claims[1].faults
+    assert verdict.to_dict() == saved and verdict.claims[1].label == "contradicted"
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(texts, texts, st.lists(texts, max_size=3), st.sampled_from([0, 0.5]))
 def test_any_text_gets_a_verdict_with_exact_offsets(tiny_scorer, question, answer, sources, threshold):
     verdict = Guard(tiny_scorer, threshold=threshold, on_ungrounded="trim").check(

@@ -3,8 +3,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from rag_attrib import ArcJsd, Guard
+from rag_attrib.models.local.devices import best_dtype
 from rag_attrib.models.local.handle import DEFAULT_MODEL
-from rag_attrib.models.local.loading import best_dtype
 from tests.facts import BAD, BRIDGE, GOOD, QUESTION
 
 WINDOW = 384
@@ -35,12 +35,22 @@ def test_evidence_is_found_in_sources_three_times_the_window(short_window, token
 
 
 def test_an_invented_last_sentence_of_two_thousand_words_is_refused(guard):
-    answer = " ".join(STALLS * 2)
+    answer = " ".join(STALLS[:6] * 20)
     assert len(answer.split()) > 2000
-    verdict = guard.check(answer=f"{answer} {BAD}", sources=[" ".join(STALLS)])
+    verdict = guard.check(answer=f"{answer} {BAD}", sources=[" ".join(STALLS[:6])])
     assert verdict.status == "ungrounded"
     assert [claim.text for claim in verdict.claims if not claim.supported] == [BAD]
 
 
 def test_a_question_that_does_not_fit_is_reported(short_window):
     assert "question" in short_window.check(question=QUESTION * 40, answer=GOOD, sources=[BRIDGE]).attribution.notes[0]
+
+
+def test_a_claim_whose_evidence_lies_in_two_windows_sees_both(short_window):
+    sources = ["The Karvel Bridge was designed by Ilse Marrow.", " ".join(STALLS[:30]), "Ilse Marrow was born in Tarn."]
+    right, wrong = (
+        short_window.check(answer=f"The designer of the Karvel Bridge was born in {place}.", sources=sources)
+        for place in ("Tarn", "the hills")
+    )
+    assert right.attribution.windows > 1 and (right.passed, wrong.passed) == (True, False)
+    assert {citation.source for citation in right.claims[0].citations} == {0, 2}

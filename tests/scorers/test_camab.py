@@ -1,7 +1,11 @@
 from unittest import mock
 
+import pytest
+
 from rag_attrib import AnswerStream, Camab, Guard
 from tests.facts import ALSO_GOOD, BAD, GOOD, QUESTION, SOURCES
+
+pytestmark = pytest.mark.model
 
 
 def test_camab_on_a_local_model():
@@ -15,7 +19,7 @@ def test_camab_on_a_local_model():
 
 def test_a_trimmed_stream_is_paid_for_once():
     guard = Guard(Camab(budget=4), on_ungrounded="trim")
-    with mock.patch.object(guard.scorer, "attribute", wraps=guard.scorer.attribute) as attribute:
+    with mock.patch.object(guard.scorer, "score", wraps=guard.scorer.score) as score:
         pieces = (f"{word} " for word in f"{GOOD} {BAD} {ALSO_GOOD}".split())
         shown = "".join(AnswerStream(guard, question=QUESTION, sources=SOURCES).gate(pieces))
-    assert (shown, attribute.call_count) == (f"{GOOD} [1] {ALSO_GOOD} [1]", 1)
+    assert (shown, score.call_count) == (f"{GOOD} [1] {ALSO_GOOD} [1]", 1)

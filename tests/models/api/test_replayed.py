@@ -20,6 +20,8 @@ from tests.models.api.replay import KEY, client, loopback, played
 from tests.models.api.scenarios import REQUEST, camab
 from tests.models.api.servers import NAME
 
+pytestmark = pytest.mark.model  # the verifier
+
 
 @pytest.mark.parametrize("server", ["vllm", "ollama"])
 def test_recorded_runs(server, reference):
@@ -175,12 +177,12 @@ def test_a_sync_check_leaves_the_apps_own_http_client_fit_for_its_loop():
     assert len(sent) == 1 + 8 + 8
 
 
-def test_no_local_model_is_loaded():
+def test_the_jsd_gate_loads_no_local_model():
     with loopback(played("vllm")) as url:
         program = (
             "import sys, openai, rag_attrib as r;"
             f"client = openai.OpenAI(base_url={url!r}, api_key='none');"
-            f"assert r.Guard(r.Camab({NAME!r}, client=client, budget=8)).check(**{REQUEST!r}).passed;"
+            f"assert r.Guard(r.Camab({NAME!r}, client=client, budget=8), gate='jsd').check(**{REQUEST!r}).passed;"
             "assert 'torch' not in sys.modules"
         )
         assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -1,0 +1,65 @@
+import pytest
+
+from rag_attrib import Source
+from rag_attrib.cite.ranking import Ranker
+from rag_attrib.core.context import Context
+from rag_attrib.core.sources import Sources
+from rag_attrib.gate.evidence import passage, select, statement
+from rag_attrib.gate.faults import whole_words
+from rag_attrib.text.claims import parse_answer
+
+FILLER = " ".join(f"Shelf {n} holds maps of the northern coast." for n in range(40))
+
+
+def evidence(claim, *sources, room=30):
+    context = Context(Sources(sources))
+    ranking = Ranker(context, "").rank(claim, None)
+    chosen = select(context, ranking.cited, ranking.order, lambda text: len(text.split()), room)
+    return passage(context, chosen), [citation.quote for citation in ranking.citations]
+
+
+def test_a_sentence_comes_with_its_title_heading_and_lead_in():
+    text = (
+        f"## Warranty\n\n{FILLER}\n\nThese are excluded:\n" + "".join(f"- Part {n}\n" for n in range(9)) + "- Batteries"
+    )
+    read, _ = evidence("Batteries are covered.", Source(text, "Lumo lamp"), room=9)
+    assert read == "§ Lumo lamp: Warranty. … These are excluded: … - Batteries."
+
+
+def test_a_row_is_read_with_its_columns_and_cited_in_place_of_the_header():
+    table = "| Room | Seats |\n|---|---|\n| Ash | 4 |\n| Yew | 9 |"
+    read, cited = evidence("The Yew room has nine seats.", table)
+    assert (read, cited) == ("§ Room: Ash; Seats: 4. Room: Yew; Seats: 9.", ["| Yew | 9 |"])
+
+
+def test_an_faqs_answer_is_cited_and_read_with_its_question():
+    read, cited = evidence("Dogs may board the ferry.", f"{FILLER} May dogs board the ferry? Only on a lead.", room=1)
+    assert (read, cited) == ("§ May dogs board the ferry? Only on a lead.", ["Only on a lead."])
+
+
+def test_a_second_source_comes_before_the_firsts_neighbours():
+    first, second = f"{FILLER} Orla Venn runs the mill. {FILLER}", f"{FILLER} Tomas Reed keeps bees."
+    read, _ = evidence("Orla Venn runs the mill and Tomas Reed keeps bees.", first, second, room=12)
+    assert read == "§ Orla Venn runs the mill. § Tomas Reed keeps bees."
+
+
+@pytest.mark.parametrize(
+    ("answer", "previous", "lead"),
+    [
+        ("The mill is old. It is red.", "The mill is old.", ""),
+        ("Never do these:\n- Run\n- Shout", "", "Never do these:"),
+        ("| Room | Seats |\n|---|---|\n| Ash | 4 |\n| Yew | 9 |", "", "| Room | Seats |"),
+        ("Bring:\n- Boots\n\nThe path is steep.", "Boots", ""),
+    ],
+)
+def test_a_claim_is_read_with_what_it_leans_on(answer, previous, lead):
+    parsed = parse_answer(answer)
+    said = statement(parsed, len(parsed.segments) - 1, "", "")
+    assert (said.previous, said.lead) == (previous, lead)
+
+
+def test_faults_are_whole_words_joined_into_phrases():
+    claim = "Fees are refundable in full, 每周二"
+    spans = whole_words(claim, [(11, 15), (19, 22), (31, 32)])
+    assert [claim[start:end] for start, end in spans] == ["refundable in", "二"]
+    assert whole_words(claim, []) == [(0, len(claim))]

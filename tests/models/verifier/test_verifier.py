@@ -1,0 +1,87 @@
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import save_file
+from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
+
+from rag_attrib import Guard, SetupError
+from rag_attrib.core.entailment import Statement
+from rag_attrib.gate.support import FITTED
+from rag_attrib.models.verifier.encoding import Encoded, Encoder, Role
+from rag_attrib.models.verifier.names import ADAPTER, BASE_MODEL
+from rag_attrib.models.verifier.network import Network
+from tests.facts import GOOD, SOURCES
+
+CONFIG = {
+    **{"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 6, "num_attention_heads": 4, "intermediate_size": 48},
+    **{"relative_attention": True, "position_biased_input": False, "share_att_key": True, "position_buckets": 16},
+    **{"max_position_embeddings": 32, "pos_att_type": ["p2c", "c2p"], "norm_rel_ebd": "layer_norm"},
+    **{"layer_norm_eps": 1e-7, "pooler_hidden_size": 32, "initializer_range": 0.3},
+    "label2id": {"entailment": 0, "neutral": 1, "contradiction": 2},
+    "id2label": {0: "entailment", 1: "neutral", 2: "contradiction"},
+}
+
+
+@pytest.fixture
+def stock():
+    torch.manual_seed(0)
+    return DebertaV2ForSequenceClassification(DebertaV2Config(**CONFIG)).eval().requires_grad_(False)
+
+
+def encoded(length):
+    return Encoded([1 + 7 * n % 49 for n in range(length)], [n % len(Role) for n in range(length)], [(0, 1)] * 2)
+
+
+@pytest.mark.parametrize("length", [5, 20, 70], ids=["near", "bucketed", "past the table"])
+def test_without_an_adapter_it_is_transformers_deberta(stock, length):
+    network = Network(CONFIG, stock.state_dict(), torch.device("cpu"), torch.float32)
+    labels, _ = network(encoded(length), network.blank_adapter(torch.Generator()))
+    expected = stock(torch.tensor([encoded(length).ids])).logits[0]
+    assert labels[:3].log_softmax(0) == pytest.approx(expected.log_softmax(0), abs=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.3)])
+def test_merging_an_adapter_keeps_what_it_learned(stock, dtype, tolerance):
+    network = Network(CONFIG, stock.state_dict(), torch.device("cpu"), dtype)
+    blank = network.blank_adapter(torch.Generator().manual_seed(0))
+    adapter = {name: tensor + 0.05 * torch.randn_like(tensor) for name, tensor in blank.items()}
+    untuned, tuned = (torch.cat(network(encoded(20), own)) for own in (blank, adapter))
+    merged = torch.cat(network(encoded(20), network.merge(adapter)))
+    assert merged == pytest.approx(tuned, abs=tolerance) and merged != pytest.approx(untuned, abs=tolerance)
+
+
+def test_the_gate_was_fitted_to_the_shipped_adapter():
+    assert (
+        hashlib.sha256(ADAPTER.read_bytes()).hexdigest()[:12] == json.loads(FITTED.read_text())["calibrated"]["adapter"]
+    )
+    assert ADAPTER.stat().st_size < 20e6
+
+
+@pytest.mark.model
+def test_control_tokens_in_text_stay_text():
+    encoder, text = Encoder(hf_hub_download(BASE_MODEL, "tokenizer.json")), "a [SEP] b [CLS] \ud800"
+    ids, roles, _ = encoder.encode(Statement(*[text] * 5))
+    marks = {token for token, role in zip(ids, roles, strict=True) if role == Role.MARK}
+    assert sum(token in marks for token in ids) == roles.count(Role.MARK) == 3
+
+
+def test_a_folder_gives_the_same_verdict_and_another_model_is_refused(remembering, tmp_path):
+    scorer, copy, other = remembering["refuse"].scorer, tmp_path / "copy", tmp_path / "other"
+    copy.mkdir()
+    for name in ("config.json", "tokenizer.json", "model.safetensors"):
+        (copy / name).symlink_to(Path(hf_hub_download(BASE_MODEL, name)).resolve())
+    by_name, by_folder = (Guard(scorer, verifier=v).check(answer=GOOD, sources=SOURCES) for v in (None, copy))
+    assert by_folder.passed and by_folder.support == pytest.approx(by_name.support)
+
+    shutil.copytree(copy, other, symlinks=True)
+    (other / "model.safetensors").unlink()
+    with pytest.raises(SetupError, match="hf download"):
+        Guard(scorer, verifier=other).warm_up()
+    save_file({"classifier.weight": torch.ones(3, 768)}, other / "model.safetensors")
+    with pytest.raises(SetupError, match="is not a copy of"):
+        Guard(scorer, verifier=other).check(answer=GOOD, sources=SOURCES)
