@@ -1,4 +1,4 @@
-"""Write the text that the user sees: the answer with its markers, less any dropped claims, and the reference list."""
+"""Write the text that the user sees: the kept segments with their markers, and the reference list."""
 
 from __future__ import annotations
 
@@ -9,98 +9,78 @@ from urllib.parse import quote
 
 from ..core.sources import Source
 from ..core.verdict import Claim, Reference
-from ..text.asides import Span
 from ..text.claims import Answer
-from ..text.sentences import Segment, is_json
+from ..text.sentences import Segment, is_json, split_blocks, verbatim_mask, working_copy
 
-_OUR_MARKERS = re.compile(r"(?: |\n\n)\[\d+\](?: \[\d+\])*(?![(\w])")
+_OUR_MARKERS = re.compile(r"(?: |\n\n *)\[\d+\](?: \[\d+\])*(?!\()")
 _OUR_LIST = re.compile(r"\n\nSources:\n(?:\n- \[\d+\] [^\n]*)+\s*$")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|]")
+_BREAK = re.compile(r"\r?\n(?:[ \t>\r]*\n)?")
+_JOINS_PARAGRAPH = re.compile(r" *\r?\n(?:\d+[.)]|---|===)")  # lines that a marker above them would swallow
+_LINE_END = re.compile(r"[^\r\n]*(?:\r?\n[ :\-]*\|[ |:\-]*(?=\r?\n))?")  # with the rule, under a table's header
 
 
 def write_answer(
-    answer: Answer, claims: Sequence[Claim | None], sources: Sequence[Source], markers: bool
+    answer: Answer, claims: Sequence[Claim | None], kept: Sequence[bool], sources: Sequence[Source], markers: bool
 ) -> tuple[str, tuple[Claim, ...], tuple[Reference, ...]]:
-    """The text of the supported claims, the claims with their places in it, and what the markers stand for."""
-    text = answer.clean
-    pieces = list(text)  # what is written in place of each character
-    judged = {segment: claim for segment, claim in zip(answer.segments, claims, strict=True) if claim}
-    dropped = set(judged) - {segment for segment, claim in judged.items() if claim.supported}
-    for start, end in _removals(answer, list(judged), dropped):
-        pieces[start:end] = [""] * (end - start)
+    """The text of the kept segments, the claims with their places in it, and what the markers stand for."""
+    text, pieces, written = answer.clean, [answer.indent], len(answer.indent)
+    markers, previous, placed = markers and not is_json(text), -1, list(claims)
     numbers: dict[int, int] = {}
-    added: dict[int, str] = {}
-    markers = markers and not is_json(text)
-    for span, claim in judged.items():
-        own = sorted({numbers.setdefault(citation.source, len(numbers) + 1) for citation in claim.citations})
-        if own and markers:
-            at, gap = _marker_place(text, span)
-            added[at] = gap + " ".join(f"[{number}]" for number in own)
-    starts, ends, written = [], [], 0
-    for at, piece in enumerate(pieces):
-        starts.append(written)
-        ends.append(written + len(piece))
-        pieces[at] += added.get(at + 1, "")
-        written += len(pieces[at])
-    placed = tuple(
-        replace(claim, shown=(starts[span.start], ends[span.end - 1])) if claim.supported else claim
-        for span, claim in judged.items()
-    )
+    for number in (number for number, stays in enumerate(kept) if stays):
+        segment, claim, gap = answer.segments[number], claims[number], _between(answer, previous, number)
+        at, space = _marker_place(text, answer.verbatim, segment)
+        own = sorted({numbers.setdefault(c.source, len(numbers) + 1) for c in claim.citations}) if claim else []
+        marker = space + " ".join(f"[{n}]" for n in own) if own and space and markers else ""
+        pieces += [gap, text[segment.start : at], marker, text[at : segment.end]]
+        start = written + len(gap)
+        written, previous = start + segment.end - segment.start + len(marker), number
+        if claim:
+            placed[number] = replace(claim, shown=(start, written - (len(marker) if at == segment.end else 0)))
+    if answer.finished:
+        pieces.append(_between(answer, previous, len(kept)))
     references = tuple(
         Reference(number, index, sources[index].name, sources[index].page, sources[index].url, sources[index].id)
         for index, number in numbers.items()
     )
-    return "".join(pieces).rstrip(), placed, references
+    return "".join(pieces), tuple(filter(None, placed)), references
 
 
-def _marker_place(text: str, segment: Segment) -> tuple[int, str]:
-    """After the sentence, inside a row's last cell, or under a code block."""
-    body = text[segment.start : segment.end]
+def _marker_place(text: str, verbatim: bytearray, segment: Segment) -> tuple[int, str]:
+    """After the sentence, inside a row's last cell, or under a code block, with the space that goes before it.
+    There is none where a marker would land in code or maths, break a link's definition, or become a link's text."""
+    body, end = text[segment.start : segment.end], segment.end
     if segment.kind == "code":
-        fence = body[: len(body) - len(body.lstrip(body[0]))]
-        closed = "\n" in body and body.endswith(fence)
-        return segment.end, "\n\n" if closed else f"\n{fence}\n\n"
+        last = body.rpartition("\n")[2]
+        indent = len(last) - len(last.lstrip())
+        closed = "\n" in body and last.lstrip().startswith(body[:3])
+        fits = closed and (indent or not _JOINS_PARAGRAPH.match(text, end))
+        return end, "\n\n" + " " * indent if fits else ""
     if segment.kind in ("row", "header"):
-        return segment.start + len(body.rstrip("| \t")), " "
-    return segment.end, " "
+        end = segment.start + len(body.rstrip("| \t"))
+    inside = verbatim[end - 1 : end + 1] == b"\1\1" or (verbatim[end - 1] and body.startswith("[") and "]:" in body)
+    return end, "" if inside or text.startswith("(", end) else " "
 
 
-def _removals(answer: Answer, claimed: list[Segment], dropped: set[Segment]) -> list[Span]:
-    """The dropped sentences, with the spaces, bullets, lines and lead-ins that would be left dangling."""
-    if not dropped:
-        return []
+def _between(answer: Answer, left: int, right: int) -> str:
+    """What goes between two kept segments, or the answer's edges. Where others were dropped, that is the end of the
+    first one's line, the widest break, and the bullet of the line on which the second stands."""
     text, segments = answer.clean, answer.segments
-    dropped, empty_below = set(dropped), False
-    for segment in reversed(segments):
-        if segment in claimed:
-            empty_below = segment in dropped and (empty_below or segment == claimed[-1])
-        elif empty_below and (segment.kind != "prose" or text[segment.start : segment.end].rstrip("*").endswith(":")):
-            dropped.add(segment)
-    removals: list[Span] = []
-    kept_end, first = 0, 0
-    for index, segment in enumerate([*segments, Segment(len(text), len(text))]):
-        if segment in dropped:
-            continue
-        if first < index:  # segments[first:index] go, and one of the gaps around them stays
-            run = segments[first:index]
-            edges = [kept_end, *(edge for gone in run for edge in (gone.start, gone.end)), segment.start]
-            gaps = list(zip(edges[::2], edges[1::2], strict=True))
-            removals += _all_but_one_gap(text, gaps, opens=first == 0, closes=index == len(segments))
-        kept_end, first = segment.end, index + 1
-    return removals
-
-
-def _all_but_one_gap(text: str, gaps: list[Span], opens: bool, closes: bool) -> list[Span]:
-    """Keep the widest break, and the bullet of the line on which the next kept sentence stands."""
-    start, end = gaps[0][0], gaps[-1][1]
-    if closes:
-        return [(start, end)]
-    breaks = [gap for gap in gaps if "\n" in text[slice(*gap)]]
-    line = (text.rindex("\n", *breaks[-1]) + 1, breaks[-1][1]) if breaks else gaps[0]
-    if opens or not breaks:
-        return [(start, line[0]), (line[1], end)]
-    widest = max(breaks, key=lambda gap: text.count("\n", *gap))
-    return [(start, widest[0]), (text.rindex("\n", *widest) + 1, line[0]), (line[1], end)]
+    ends = [segments[left].end if left >= 0 else 0, *(segment.end for segment in segments[left + 1 : right])]
+    starts = [*(segment.start for segment in segments[left + 1 : right + 1]), len(text)]
+    gaps = [text[end:start] for end, start in zip(ends, starts, strict=False)]
+    if len(gaps) == 1:
+        return gaps[0]
+    opens = next((gap.rpartition("\n")[2] for gap in reversed(gaps) if "\n" in gap), gaps[0])
+    if left < 0:
+        return opens
+    closing = answer.verbatim.find(0, ends[0], starts[0]) - ends[0]  # past a formula's closing mark
+    line_end = _LINE_END.match(gaps[0], max(0, closing)) if "\n" in gaps[0] else None
+    closes = gaps[0][: line_end.end()] if line_end else ""
+    if right == len(segments):
+        return closes.rstrip()
+    breaks = [found for gap in gaps for found in _BREAK.findall(gap)]
+    return closes + max(breaks, key=len) + opens if breaks else opens
 
 
 def is_web_link(url: str | None) -> bool:
@@ -126,6 +106,18 @@ def _literal(text: str) -> str:
 
 
 def strip_markers(text: str) -> str:
-    """An earlier reply without our markers and list, so that the LLM doesn't learn to write its own."""
-    parts = re.split(r"(```.*?```|`[^`\n]+`)", _OUR_LIST.sub("", text), flags=re.S)
-    return "".join(part if index % 2 else _OUR_MARKERS.sub("", part) for index, part in enumerate(parts))
+    """An earlier reply without our markers and list, so that the LLM doesn't learn to write its own.
+    Brackets that stand where we write none are the reply's own words, and stay."""
+    text = _OUR_LIST.sub("", text)
+    bare, found = _OUR_MARKERS.subn("", text)
+    if not found:
+        return text
+    verbatim, removed = verbatim_mask(bare), 0
+    places = dict(_marker_place(bare, verbatim, segment) for segment in split_blocks(working_copy(bare)))
+
+    def stripped(marker: re.Match[str]) -> str:
+        nonlocal removed
+        at, removed = marker.start() - removed, removed + len(marker[0])
+        return "" if marker[0].partition("[")[0] == places.get(at) else marker[0]
+
+    return _OUR_MARKERS.sub(stripped, text)

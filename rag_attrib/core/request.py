@@ -22,9 +22,15 @@ class Request:
     sources: Sources
 
     @classmethod
-    def parse(cls, question: str, draft: str, sources: Iterable[Any]) -> Request:
+    def parse(cls, question: str, draft: str, sources: Iterable[Any], reasoning: bool | None = None) -> Request:
         given = check_request(question, draft, sources)
-        return cls(question, draft, parse_answer(draft, [source.text for source in given]), given)
+        return cls(question, draft, parse_answer(draft, [source.text for source in given], reasoning), given)
+
+    def extended(self, draft: str, start: int) -> Request:
+        """The request of a draft that is still growing, as far as it is settled. Its reasoning ends at `start`."""
+        answer = self.answer.extended(draft, start)
+        end = answer.original(*answer.segments[-1][:2])[1] if answer.segments else 0
+        return Request(self.question, draft[:end], answer, self.sources)
 
     @property
     def context(self) -> Context:

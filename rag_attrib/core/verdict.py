@@ -8,7 +8,6 @@ from enum import StrEnum
 from typing import Any
 
 from ..errors import InputError, RagAttribError
-from ..text.asides import reasoning_spans, without
 from .attribution import Attribution
 from .sources import Source
 
@@ -104,7 +103,7 @@ class Verdict:
     def redacted(self) -> Verdict:
         """A copy that is safe to hand to the end user: it has no text of the draft that `text` doesn't show."""
         claims = tuple(
-            replace(claim, text=without(claim.text, reasoning_spans(claim.text)))
+            claim
             if claim.shown
             else Claim(claim.start, claim.end, "", claim.support, claim.supported, label=claim.label)
             for claim in self.claims

@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
@@ -53,6 +53,8 @@ class Guard:
         markers: Whether to write `[1]` after each supported claim.
         references: Whether to end the text with a list of the cited sources.
         deadline: Seconds after which a check gives up and refuses.
+        reasoning: Whether the LLM's chat template opens a reasoning block, so that a draft starts inside one. While
+            that is not known, a trimmed stream is held.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class Guard:
         markers: bool = True,
         references: bool = False,
         deadline: float | None = None,
+        reasoning: bool | None = None,
     ) -> None:
         self.scorer: Scorer = ArcJsd() if scorer is None else scorer
         for wrong, message in (
@@ -79,6 +82,7 @@ class Guard:
             (not _within(threshold, 0, 1), f"threshold must be a number from 0 to 1, not {threshold!r}."),
             (not _within(deadline, 1e-9, threading.TIMEOUT_MAX), "deadline must be a positive number of seconds."),
             (not isinstance(refusal, str), "refusal must be a string."),
+            (not isinstance(reasoning, bool | None), "reasoning must be True, False or None."),
         ):
             if wrong:
                 raise SetupError(message)
@@ -91,7 +95,8 @@ class Guard:
         self.threshold, self.gate, self.deadline = threshold, gate, deadline
         self.verifier = Verifier(verifier or BASE_MODEL, self.scorer.device) if gate == "calibrated" else None
         self.on_ungrounded, self.refusal, self.on_verdict = on_ungrounded, refusal, checked_callback(on_verdict)
-        self.markers, self.references = markers, references
+        self.markers, self.references, self.reasoning = markers, references, reasoning
+        self.plain_models: dict[Hashable, bool] = {}  # whose streamed replies never started inside reasoning
 
     def check(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Verdict:
         """Judge `answer`. A failure to score gives a refusal; a wrong set-up or argument raises."""
@@ -132,11 +137,16 @@ class Guard:
         self.judge(Request.parse("", "It is open.", ["It is open."]))
 
     def review(
-        self, question: str, answer: str, sources: Iterable[Any], stop: threading.Event | None = None
+        self,
+        question: str,
+        answer: str,
+        sources: Iterable[Any],
+        stop: threading.Event | None = None,
+        parse: Callable[[], Request] | None = None,
     ) -> Verdict:
         """`check` for adapters: it reports the verdict, and leaves the "raise" policy to them."""
         with observe_check(self.scorer.method, self.scorer.model_name) as record:
-            verdict = self.decide(question, answer, sources, stop)
+            verdict = self.decide(question, answer, sources, stop, parse)
             record(verdict)
         notify(self.on_verdict, verdict)
         return verdict
@@ -145,15 +155,21 @@ class Guard:
         return await off_loop(partial(self.review, question, answer, sources))
 
     def decide(
-        self, question: str, answer: str, sources: Iterable[Any], stop: threading.Event | None = None
+        self,
+        question: str,
+        answer: str,
+        sources: Iterable[Any],
+        stop: threading.Event | None = None,
+        parse: Callable[[], Request] | None = None,
     ) -> Verdict:
-        """A verdict that is reported nowhere."""
+        """A verdict that is reported nowhere. A stream has its own way to `parse` the request."""
         given = check_types(question, answer, sources)
         refused = Verdict(
             Status.ERROR, self.refusal, 0.0, self.threshold, question=question, answer=answer, sources=tuple(given)
         )
         stop = stop or threading.Event()
-        future = checks.submit(partial(self._decide, refused, given), stop)
+        parse = parse or partial(Request.parse, question, answer, given, self.reasoning)
+        future = checks.submit(partial(self._decide, refused, parse), stop)
         try:
             if not wait([future], self.deadline).done:
                 raise ScoringError(f"The check ran past its deadline of {self.deadline} seconds.")
@@ -166,9 +182,9 @@ class Guard:
             if not future.done():
                 stop.set()
 
-    def _decide(self, refused: Verdict, sources: Sources) -> Verdict:
+    def _decide(self, refused: Verdict, parse: Callable[[], Request]) -> Verdict:
         """The way of a check: parse, score, judge, and write what the policy shows."""
-        request = Request.parse(refused.question, refused.answer, sources)
+        request = parse()
         attribution, judged = self.judge(request)
         verdict = _judged(refused, attribution, judged)
         return apply_policy(verdict, request.answer, judged, self.on_ungrounded, self.markers, self.references)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Literal
 
 from ..cite.markers import reference_list, write_answer
+from ..cite.trimming import kept_segments
 from ..core.verdict import Claim, Status, Verdict
-from ..text.asides import reasoning_spans, without
 from ..text.claims import Answer
 from ..text.sentences import is_json
 
@@ -21,25 +21,20 @@ def apply_policy(
     """`verdict` comes with the refusal as its text. `judged` has an entry for each of the answer's segments."""
     if verdict.status == Status.NO_SOURCES:
         return verdict
-    if not verdict.passed:
-        if policy == "flag":
-            return _unchanged(verdict)
-        trims = policy == "trim" and not is_json(answer.clean)  # half a JSON value is no value
-        if not trims or not any(claim.supported for claim in verdict.claims):
-            return verdict
-    text, claims, cited = write_answer(answer, judged, verdict.sources, markers)
-    if references and not is_json(answer.clean):
+    if policy == "flag" and not verdict.passed:
+        return _unchanged(verdict, answer.start)
+    structured, kept = is_json(answer.clean), [verdict.passed] * len(judged)
+    if policy == "trim" and not structured and not (verdict.passed and answer.finished):  # half a JSON value is none
+        kept = kept_segments(answer, judged)
+    if not (verdict.passed or any(claim and stays for claim, stays in zip(judged, kept, strict=True))):
+        return verdict
+    text, claims, cited = write_answer(answer, judged, kept, verdict.sources, markers)
+    if references and answer.finished and not structured:
         text += reference_list(cited)
     return replace(verdict, text=text, claims=claims, references=cited)
 
 
-def _unchanged(verdict: Verdict) -> Verdict:
-    hidden = reasoning_spans(verdict.answer)
-    text = without(verdict.answer, hidden)
-    indent = len(text) - len(text.lstrip()) if hidden else 0
-
-    def moved(offset: int) -> int:
-        return offset - indent - sum(end - start for start, end in hidden if end <= offset)
-
-    claims = tuple(replace(claim, shown=(moved(claim.start), moved(claim.end))) for claim in verdict.claims)
-    return replace(verdict, text=text[indent:], claims=claims)
+def _unchanged(verdict: Verdict, start: int) -> Verdict:
+    """The draft from the end of its reasoning."""
+    claims = tuple(replace(claim, shown=(claim.start - start, claim.end - start)) for claim in verdict.claims)
+    return replace(verdict, text=verdict.answer[start:], claims=claims)

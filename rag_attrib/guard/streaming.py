@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable, Iterator
 from functools import partial
 from itertools import dropwhile
 from typing import Any
@@ -13,20 +13,29 @@ from ..core.limits import check_request
 from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
-from ..errors import LimitError
+from ..errors import LimitError, SetupError
 from ..runtime import off_loop
+from ..text.reasoning import CLOSING_TAG, OPENING_TAG, answer_start
+from ..text.sentences import verbatim_mask
 from .guard import Guard
 
 _MAY_END = re.compile(r"[.!?\n。！？।؟|]")
 _LOOKAHEAD = 60  # characters after a stop within which the splitter makes up its mind
-_SETTLED = re.compile(r"\w\W+\w|\w\s|[^\x00-\u2e7f]{2}")
+# Each look at the draft goes over what came before, though no model reads that again. Looking only once the draft
+# has grown by this share keeps the sum linear, and holds back less than a sentence of an ordinary answer.
+_GROWTH = 1 / 32
 
 
 class AnswerStream:
-    """Holds a draft until it is checked. With the "trim" policy, each sentence is let out as soon as it passes.
-    CAMAB would spend its whole budget again on each sentence, so with it the draft is always held.
+    """Holds a draft until it is checked. With the "trim" policy, each sentence is let out as soon as it is sure to
+    stay, once the draft is known not to start inside a reasoning block.
 
-    `sources` and `question` may be functions, where they are only known once the draft has begun.
+    Args:
+        question, sources: These may be functions, where they are only known once the draft has begun.
+        reasoning: As for `Guard`, whose setting is the default. Set the attribute to False on seeing that the
+            provider sends reasoning in a field of its own.
+        model: Whatever tells this LLM and its reasoning settings from the others that the guard serves. After one
+            grounded reply that did not start inside reasoning, its streams are not held.
     """
 
     def __init__(
@@ -35,12 +44,20 @@ class AnswerStream:
         *,
         question: str | Callable[[], str] = "",
         sources: Iterable[Any] | Callable[[], Sources],
+        reasoning: bool | None = None,
+        model: Hashable | None = None,
     ) -> None:
-        self.guard = guard
+        if not isinstance(reasoning, bool | None) or not isinstance(model, Hashable):
+            raise SetupError("reasoning must be True, False or None, and model a name or another hashable value.")
+        self.guard, self.model = guard, model
+        self.reasoning = guard.reasoning if reasoning is None else reasoning
         self._question, self._sources = question, sources if callable(sources) else guard.prepare(sources)
-        self._draft = self._released = ""
-        self._checked = 0
-        self._holding = guard.on_ungrounded != "trim" or not guard.scorer.incremental
+        self._pieces: list[str] = []
+        self._length, self._looked, self._stop_at = 0, 0, -_LOOKAHEAD
+        self._released = ""
+        self._settled: Request | None = None
+        # CAMAB would spend its whole budget again on each sentence, and the paper's gate judges only whole answers.
+        self._holding = guard.on_ungrounded != "trim" or not guard.scorer.incremental or guard.gate == "paper"
         self.verdict: Verdict | None = None
         """The verdict without the draft, once the stream is closed."""
 
@@ -68,51 +85,75 @@ class AnswerStream:
 
     def close(self, draft: str | None = None, stop: threading.Event | None = None) -> str:
         """Judge the whole draft, or `draft` in its place. Returns the rest of the text to show."""
-        question, sources = self._request()
-        verdict = self.guard.review(question, self._draft if draft is None else draft, sources, stop)
+        (question, sources), draft = self._given(), "".join(self._pieces) if draft is None else draft
+        parse = partial(Request.parse, question, draft, sources, self.reasoning)
+        verdict = self.guard.review(question, draft, sources, stop, parse)
+        self._learn(draft, verdict)
         self.verdict = self.guard.deliverable(verdict)
         if verdict.text.startswith(self._released):
             return verdict.text[len(self._released) :]
         # What is out passed, but the end of the draft changed its reading, or could not be scored.
-        out = self._released.split("\n")
+        out = set(self._released.split("\n"))
         return "\n\n" + "\n".join(dropwhile(out.__contains__, verdict.text.split("\n")))
 
     async def aclose(self, draft: str | None = None) -> str:
         return await off_loop(partial(self.close, draft))
 
-    def _request(self) -> tuple[str, Sources]:
+    def _given(self) -> tuple[str, Sources]:
         question = self._question() if callable(self._question) else self._question
-        return question, self._sources() if callable(self._sources) else self._sources
+        return question, Sources.of(self._sources()) if callable(self._sources) else self._sources
+
+    def _learn(self, draft: str, verdict: Verdict) -> None:
+        """One stray closing tag counts for good. Reasoning that was cut off has none, but is hardly grounded."""
+        if self.model is None:
+            return
+        if CLOSING_TAG.search(draft, answer_start(draft, False)):
+            self.guard.plain_models[self.model] = False
+        elif verdict.status == Status.GROUNDED:
+            self.guard.plain_models.setdefault(self.model, True)
 
     def _add(self, piece: str) -> bool:
-        """Whether a sentence may just have ended."""
-        self._draft += piece
-        recent = max(self._checked, len(self._draft) - len(piece) - _LOOKAHEAD)
-        return not self._holding and bool(_MAY_END.search(self._draft, recent))
+        """Whether a sentence may have ended since the last look."""
+        self._pieces.append(piece)
+        self._length += len(piece)
+        if _MAY_END.search(piece):
+            self._stop_at = self._length
+        due = self._length - self._looked > self._looked * _GROWTH and self._looked < self._stop_at + _LOOKAHEAD
+        return due and not self._holding
 
     def _release(self, stop: threading.Event | None = None) -> str:
-        question, sources = self._request()
+        request = self._extended()
+        if request is None:
+            return ""
+        verdict = self.guard.decide(request.question, request.draft, request.sources, stop, lambda: request)
+        self._holding = verdict.status == Status.ERROR
+        if not any(claim.shown for claim in verdict.claims) or not verdict.text.startswith(self._released):
+            return ""
+        fresh, self._released = verdict.text[len(self._released) :], verdict.text
+        return fresh
+
+    def _extended(self) -> Request | None:
+        """The request, if it has settled segments that it had not before."""
+        (question, sources), draft, self._looked = self._given(), "".join(self._pieces), self._length
         try:
-            check_request(question, self._draft, sources)
+            check_request(question, draft, sources)
         except LimitError:
             self._holding = True
-            return ""
-        answer = Request.parse(question, self._draft, sources).answer
-        if len(answer.segments) < 2 or answer.clean.startswith(("{", "[")):
-            return ""
-        last = answer.segments[-1]
-        whole = answer.segments[:-1] if _SETTLED.search(answer.clean, last.start) else answer.segments[:-2]
-        ends = [segment.end for segment in whole]
-        end = answer.original(0, ends[-1])[1] if ends else 0
-        if end <= self._checked:
-            return ""
-        self._checked = end
-        verdict = self.guard.decide(question, self._draft[:end], sources, stop)
-        self._holding = verdict.status == Status.ERROR
-        if not any(claim.shown for claim in verdict.claims):
-            return ""
-        text = verdict.text.rsplit("\n\nSources:\n", 1)[0] if self.guard.references else verdict.text
-        if not text.startswith(self._released):
-            return ""
-        fresh, self._released = text[len(self._released) :], text
-        return fresh
+            return None
+        start = self._answer_start(draft)
+        if start is None:
+            return None
+        known = self._settled
+        if known is None or (known.question, known.sources, known.answer.start) != (question, sources, start):
+            known = Request.parse(question, "", sources)
+        self._settled = known.extended(draft, start)
+        return self._settled if len(self._settled.answer.segments) > len(known.answer.segments) else None
+
+    def _answer_start(self, draft: str) -> int | None:
+        """None for as long as the text so far may be reasoning."""
+        plain = self.reasoning is False or (self.reasoning is None and self.guard.plain_models.get(self.model))
+        start = answer_start(draft, self.reasoning)
+        # A tag that reads as a word may yet be closed, and a closing tag in an open fence may turn out to be code.
+        unpaired = start and self.reasoning is None and not answer_start(draft, False)
+        doubtful = OPENING_TAG.match(draft, start) or (unpaired and verbatim_mask(draft)[start - 1])
+        return start if (start or plain) and not doubtful else None

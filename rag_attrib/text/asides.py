@@ -1,102 +1,150 @@
-"""Parts of an answer that are neither scored nor shown: reasoning blocks, and the LLM's own citation markers."""
+"""An LLM's own citation markers and source list. They go only where they can be nothing else."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import cached_property
 
-from .sentences import is_json
+from .sentences import is_json, verbatim_mask
 
 Span = tuple[int, int]
 
-_TAG = r"(?:think|thinking|thought|reasoning|scratchpad)"
-_REASONING_TAG = re.compile(rf"<(/?){_TAG}>|\[(/?)THINK\]|◁(/?)think▷", re.I)
-_CODE = re.compile(r"```.*?(?:```|\Z)|~~~.*?(?:~~~|\Z)|`[^`\n]+`", re.S)
-_NAME = r"(?:sources?|passages?|doc(?:ument)?s?|context|chunks?|ref(?:erence)?s?|citation)"
-_NUMBERS = r"[1-9]\d?(?: ?(?:[,;&–-]|and|, and) ?[1-9]\d?){0,9}"
-_NAMED = rf"{_NAME}[ :#_]{{0,2}}\d{{1,3}}(?: ?(?:[,;&–-]|and|, and) ?(?:{_NAME}[ :#_]{{0,2}})?\d{{1,3}}){{0,9}}"
-_MARKER = re.compile(
-    rf" ?(?:(?P<bare>\[{_NUMBERS}\])(?:\(https?://[^\s)]{{1,300}}\))?|\[\[\d\d?\]\]|\[\^\w{{1,12}}\]"
-    rf"|[\[(] ?(?:see |from |ref: |source: )?{_NAMED} ?[\])]|【\d[\d:, ]{{0,12}}(?:†[^】\n]{{0,60}})?】)",
+_NAME = (
+    r"(?:sources?|passages?|doc(?:ument[oi]?)?s?|context|chunks?|r[eé]f(?:[eé]rence)?s?|citations?|quellen?|dokumente?"
+    r"|fuentes?|font[ei]s?|bron(?:nen)?|источники?|документы?|المصادر|المصدر|स्रोत|来源|文档|参考(?:文献|资料)?|出典|출처)"
+)
+_AND = r" ?(?:[,;&–-]|and|, and) ?"
+_NAMED = rf"{_NAME}[ :：#_]{{0,2}}\d{{1,3}}(?:{_AND}(?:{_NAME}[ :#_]{{0,2}})?\d{{1,3}}){{0,9}}"
+_ONE = (
+    rf"(?:\[(?:\^?\d\d?(?:{_AND}\d\d?){{0,9}}\^?|\[\d\d?\]|ID: ?\d\d?)\]"
+    rf"|[\[(（【] ?(?:see |from |ref: |source: )?{_NAMED} ?[\])）】]|【\d[\d:, ]{{0,12}}(?:†[^】\n]{{0,60}})?】)"
+    r"(?:\(https?://[^\s)]{1,300}\))?"
+)
+_MARKERS = re.compile(rf"{_ONE}(?:,? ?{_ONE}){{0,20}}", re.I)
+_NUMBER = re.compile(r"\d+")
+_LAST_WORD = re.compile(r"(\w*)[^\w\n]*$")
+_AFTER_STOP = re.compile(r"[^\s.][\"'”’»)*_`]*[.!?。！？।؟][\"'”’»)*_]* ?$")
+_ENDS_SENTENCE = re.compile(r"[*_]*(?:[.!?](?!\w)|[。！？।؟]| *(?:[|\r\n]|$))")
+_ENDS_CLAUSE = re.compile(r"[,;:，；、]")
+_OPENS_CLAUSE = re.compile(r"(?:^|[.,:;!?\n])\W*\w+ $")
+_NOTHING_TO_CITE = re.compile(r"(?:(?:^|\n)[\W\d]*|[=:+<>(\[{|\\/,-] ?|\s\* ?)$")
+# After these, a bracket is a word of its sentence.
+_EXPECTS_WORD = re.compile(
+    r"\b(?:is|are|was|be|of|to|in|as|by|and|or|an?|the|from|between|see|returns?|ist|sind|es|son|est|sont|de|en) $",
     re.I,
 )
-_EXPECTS_VALUE = re.compile(
-    r"(?:[=:+*<>(]|\b(?:is|are|of|be|returns?|range|interval|list|array|vector|shape)) ?$", re.I
-)
-_REFERENCE_TITLE = re.compile(r"[#* ]*(?:sources?|references?|citations?)[:* ]*$", re.I)
-_REFERENCE_LINE = re.compile(r"(?:[-*] )?\[\^?\d\d?\]")
+_LIST_TITLE = re.compile(rf"[#*_ ]*{_NAME}[:：*_ ]*(?:{_ONE}[,. ]*){{0,20}}", re.I)
+_LIST_ENTRY = re.compile(rf"(?:[-*] )?{_ONE}", re.I)
+_FOOTNOTE = re.compile(r"\[\^\d\d?\]:(?!.*[a-z]{2}\.(?: |$))")  # one with a sentence in it says something
 
 
-def reasoning_spans(answer: str) -> list[Span]:
-    """Reasoning blocks. One may never close, and a chat template may have opened it in the prompt."""
-    spans: list[Span] = []
-    code = _code_mask(answer)
-    opened: int | None = None
-    for tag in _REASONING_TAG.finditer(answer):
-        if not any(tag.groups()):
-            if opened is None and not code[tag.start()]:
-                opened = tag.start()
-        elif opened is not None or not (spans or code[tag.start()]):
-            spans.append((opened or 0, tag.end()))
-            opened = None
-    return spans if opened is None else [*spans, (opened, len(answer))]
+class Wording:
+    """How the sources write brackets and numbers. They are only read if the answer has something like a marker."""
+
+    def __init__(self, sources: Sequence[str]) -> None:
+        self.count, self._sources = len(sources), sources
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(self._sources).casefold()
+
+    @cached_property
+    def words(self) -> set[str]:
+        return set(re.findall(r"\w+", self.text))
+
+    @cached_property
+    def numbered(self) -> set[tuple[str, str]]:
+        """Each number with the word before it, as in "press 1". A line's label, such as "Source 1:", is not one."""
+        text = re.sub(rf"(?m)^\W?{_NAME} ?\d+\W?:", "", self.text)
+        return set(re.findall(r"\b(\w++)(?= (\d{1,3})\b(?![.,]\d))", text))
+
+    @cached_property
+    def brackets(self) -> set[tuple[str, str]]:
+        """Each bracket with the word before it, and without one if it stands among words."""
+        found = set()
+        for run in _MARKERS.finditer(self.text):
+            before = self.text[max(0, run.start() - 40) : run.start()]
+            if word := _last_word(before):
+                found.add((word, run[0]))
+            if before.endswith(f"{word} ") and word and re.match(r" \w", self.text[run.end() : run.end() + 2]):
+                found.add(("", run[0]))
+        return found
+
+    @cached_property
+    def has_code(self) -> bool:
+        return bool(re.search(r"[`=\\]|[a-z][_\[(]", self.text))
 
 
-def aside_spans(answer: str) -> list[Span]:
-    """Everything to leave out, in order and without overlaps."""
-    spans = reasoning_spans(answer)
-    rest = blank(answer, spans)
-    if is_json(rest):
-        return spans
-    spans += _reference_list(rest)
-    rest = blank(answer, spans, "\0")
-    code = _code_mask(rest)
-    for marker in _MARKER.finditer(rest):
-        if not code[marker.end() - 1] and not (marker["bare"] and _is_content(rest, marker)):
-            spans.append(marker.span())
-    return sorted(spans)
+def marker_spans(answer: str, wording: Wording) -> list[Span]:
+    """The markers, each with the space before it, and a closing list of sources. In order, and without overlaps."""
+    if is_json(answer):
+        return []
+    end, verbatim = _list_start(answer, wording), verbatim_mask(answer)
+    if end < len(answer) and verbatim[end]:
+        end = len(answer)
+    spans = [
+        (run.start() - answer.endswith(" ", 0, run.start()), run.end())
+        for run in _MARKERS.finditer(answer, 0, end)
+        if not verbatim[run.start()] and _cites(run, wording)
+    ]
+    return [*spans, (end, len(answer))]
 
 
-def _is_content(answer: str, marker: re.Match[str]) -> bool:
-    """`[1, 5]` as a value, `items[1] = x` as code, or `[3]` as the whole answer."""
-    start, end = marker.span("bare")
-    indexes = answer[start - 1 : start].isalpha() and bool(re.match(r" ?[=+*]|\.\w", answer[end : end + 2]))
-    alone = len(answer) < 40 and answer.strip(" .\n") == marker["bare"]
-    return indexes or alone or bool(_EXPECTS_VALUE.search(answer[max(0, start - 12) : start]))
+def _cites(run: re.Match[str], wording: Wording) -> bool:
+    written = run[0].casefold()
+    before, after = run.string[max(0, run.start() - 40) : run.start()], run.string[run.end() : run.end() + 8]
+    word, bare = _last_word(before), re.sub(r"\(http[^)]*\)|†[^】]*", "", written)
+    if (word, written) in wording.brackets and word:
+        return False
+    if after.startswith(("(", "[")) or before.endswith(("\\", "]")):  # a link's text or label, or an escape
+        return False
+    if "†" in written:
+        return True
+    numbers = _NUMBER.findall(bare)
+    if any(int(number) > wording.count and number in wording.words for number in numbers):
+        return False
+    if named := re.findall(r"([^\W\d_]+)\W*(\d+)", bare):
+        is_word = written[0] == "[" and not _ENDS_SENTENCE.match(after) and _is_word(before)
+        return not is_word and wording.numbered.isdisjoint(named)
+    return bool(_AFTER_STOP.search(before)) or not _may_be_content(bare, numbers, before, after, wording)
 
 
-def _reference_list(answer: str) -> list[Span]:
-    """A closing "Sources:" with numbered lines under it. Its numbers would be read as ours."""
-    lines = [line for line in re.finditer(r"[^\n]+", answer) if line[0].strip()]
-    first = len(lines)
-    while first and _REFERENCE_LINE.match(lines[first - 1][0].strip()):
+def _may_be_content(bare: str, numbers: list[str], before: str, after: str, wording: Wording) -> bool:
+    """Whether numbers in brackets, inside a sentence, may be a value, an index or a key to press."""
+    word, ends = _last_word(before), bool(_ENDS_SENTENCE.match(after))
+    if _is_word(before) or ("", bare) in wording.brackets or (word, numbers[0]) in wording.numbered:
+        return True
+    beyond = wording.count and any(int(number) > wording.count for number in numbers)
+    if len(numbers) > 1 and (len(set(numbers)) < len(numbers) or "0" in numbers or beyond):
+        return True
+    if "^" not in bare and (name := re.search(r"[\w.]*(?:[A-Za-z_]\d*|\))$", before, re.A)):
+        plain = name[0] == ")" or (name[0].isalpha() and len(word) > 2 and word in wording.words)
+        return wording.has_code or not plain or not (ends or _ENDS_CLAUSE.match(after))
+    return not ends and bool(beyond or _OPENS_CLAUSE.search(before))
+
+
+def _is_word(before: str) -> bool:
+    return bool(_NOTHING_TO_CITE.search(before) or _EXPECTS_WORD.search(before))
+
+
+def _last_word(before: str) -> str:
+    return found[1].casefold() if (found := _LAST_WORD.search(before)) else ""
+
+
+def _list_start(answer: str, wording: Wording) -> int:
+    """Where the text before a closing "Sources:" list or footnotes ends. Their numbers would be read as ours."""
+    spans = [line.span() for line in re.finditer(r"\S(?:[^\n]*\S)?", answer)]
+    lines, first = [answer[start:end] for start, end in spans], len(spans)
+    while first and _LIST_ENTRY.match(lines[first - 1]):
         first -= 1
-    titled = 1 < first < len(lines) and _REFERENCE_TITLE.match(lines[first - 1][0].strip()[:40])
-    return [(lines[first - 1].start(), len(answer))] if titled else []
-
-
-def _code_mask(text: str) -> bytearray:
-    mask = bytearray(len(text))
-    for code in _CODE.finditer(text):
-        mask[code.start() : code.end()] = b"\1" * len(code[0])
-    return mask
-
-
-def blank(text: str, spans: Iterable[Span], filler: str = " ") -> str:
-    """`text` with the spans overwritten, so that offsets carry over."""
-    characters = list(text)
-    for start, end in spans:
-        characters[start:end] = filler * (end - start)
-    return "".join(characters)
-
-
-def kept_offsets(length: int, spans: Iterable[Span]) -> list[int]:
-    """The offsets that remain once the spans are taken out."""
-    keep = bytearray(b"\1" * length)
-    for start, end in spans:
-        keep[start:end] = bytes(end - start)
-    return [offset for offset, kept in enumerate(keep) if kept]
-
-
-def without(text: str, spans: Iterable[Span]) -> str:
-    return "".join(text[offset] for offset in kept_offsets(len(text), spans))
+    title = _LIST_TITLE.fullmatch(lines[first - 1]) if first else None
+    if title and (first < len(lines) or _NUMBER.search(title[0])):
+        first -= 1
+    else:
+        first = len(lines)
+        while first and _FOOTNOTE.match(lines[first - 1]):
+            first -= 1
+    if not 0 < first < len(lines) or answer[spans[first][0] :].rstrip().casefold() in wording.text:
+        return len(answer)
+    return spans[first - 1][1]

@@ -2,27 +2,52 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from .asides import Span, aside_spans, kept_offsets
+from .asides import Span, Wording, marker_spans
 from .outline import parents
-from .sentences import Segment, split_blocks, working_copy
+from .reasoning import answer_start
+from .sentences import Segment, split_blocks, verbatim_mask, working_copy
+
+# The splitter makes no cut inside these, so an open one may yet undo the cuts after it. "{" and "|" may start JSON
+# or a table, which only the end of the paragraph settles.
+_PAIRS = ('""', "“”", "‘’", "«»", "»«", "„“", "‹›", "「」", "《》", "()", "（）", "[]", "【】", "<>", "``")
+_UNCLOSED = re.compile(
+    "|".join(f"{re.escape(pair[0])}.*?{re.escape(pair[1])}" for pair in _PAIRS)
+    + rf"|\$\$.*?\$\$|\B'.*?'\B|(?P<open>\$\$|\B'|[{{|{re.escape(''.join(pair[0] for pair in _PAIRS))}])",
+    re.S,
+)
+_ENTRY_BEGUN = re.compile(r"(?<=\n)[-* ]*+(?:[\[(（【].{0,24})?\Z")  # a line that may yet belong to a list of sources
+_BEGUN = re.compile(r"[^\W\d]\W+\w|[^\x00-\u2e7f]{2}")  # enough of a sentence for the splitter to make up its mind
 
 
 @dataclass(frozen=True)
 class Answer:
-    """An answer taken apart. `clean` is the text without its asides, and `offsets` maps it back to the original."""
+    """An answer taken apart. `clean` is the text without its asides, and `offsets` maps it back to the original.
+
+    `start` is where any reasoning ends, and `indent` is the space between there and `clean`. While an answer is
+    not `finished`, it has only those segments that more text won't change.
+    """
 
     clean: str
     offsets: list[int]
     segments: list[Segment]
+    start: int
+    indent: str
+    wording: Wording = field(compare=False)
+    finished: bool = True
 
     @cached_property
     def parents(self) -> list[int | None]:
         return parents(self.clean, self.segments)
+
+    @cached_property
+    def verbatim(self) -> bytearray:
+        return verbatim_mask(self.clean)
 
     def text(self, number: int) -> str:
         return self.clean[self.segments[number].start : self.segments[number].end]
@@ -39,11 +64,34 @@ class Answer:
     def cleaned(self, start: int, end: int) -> Span:
         return bisect_left(self.offsets, start), bisect_left(self.offsets, end)
 
+    def extended(self, draft: str, start: int) -> Answer:
+        """The unfinished answer of a draft that has grown. Only the text after the segments so far is split."""
+        grown = _cleaned(_ENTRY_BEGUN.sub("", draft), start, self.wording)
+        done = self.segments[-1].end if self.segments else 0
+        known, done = (self.segments, done) if grown.offsets[:done] == self.offsets[:done] else ([], 0)
+        work, fresh = working_copy(grown.clean), []
+        if not work.startswith(("{", "[")):  # JSON is only known to be JSON at its end
+            fresh = _settled(work, split_blocks(work, done), done)
+        return replace(grown, segments=known + fresh, finished=False)
 
-def parse_answer(answer: str, sources: Sequence[str] = ()) -> Answer:
+
+def parse_answer(answer: str, sources: Sequence[str] = (), reasoning: bool | None = None) -> Answer:
     """Take `answer` apart. Every segment may be a claim: it is for the gate to say which assert nothing."""
-    offsets = kept_offsets(len(answer), aside_spans(answer))
-    indent = next((n for n, offset in enumerate(offsets) if not answer[offset].isspace()), len(offsets))
-    offsets = offsets[indent:]
-    clean = "".join(answer[offset] for offset in offsets)
-    return Answer(clean, offsets, split_blocks(working_copy(clean)))
+    parsed = _cleaned(answer, answer_start(answer, reasoning), Wording(sources))
+    return replace(parsed, segments=split_blocks(working_copy(parsed.clean)))
+
+
+def _cleaned(draft: str, start: int, wording: Wording) -> Answer:
+    edges = [start, *(start + edge for span in marker_spans(draft[start:], wording) for edge in span), len(draft)]
+    kept = list(zip(edges[::2], edges[1::2], strict=True))
+    text, offsets = "".join(draft[left:right] for left, right in kept), [at for span in kept for at in range(*span)]
+    indent = len(text) - len(text.lstrip())
+    return Answer(text[indent:], offsets[indent:], [], start, text[:indent], wording)
+
+
+def _settled(work: str, segments: list[Segment], done: int) -> list[Segment]:
+    """Those with the start of another after them, and nothing before that which is still open."""
+    paragraph = max(done, work.rfind("\n\n"), work.rfind("\n \n"))
+    horizon = next((mark.start() for mark in _UNCLOSED.finditer(work, paragraph) if mark["open"]), len(work))
+    begun = [segment for segment in segments if segment.start < horizon]
+    return begun[:-1] if begun and _BEGUN.search(work, begun[-1].start, horizon) else begun[:-2]

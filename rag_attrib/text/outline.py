@@ -35,7 +35,7 @@ def parents(text: str, segments: Sequence[Segment]) -> list[int | None]:
     for number, segment in enumerate(segments):
         opens_line = number == 0 or "\n" in text[segments[number - 1].end : segment.start]
         if opens_line:
-            depth = _depth(text, segment)
+            depth = line_depth(text, segment)
         if level := opens_line and _heading_level(text, segment):
             headings, leads = [heading for heading in headings if heading[0] < level], []
             found.append(headings[-1][1] if headings else None)
@@ -54,7 +54,7 @@ def parents(text: str, segments: Sequence[Segment]) -> list[int | None]:
     return found
 
 
-def _depth(text: str, segment: Segment) -> int:
+def line_depth(text: str, segment: Segment) -> int:
     """0 for a paragraph, and more for a list's item the further it is indented. Tables and code hang like items."""
     mark = bullet(text, segment)
     return len(mark) - len(mark.lstrip()) + bool(mark.strip(" \t>") or segment.kind in ("row", "header", "code"))

@@ -51,6 +51,13 @@ _AFTER_ORDINAL = re.compile(
 _JSON_STRING = r'"(?:[^"\\]|\\.)*+"'
 _JSON_MEMBER = re.compile(rf'(?:{_JSON_STRING}\s*:\s*[\[{{\s]*+)*+(?:{_JSON_STRING}|[^\s,\[\]{{}}"]+)?', re.S)
 _MEANINGFUL = regex.compile(r"[\p{L}\p{N}]")
+_VERBATIM = re.compile(
+    r"^[ \t>]*+(?:(?:[-*+]|\d\d?[.)]) +)?(`{3,}+(?![^\n]*`)|~{3,}+).*?(?:\n[ \t>]*+\1[`~]*+(?=[ \t\r]*+$)|(?P<open>\Z))"
+    r"|(?<!`)(`++)[^\n]{1,500}?(?<!`)\3(?!`)|<(code|pre|kbd)>(?:(?!<\4>).)*?</\4>"
+    r"|\$\$(?:(?!\n\n)[^$])++\$\$|\\\((?:(?!\\\()[^\n])*?\\\)|\\\[(?:(?!\\\[|\n\n).)*?\\\]"
+    r"|\$(?![\s\d])(?:(?![.!?] )[^$\n])++(?<! )\$|^ *+\[[^\]\n^]{1,99}\]: *+\S++(?: \"[^\n\"]*\")?(?=\r?$)",
+    re.M | re.S,
+)
 
 
 def working_copy(text: str) -> str:
@@ -72,6 +79,15 @@ def is_json(text: str) -> bool:
     return True
 
 
+def verbatim_mask(text: str, unclosed: bool = True) -> bytearray:
+    """1 for each character of code, maths or a link's definition, where nothing may be added or taken away."""
+    mask = bytearray(len(text))
+    for found in _VERBATIM.finditer(text):
+        if unclosed or found["open"] is None:
+            mask[found.start() : found.end()] = b"\1" * len(found[0])
+    return mask
+
+
 def split_sentences(text: str) -> list[Segment]:
     """The sentences of a source, in order. Each holds a letter or a digit, and at most `MAX_SEGMENT` characters."""
     work = working_copy(text)
@@ -86,12 +102,15 @@ def split_sentences(text: str) -> list[Segment]:
     return found
 
 
-def split_blocks(work: str) -> list[Segment]:
-    """Like `split_sentences` for a `working_copy`, but a fenced code block stays whole."""
+def split_blocks(work: str, after: int = 0) -> list[Segment]:
+    """Like `split_sentences` for a `working_copy`, but a fenced code block stays whole. `after` is a segment's end."""
     if is_json(work):
         return list(_json_members(work, 0, len(work)))
     found: list[Segment] = []
-    for start, end, kind in _blocks(work):
+    for first, end, kind in _blocks(work):
+        start = max(first, after)
+        if not work[start:end].strip():
+            continue
         if kind == "code":
             found.append(Segment(*_trimmed(work, start, end), kind))
         elif kind != "prose":

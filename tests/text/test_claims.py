@@ -2,107 +2,94 @@ import pytest
 from hypothesis import given
 
 from rag_attrib.text.claims import parse_answer
-from rag_attrib.text.words import keys
 from tests.strategies import texts
 
-
-def claims(answer, known="bridge Karvel"):
-    parsed = parse_answer(answer, keys(known))
-    return [answer[slice(*parsed.original(claim.start, claim.end))] for claim in parsed.claims]
-
-
-@pytest.mark.parametrize(
-    "answer",
-    [
-        "",
-        "Hello! How can I help you today?",
-        "Hi there 👋 Thanks for asking!",
-        "I'm sorry, but I don’t have enough information to answer that question.",
-        "The provided context does not mention the toll.",
-        "The toll is not mentioned in the documents.",
-        "I couldn't find that in the documents. Could you rephrase your question?",
-        "Unable to answer based on given passages.",
-        "I can't answer that from the available sources.",
-        "Which bridge do you mean?",
-        "Das weiß ich leider nicht.",
-        "Lo siento, no lo sé.",
-        "Извините, я не знаю.",
-        "抱歉，文档中没有提到这个问题。",
-        "<think>It might be 1066.",
-    ],
-)
-def test_these_make_no_claim(answer):
-    assert claims(answer) == []
-
-
-@pytest.mark.parametrize(
-    ("answer", "expected"),
-    [
-        ("Good question! It opened in 1932. Hope this helps!", ["It opened in 1932."]),
-        ("Sure, it opened in 1932, let me know if you need more help.", ["it opened in 1932"]),
-        ("I don't know, but the toll is 14 euros.", ["the toll is 14 euros."]),
-        ("I'm not sure; it opened in 1957.", ["it opened in 1957."]),
-        ("I don't know because the bridge collapsed.", ["the bridge collapsed."]),
-        ("The documents don't mention that it collapsed.", ["it collapsed."]),
-        ("I'm not sure, probably 1957.", ["probably 1957."]),
-        ("我不知道，但是桥在1957年倒塌了。", ["桥在1957年倒塌了。"]),
-        ("I don't know much about the toll of 14 euros.", ["I don't know much about the toll of 14 euros."]),
-        ("Hello Kitty was created in 1974.", ["Hello Kitty was created in 1974."]),
-        ("Did you know it collapsed in 1957?", ["Did you know it collapsed in 1957?"]),
-        ("Here is what I found:\n- It is red\n- It is old", ["It is red", "It is old"]),
-        ("Here is why the bridge collapsed in 1957:\n- Rust", ["Here is why the bridge collapsed in 1957:", "Rust"]),
-        ("## Summary\nIt is red.", ["It is red."]),
-        ("**Paris**", ["**Paris**"]),
-        ("| Plan | Price |\n|---|---|\n| Basic | $12 |", ["| Basic | $12 |"]),
-        ("```py\nx = a[1]\n```", ["```py\nx = a[1]\n```"]),
-        ("<think>The Moon.</think>It is red.", ["It is red."]),
-        ("The Moon?</think>\nIt is red.", ["It is red."]),
-        ("Write `<think>` first.", ["Write `<think>` first."]),
-        ("It is red.[1][2] It is old. (Source 2)\n\nSources:\n[1] a.pdf", ["It is red.", "It is old."]),
-    ],
-)
-def test_claims_are_found_behind_framing(answer, expected):
-    assert claims(answer) == expected
+SOURCES = ["The bridge is red and old. It opened in 1932.", "Source 2: The hall is new.", "[3] The mill is small."]
 
 
 @pytest.mark.parametrize(
     ("answer", "clean"),
     [
-        ("It is red [1, 2] and old【3†source】.", "It is red and old."),
-        ("The range is [1, 5].", "The range is [1, 5]."),
-        ("Use `items[1]` in [2024].", "Use `items[1]` in [2024]."),
-        ('{"ids": [1], "n": [2]}', '{"ids": [1], "n": [2]}'),
+        *(
+            (f"It is red{marker}.", "It is red.")
+            for marker in [
+                *(" [1]", "[1]", " [0]", " [7]", " [1, 2]", " [1][3]", " [1], [2]", " [1-3]", " [[2]]", "[^1]"),
+                *(" [ID:0]", " [ID: 1][ID: 2]", " [doc2]", " [Source 3]", " [citation:1]", " [Quelle 2]", "【来源1】"),
+                *("【1†x】", "【4:0†a.pdf】", " (passage 2)", " (Passages 1 and 3)", " (see Source 2)", "（文档1）"),
+                " [1](https://example.org/a)",
+            ]
+        ),
+        ("It is red [1] and old [2], they say.", "It is red and old, they say."),
+        ("It is red.[1][2] It is old. [3] It is big.", "It is red. It is old. It is big."),
+        ("It opened in 1932[1].", "It opened in 1932."),
+        ("桥是红色的[1]。", "桥是红色的。"),
+        ("- Red [1]\n- Old [doc2]", "- Red\n- Old"),
+        ("| Hall | new [2] |", "| Hall | new |"),
+        ("It costs $5 [1] or $6 [2].", "It costs $5 or $6."),
+        ("It is red [1].\n\n**Sources:**\n- [1] a.pdf\n- [2] b.pdf\n", "It is red."),
+        ("Sie ist rot.\n\nQuellen: [1], [2]", "Sie ist rot."),
+        ("It is red.[^1]\n\n[^1]: a.pdf, p. 3", "It is red."),
     ],
 )
-def test_the_llms_markers_go_and_brackets_with_content_stay(answer, clean):
-    assert parse_answer(answer).clean == clean
-
-
-@given(texts)
-def test_claims_are_ordered_spans_of_the_answer(answer):
-    parsed, end = parse_answer(answer), 0
-    assert parsed.clean == "".join(answer[offset] for offset in parsed.offsets)
-    for claim in parsed.claims:
-        start, stop = parsed.original(claim.start, claim.end)
-        assert end <= start < stop <= len(answer)
-        end = stop
+def test_the_llms_markers_go(answer, clean):
+    assert parse_answer(answer, SOURCES).clean == clean
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    "answer",
     [
-        ("1,200", "1200.0"),
-        ("١٩٣٢", "1932"),
-        ("twenty-one", "21"),
-        ("17:00", "5 PM"),
-        ("2024-03-05", "March 5, 2024"),
-        ("Café", "cafés"),
-        ("3,5", "3.5"),
+        "Use sys.argv[1].",
+        "Read row[2] first, then grid[1][2] and f(x)[1].",
+        "Set x = [1] or y = [2].",
+        "The kernel has size [3, 3].",
+        "Values lie between [0, 1].",
+        "The range is [1, 2].",
+        "Pass the sizes [16, 32].",
+        "Press [1] for sales or [2] for support.",
+        "According to [Source 1], it is red.",
+        "It is $\\sqrt[3]{x}$, \\(a [1]\\) or $$b [2]$$.",
+        "Write `a [1]`, ``b ` [doc1]`` or <code>c [1]</code>.",
+        "Run:\n~~~\nprint(a) [1]\n\n(Source 2)\n~~~",
+        "Run:\n```\nSources:\n[1] a",
+        "See [the guide][1] and ![map][2].\n\n[1]: https://example.org",
+        "Menu:\n[1] Sales\n[2] Support",
+        "| Key | Use |\n|---|---|\n| [1] | Sales |",
+        "It was built in [2024].",
+        "[3]",
+        '{"ids": [1], "n": "It is red [2]."}',
     ],
 )
-def test_spellings_of_one_thing_have_the_same_keys(one, other):
-    assert keys(one) == keys(other)
+def test_brackets_that_may_be_something_else_stay(answer):
+    assert parse_answer(answer, SOURCES).clean == answer
 
 
-def test_digits_newer_than_pythons_unicode_tables_are_kept_as_written():
-    assert keys("\U000116d0 and 010") == {"\U000116d0", "and", "10"}
+@pytest.mark.parametrize(
+    ("answer", "source"),
+    [
+        ("For sales, you should press [1].", "Press [1] for sales."),
+        ("For sales, you should choose [1].", "Press [1] for sales."),
+        ("For sales, you should press [1].", "For sales, press 1."),
+        ("Für den Verkauf drücken Sie [1].", "Drücken Sie [1], um den Verkauf zu erreichen."),
+        ("The second one is called items[1].", "Make a list: `items = []`."),
+        ("Sign the lease (Document 1).", "The lease is document 1 in your folder."),
+        ("Quote your claim (ref 512).", "Your claim has the number 512."),
+        ("It opened in 1932.[1]", "It opened in 1932.[1] It is red."),
+        ("Read on.\n\nReferences\n[1] Marrow, Arches", "Read on.\n\nReferences\n[1] Marrow, Arches"),
+    ],
+)
+def test_the_sources_own_wording_stays(answer, source):
+    assert parse_answer(answer, [source]).clean == answer != parse_answer(answer, ["Those items are called so."]).clean
+
+
+def test_a_footnote_that_says_something_stays_to_be_checked():
+    assert parse_answer("It is free.[^1]\n\n[^1]: Only on Mondays.").clean == "It is free.\n\n[^1]: Only on Mondays."
+
+
+@given(texts)
+def test_segments_are_ordered_spans_of_the_answer(answer):
+    parsed, end = parse_answer(answer), 0
+    assert parsed.clean == "".join(answer[offset] for offset in parsed.offsets)
+    for segment in parsed.segments:
+        start, stop = parsed.original(segment.start, segment.end)
+        assert end <= start < stop <= len(answer)
+        end = stop
