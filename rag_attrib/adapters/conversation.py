@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..core.sources import Sources
-from ..core.verdict import Verdict
 from ..guard.guard import Guard
 
 _EARLIER_TURNS = 2
@@ -18,13 +17,6 @@ def question_with_history(user_turns: Sequence[str]) -> str:
     The assistant's turns stay out. With them, the scorer would predict a repeated answer without any source.
     """
     return "\n".join([turn for turn in user_turns if turn.strip()][-1 - _EARLIER_TURNS :])
-
-
-def side_text(guard: Guard, verdict: Verdict) -> str | None:
-    """What may be kept of text that is not the answer, such as prose beside a tool call. None means all of it."""
-    if verdict.passed or guard.on_ungrounded == "flag":
-        return None
-    return verdict.text if any(claim.shown for claim in verdict.claims) else ""
 
 
 class Preparation:

@@ -11,18 +11,19 @@ from uuid import uuid4
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.messages.tool import tool_call_chunk
-from langchain_core.runnables import AddableDict
+from langchain_core.runnables import AddableDict, RunnableConfig
 
-from ..adapters.conversation import Preparation, question_with_history, side_text
+from ..adapters.conversation import Preparation, question_with_history
+from ..adapters.tools import checked_prose, delivered_whole
 from ..core.sources import Sources
 from ..core.verdict import Verdict
 from ..errors import SetupError
 from ..guard.guard import Guard
 from ..guard.streaming import AnswerStream
 from . import outputs
-from .collector import Collector
+from .hooks import install
 from .messages import checked_message, documents_in, tool_evidence, user_turns, with_prose
-from .shield import Withheld
+from .shield import Shield
 
 SourcesOption = Callable[[Any], Iterable[Any]] | str | Iterable[Any] | None
 
@@ -37,10 +38,10 @@ class Options:
 
 
 class Call:
-    def __init__(self, options: Options, given: Any, streams: bool) -> None:
+    def __init__(self, options: Options, given: Any, config: RunnableConfig, streams: bool) -> None:
+        install()  # a wrapper that was unpickled was made in another process
         self.options, self.given = options, given
-        self.held = Withheld(streams)
-        self.collector = Collector(lambda _: self.sources())
+        self.shield = Shield(config, streams, lambda _: self.sources())
         self.stream = AnswerStream(options.guard, question=self.question, sources=self.sources)
         self.id = f"lc_run--{uuid4()}"
         self.released = ""
@@ -54,7 +55,7 @@ class Call:
     def question(self) -> str:
         if self.options.question:
             return self.options.question(self.given)
-        return question_with_history([*self.held.history, *user_turns(self.given)])
+        return question_with_history([*self.shield.history, *user_turns(self.given)])
 
     def sources(self) -> Sources:
         key = self.options.sources
@@ -64,8 +65,8 @@ class Call:
             value = self._field(key)
             found = [value] if isinstance(value, str) else value or []
         else:
-            tools = [s for g in self.collector.answers()[-1:] for s in tool_evidence(g.messages)]
-            found = self.collector.documents() or [*documents_in(self.given)] or [*documents_in(self.output)] or tools
+            tools = [s for g in self.shield.answers()[-1:] for s in tool_evidence(g.messages)]
+            found = self.shield.documents() or [*documents_in(self.given)] or [*documents_in(self.output)] or tools
         return self._preparation.of(found)
 
     def _field(self, key: str) -> Any:
@@ -87,7 +88,7 @@ class Call:
         if isinstance(answer, AIMessage) and (answer.tool_calls or answer.invalid_tool_calls):
             rest, changes = self._finish_tool_call(answer, stop), {}
         else:
-            last = self.collector.answers()[-1:]
+            last = self.shield.answers()[-1:]
             reply = "".join(generation.text for generation in last) or text
             beside = outputs.written_fields(
                 draft, key, reply, [self.given, *(generation.messages for generation in last)]
@@ -101,17 +102,15 @@ class Call:
             assert self.verdict is not None
             message = answer if isinstance(answer, BaseMessage) else AIMessage("")
             self.shown = checked_message(message, self.verdict, self.id, self.options.annotations and message is answer)
-            changes = dict.fromkeys(beside if side_text(self.options.guard, self.verdict) is not None else ())
+            changes = dict.fromkeys(() if delivered_whole(self.options.guard, self.verdict) else beside)
         checked = outputs.same_kind(answer, self.shown)
         self.output = outputs.with_fields(draft, {**changes, key: checked}) if key else checked
         return rest
 
     def _finish_tool_call(self, message: AIMessage, stop: threading.Event | None) -> str:
         """The calls go ahead. Prose beside them is kept only as far as it passes."""
-        verdict = self.options.guard.decide(self.question(), str(message.text), self.sources(), stop)
-        kept = side_text(self.options.guard, verdict)
+        text = checked_prose(self.options.guard, self.question(), str(message.text), self.sources(), stop)
         whole: Any = message_chunk_to_message(message)
-        text = verdict.text if kept is None else kept
         self.shown = (whole if text == whole.text else with_prose(whole, text)).model_copy(update={"id": self.id})
         return text[len(self.released) :] if text.startswith(self.released) else ""
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from contextvars import copy_context
 from typing import Any, Self
 
-from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.messages import AIMessageChunk
 from langchain_core.runnables import AddableDict, Runnable, RunnableConfig
 from langchain_core.runnables.base import coerce_to_runnable
@@ -16,16 +16,18 @@ from langchain_core.runnables.config import (
     get_callback_manager_for_config,
     var_child_runnable_config,
 )
-from langchain_core.runnables.utils import ConfigurableFieldSpec, coro_with_context
+from langchain_core.runnables.utils import ConfigurableFieldSpec
+from langgraph.pregel import Pregel
 
 from ..core.sources import Sources
 from ..errors import SetupError
 from ..guard.guard import Guard, ensure_guard
 from ..runtime import off_loop
+from . import _private
 from .call import Call, Options, SourcesOption
+from .hooks import install
 from .messages import without_markers
-from .rewire import rewired
-from .shield import CheckedAnswer, Event, replay_config, shielded, withheld
+from .shield import CheckedAnswer, asend, innermost, replay_config, send
 
 _END = object()
 
@@ -50,7 +52,7 @@ def guard_chain(
     if not isinstance(chain, Runnable) and not callable(chain):
         raise SetupError(f"guard_chain needs a LangChain runnable, not {type(chain).__name__}.")
     options = Options(ensure_guard(guard), fixed(sources), answer_key, annotations, question)
-    return GuardedChain(rewired(coerce_to_runnable(chain)), options)
+    return GuardedChain(coerce_to_runnable(chain), options)
 
 
 def fixed(sources: SourcesOption) -> SourcesOption:
@@ -59,6 +61,12 @@ def fixed(sources: SourcesOption) -> SourcesOption:
 
 class GuardedChain(Runnable[Any, Any]):
     def __init__(self, chain: Runnable[Any, Any], options: Options, with_verdict: bool = False) -> None:
+        if isinstance(chain, Pregel):
+            raise SetupError(
+                "A graph saves and streams its own state, so it can't be gated from outside. Give create_agent a "
+                "GroundingMiddleware, or use guard_model or guard_chain inside the node that writes the answer."
+            )
+        install()
         self.chain, self.options, self._with_verdict = chain, options, with_verdict
 
     def with_verdict(self) -> Self:
@@ -82,41 +90,43 @@ class GuardedChain(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def run(given: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            call = Call(self.options, given, streams=replay_config(config) is not None)
+            call = Call(self.options, given, config, streams=replay_config(config) is not None)
             for _ in self._run(call, config, kwargs):
                 pass
             return self._wrapped(call, call.output, last=True)
 
-        return self._call_with_config(run, input, config)
+        return _private.find(_private.INVOKE)(self, run, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         async def run(given: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            call = await off_loop(lambda _: Call(self.options, given, streams=replay_config(config) is not None))
+            call = await off_loop(
+                lambda _: Call(self.options, given, config, streams=replay_config(config) is not None)
+            )
             async for _ in self._arun(call, config, kwargs):
                 pass
             return self._wrapped(call, call.output, last=True)
 
-        return await self._acall_with_config(run, input, config)
+        return await _private.find(_private.AINVOKE)(self, run, input, config)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
         def run(inputs: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
-            call = Call(self.options, [*inputs].pop(), streams=True)
+            call = Call(self.options, [*inputs].pop(), config, streams=True)
             for chunk in self._run(call, config, kwargs):
                 yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
 
-        return self._transform_stream_with_config(iter([input]), run, config)
+        return _private.find(_private.STREAM)(self, iter([input]), run, config)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         async def only() -> AsyncIterator[Any]:
             yield input
 
         async def run(inputs: AsyncIterator[Any], run_manager: Any, config: RunnableConfig) -> AsyncIterator[Any]:
-            async for given in inputs:
-                call = await off_loop(lambda _, given=given: Call(self.options, given, streams=True))  # type: ignore[misc]
-                async for chunk in self._arun(call, config, kwargs):
-                    yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
+            given = [item async for item in inputs].pop()
+            call = await off_loop(lambda _: Call(self.options, given, config, streams=True))
+            async for chunk in self._arun(call, config, kwargs):
+                yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
 
-        async for output in self._atransform_stream_with_config(only(), run, config):
+        async for output in _private.find(_private.ASTREAM)(self, only(), run, config):
             yield output
 
     def _wrapped(self, call: Call, output: Any, last: bool) -> Any:
@@ -126,12 +136,12 @@ class GuardedChain(Runnable[Any, Any]):
 
     def _inner(self, call: Call, config: RunnableConfig) -> tuple[Any, RunnableConfig, Any, bool]:
         """The chain's input, config and context, and whether to stream it."""
-        inner: RunnableConfig = {**config, "callbacks": shielded(config.get("callbacks"), call.collector)}
+        inner = call.shield.inner(config, listening=False)
         # Bindings merge the context's callbacks back in, so the context must hold the shielded ones too.
         context = copy_context()
         context.run(var_child_runnable_config.set, inner)
-        context.run(withheld.set, call.held)
-        by_sentence = call.held.streams and self.options.guard.on_ungrounded == "trim"
+        context.run(innermost.set, call.shield)
+        by_sentence = call.shield.streams and self.options.guard.on_ungrounded == "trim"
         return without_markers(call.given), inner, context, by_sentence
 
     def _run(self, call: Call, config: RunnableConfig, kwargs: dict[str, Any]) -> Iterator[AIMessageChunk]:
@@ -144,7 +154,7 @@ class GuardedChain(Runnable[Any, Any]):
                     chunks = context.run(self.chain.stream, given, inner, **kwargs)
                     while (chunk := context.run(next, chunks, _END)) is not _END:
                         if text := call.stream.feed(call.add(chunk)):
-                            _send(call.held.tokens(text))
+                            send(call.shield.tokens(text))
                             yield call.event_chunk(text, last=False)
                 else:
                     call.add(context.run(self.chain.invoke, given, inner, **kwargs))
@@ -153,11 +163,10 @@ class GuardedChain(Runnable[Any, Any]):
                         None, query, name="retriever"
                     ).on_retriever_end(documents)
                 text = call.finish()
-                _send(call.held.tokens(text))
+                send(call.shield.tokens(text))
             finally:
-                _send(call.held.endings)
-            for save in call.held.saves:
-                save(call.shown)
+                send(call.shield.ends())
+            call.shield.save(call.shown)
             yield call.event_chunk(text, last=True)
 
         if not listeners:
@@ -173,22 +182,20 @@ class GuardedChain(Runnable[Any, Any]):
                 if by_sentence:
                     chunks: Any = self.chain.astream(given, inner, **kwargs)
                     async with aclosing(chunks):
-                        while (chunk := await coro_with_context(_next(chunks), context)) is not _END:
+                        while (chunk := await asyncio.create_task(_next(chunks), context=context)) is not _END:
                             if text := await call.stream.afeed(call.add(chunk)):
-                                await _asend(call.held.tokens(text))
+                                await asend(call.shield.tokens(text))
                                 yield call.event_chunk(text, last=False)
                 else:
-                    call.add(await coro_with_context(self.chain.ainvoke(given, inner, **kwargs), context))
+                    call.add(await asyncio.create_task(self.chain.ainvoke(given, inner, **kwargs), context=context))
                 for query, documents in _retrievals(call) if listeners else ():
                     manager = get_async_callback_manager_for_config(listeners or {})
                     await (await manager.on_retriever_start(None, query, name="retriever")).on_retriever_end(documents)
                 text = await off_loop(call.finish)
-                await _asend(call.held.tokens(text))
+                await asend(call.shield.tokens(text))
             finally:
-                await _asend(call.held.endings)
-            await off_loop(lambda _: [save(call.shown) for save in call.held.saves])
-            for save in call.held.async_saves:
-                await save(call.shown)
+                await asend(call.shield.ends())
+            await call.shield.asave(call.shown)
             yield call.event_chunk(text, last=True)
 
         async for chunk in (
@@ -203,15 +210,5 @@ async def _next(chunks: AsyncIterator[Any]) -> Any:
 
 def _retrievals(call: Call) -> list[tuple[str, Any]]:
     """The retrieval to tell event streams of, since UIs list the sources from it."""
-    runs = list(call.collector.retrievals.values())
-    return [(runs[0].query, call.collector.documents())] if runs else []
-
-
-def _send(events: list[Event]) -> None:
-    for handler, name, args, kwargs in events:
-        handle_event([handler], name, "ignore_llm", *args, **kwargs)
-
-
-async def _asend(events: list[Event]) -> None:
-    for handler, name, args, kwargs in events:
-        await ahandle_event([handler], name, "ignore_llm", *args, **kwargs)
+    runs = list(call.shield.retrievals.values())
+    return [(runs[0].query, call.shield.documents())] if runs else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +14,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 
-_NOT_A_LETTER = re.compile(r"\\[nrt]|\W+")
-_PROBE = 80
+from ..adapters.written import Reply, appears_in, is_written, letters
+from .messages import tool_evidence
 
 
 @dataclass
@@ -27,6 +26,10 @@ class Generation:
     text: str = ""
     calls_tools: bool = False
 
+    @property
+    def prompt(self) -> str:
+        return " ".join(str(message.text) for message in self.messages)
+
 
 @dataclass
 class Retrieval:
@@ -34,17 +37,6 @@ class Retrieval:
     outermost: UUID
     documents: list[Document] = field(default_factory=list)
     has_inner: bool = False
-
-
-def letters(text: str) -> str:
-    """Text in a form that survives a prompt's formatting and escaping."""
-    return _NOT_A_LETTER.sub("", text)
-
-
-def appears_in(text: str, flattened: str) -> bool:
-    own = letters(text)
-    middle = max(0, (len(own) - _PROBE) // 2)
-    return own[middle : middle + _PROBE] in flattened or own[: 2 * _PROBE] in flattened
 
 
 class Collector(BaseCallbackHandler):
@@ -112,6 +104,21 @@ class Collector(BaseCallbackHandler):
         with self._lock:
             return [generation for generation in self.generations.values() if not generation.retriever]
 
+    def replies(self) -> list[Reply]:
+        return [(generation.text, generation.prompt) for generation in list(self.generations.values())]
+
+    def evidence(self, generation: Generation | None = None) -> list[Any]:
+        """The documents and plain tool results that an LLM call read. By default, those of the whole run."""
+        writers = list(self.generations.values())
+        reader = generation or next(reversed(self.answers()), None)
+        written = [(w.text, w.prompt) for w in writers if w.in_tool and w.text and w is not reader]
+        documents = self.documents([generation] if generation and not written else None)
+        retrieved = " ".join(document.page_content for document in documents)
+        results = tool_evidence(reader.messages if reader else [])
+        known = letters(retrieved) if results else ""
+        plain = [source for source in results if not is_written(source.text, written, retrieved)]
+        return [*documents, *(source for source in plain if not documents or not appears_in(source.text, known))]
+
     def documents(self, readers: Sequence[Generation] | None = None) -> list[Document]:
         """What the outermost retrievers returned, less what never reached the prompts of `readers`."""
         with self._lock:
@@ -123,7 +130,7 @@ class Collector(BaseCallbackHandler):
                 written = [letters(writer.text) for writer in writers if writer.retriever == run_id]
                 found += [(d, _originals(d, inner if run.has_inner else [], written)) for d in run.documents]
         readers = self.answers() if readers is None else readers
-        prompts = letters(" ".join(str(message.text) for reader in readers for message in reader.messages))
+        prompts = letters(" ".join(reader.prompt for reader in readers))
         # If none is recognised, the prompt holds them in a form that we can't match.
         used = [pair for pair in found if appears_in(pair[0].page_content, prompts)] or found
         return list({id(original): original for _, originals in used for original in originals}.values())

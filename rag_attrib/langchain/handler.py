@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partialmethod
@@ -13,14 +12,14 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 
 from ..adapters.conversation import Preparation, question_with_history
+from ..adapters.observer import Observer
+from ..adapters.written import appears_in, letters
 from ..core.sources import Sources
 from ..core.verdict import Verdict
-from ..guard.guard import Guard, checked_callback, ensure_guard, notify
+from ..guard.guard import Guard
 from . import outputs
-from .collector import Collector, Generation, appears_in, letters
-from .messages import documents_in, tool_evidence, user_turns
-
-_KEPT_VERDICTS = 100
+from .collector import Collector, Generation
+from .messages import documents_in, user_turns
 
 
 @dataclass
@@ -33,7 +32,7 @@ class _Tree:
     prepared: dict[int, Preparation] = field(default_factory=dict)
 
 
-class AttributionCallbackHandler(BaseCallbackHandler):
+class AttributionCallbackHandler(Observer, BaseCallbackHandler):
     """Reports a verdict on each final answer, to `on_verdict` and in `verdicts` (the latest hundred).
 
     It only observes: a callback can't hold back a streamed answer. To gate, use `guard_chain`, `guard_model` or
@@ -43,8 +42,7 @@ class AttributionCallbackHandler(BaseCallbackHandler):
     raise_error = True  # a failed check is a verdict, so only a wrong set-up raises
 
     def __init__(self, guard: Guard | None = None, *, on_verdict: Callable[[Verdict], object] | None = None) -> None:
-        self.guard, self.on_verdict = ensure_guard(guard), checked_callback(on_verdict)
-        self.verdicts: deque[Verdict] = deque(maxlen=_KEPT_VERDICTS)
+        super().__init__(guard, on_verdict)
         self._trees: dict[UUID, _Tree] = {}
         self._lock = threading.Lock()
 
@@ -79,9 +77,7 @@ class AttributionCallbackHandler(BaseCallbackHandler):
         if tree := self._close(run_id):
             tree.given = run.get("inputs") or tree.given  # a streamed run learns its input last
             for question, answer, sources in self._answers(tree, outputs):
-                verdict = self.guard.review(question, answer, sources)
-                self.verdicts.append(verdict)
-                notify(self.on_verdict, verdict)
+                self.report(self.guard.review(question, answer, sources))
 
     def _close(self, run_id: UUID) -> _Tree | None:
         """Forget the tree, and return it, if this run was its root."""
@@ -95,13 +91,7 @@ class AttributionCallbackHandler(BaseCallbackHandler):
 
     def _sources(self, tree: _Tree, generation: Generation, alone: bool = False) -> Sources:
         """The evidence in this LLM call's own prompt, which keeps apart requests that run under one parent."""
-        collector = tree.collector
-        written = [g.text for g in list(collector.generations.values()) if g.in_tool and g.text]
-        tools = tool_evidence(generation.messages)
-        plain = [source for source in tools if not any(appears_in(text, letters(source.text)) for text in written)]
-        documents = collector.documents(None if alone or written else [generation])
-        known = letters(" ".join(document.page_content for document in documents))
-        found = [*documents, *(source for source in plain if not documents or not appears_in(source.text, known))]
+        found = tree.collector.evidence(None if alone else generation)
         preparation = tree.prepared.setdefault(id(generation), Preparation(self.guard))
         return preparation.of(found or documents_in(tree.given))
 

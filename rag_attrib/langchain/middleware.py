@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest
-from langchain_core.messages import ToolMessage
-from langchain_core.tracers.context import register_configure_hook
 
-from ..core.sources import as_source
+from ..adapters.tools import tool_names
 from ..errors import SetupError
 from ..guard.guard import Guard, ensure_guard
-from .collector import Collector, appears_in, letters
-from .messages import EVIDENCE_KEY, tool_evidence
-from .model import guard_model, tool_names
-
-_in_tool: ContextVar[Collector | None] = ContextVar("rag_attrib_tool", default=None)
-register_configure_hook(_in_tool, inheritable=True)
+from ..runtime import off_loop
+from .hooks import install
+from .messages import tool_evidence
+from .model import guard_model
+from .shield import asend, send
+from .tools import ToolCall
 
 
 class GroundingMiddleware(AgentMiddleware):
@@ -32,6 +29,7 @@ class GroundingMiddleware(AgentMiddleware):
     def __init__(
         self, guard: Guard | None = None, *, tools: Collection[Any] | None = None, annotations: bool = True
     ) -> None:
+        install()
         self.guard = ensure_guard(guard)
         self._evidence_tools, self._annotations = tool_names(tools), annotations
 
@@ -42,12 +40,26 @@ class GroundingMiddleware(AgentMiddleware):
         return await handler(self._guarded(request))
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        with _watching() as collector:
-            return _with_evidence(handler(request), collector)
+        call = ToolCall(self.guard, request)
+        try:
+            with call.shielded():
+                draft = handler(request)
+            call.finish(draft)
+        finally:
+            send(call.events())
+        call.shield.save(call.replaced)
+        return call.result
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-        with _watching() as collector:
-            return _with_evidence(await handler(request), collector)
+        call = ToolCall(self.guard, request)
+        try:
+            with call.shielded():
+                draft = await handler(request)
+            await off_loop(partial(call.finish, draft))
+        finally:
+            await asend(call.events())
+        await call.shield.asave(call.replaced)
+        return call.result
 
     def _guarded(self, request: ModelRequest) -> ModelRequest:
         if request.response_format is not None:
@@ -64,30 +76,3 @@ class GroundingMiddleware(AgentMiddleware):
             annotations=self._annotations,
         )
         return request.override(model=model)
-
-
-@contextmanager
-def _watching() -> Iterator[Collector]:
-    collector = Collector()
-    token = _in_tool.set(collector)
-    try:
-        yield collector
-    finally:
-        _in_tool.reset(token)
-
-
-def _with_evidence(result: Any, collector: Collector) -> Any:
-    """Record the documents behind a tool's result. If a model wrote the result, they are its only evidence."""
-    update = getattr(result, "update", None)
-    for message in update.get("messages", []) if isinstance(update, dict) else [result]:
-        if not isinstance(message, ToolMessage):
-            continue
-        documents, text = collector.documents(), letters(str(message.text))
-        written = any(g.text and appears_in(g.text, text) for g in collector.generations.values())
-        quoted = [document for document in documents if appears_in(document.page_content, text)]
-        # A tool that adds much to its documents is evidence as a whole.
-        mostly_quoted = 2 * sum(len(letters(document.page_content)) for document in quoted) > len(text)
-        if written or mostly_quoted:
-            evidence = documents if written else quoted
-            message.response_metadata[EVIDENCE_KEY] = [as_source(document).to_dict() for document in evidence]
-    return result

@@ -11,13 +11,13 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, To
 from langchain_core.runnables import Runnable
 
 from ..adapters.conversation import question_with_history
+from ..adapters.tools import tool_names
 from ..core.sources import Source
 from ..errors import SetupError
 from ..guard.guard import Guard, ensure_guard
 from .call import Options, SourcesOption
 from .chain import GuardedChain, fixed
 from .messages import as_messages, tool_evidence, user_turns
-from .rewire import rewired
 
 _QUESTION_LINE = re.compile(r"^[ \t]*(?:Question|Query|Q): *(.*)$", re.M | re.I)
 
@@ -44,13 +44,7 @@ def guard_model(
         sources = partial(_on_messages, sources)
     elif sources is None:
         sources = partial(_on_messages, partial(_prompt_evidence, tool_names(tools)))
-    return GuardedModel(rewired(model), Options(ensure_guard(guard), fixed(sources), None, annotations, _question))
-
-
-def tool_names(tools: Collection[Any] | None) -> frozenset[str] | None:
-    if isinstance(tools, str):
-        raise SetupError("tools= must be a list of tools or of their names.")
-    return None if tools is None else frozenset(getattr(tool, "name", tool) for tool in tools)
+    return GuardedModel(model, Options(ensure_guard(guard), fixed(sources), None, annotations, _question))
 
 
 class GuardedModel(GuardedChain):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,8 +10,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel
 
+from ..adapters.written import repeats
 from ..errors import SetupError
-from .collector import letters
 
 _ANSWER_KEYS = ("answer", "result", "output", "output_text", "response", "generation", "text")
 
@@ -18,6 +19,8 @@ _ANSWER_KEYS = ("answer", "result", "output", "output_text", "response", "genera
 def fields_of(output: Any) -> Mapping[str, Any] | None:
     if isinstance(output, BaseModel) and not isinstance(output, BaseMessage):
         return dict(output)
+    if dataclasses.is_dataclass(output) and not isinstance(output, type):
+        return {field.name: getattr(output, field.name) for field in dataclasses.fields(output) if field.init}
     return output if isinstance(output, Mapping) else None
 
 
@@ -25,7 +28,7 @@ def answer_key(output: Any, named: str | None) -> str | None:
     fields = fields_of(output)
     if fields is None:
         return None
-    if named or isinstance(output, BaseModel):
+    if named or not isinstance(output, Mapping):
         return named if named in fields else None
     return next((key for key in _ANSWER_KEYS if isinstance(fields.get(key), str | BaseMessage)), None)
 
@@ -53,14 +56,8 @@ def texts_in(value: Any) -> Iterator[str]:
 
 def written_fields(output: Any, key: str | None, written: str, given: Any) -> list[str]:
     """The fields beside the answer that hold text which the LLM wrote in its reply, and wasn't `given`."""
-    reply, inputs = letters(written), letters(" ".join(texts_in(given)))
-
-    def from_reply(text: str) -> bool:
-        own = letters(text)
-        return len(own) > 3 and len(reply) > 3 and own not in inputs and (own in reply or reply in own)
-
-    fields = fields_of(output) or {}
-    return [name for name, value in fields.items() if name != key and any(map(from_reply, texts_in(value)))]
+    inputs, others = " ".join(texts_in(given)), {k: v for k, v in (fields_of(output) or {}).items() if k != key}
+    return [name for name, value in others.items() if any(repeats(t, written, inputs) for t in texts_in(value))]
 
 
 def require_answer(output: Any, named: str | None) -> str | BaseMessage:
@@ -73,7 +70,11 @@ def require_answer(output: Any, named: str | None) -> str | BaseMessage:
 
 
 def with_fields(output: Any, changes: dict[str, Any]) -> Any:
-    return output.model_copy(update=changes) if isinstance(output, BaseModel) else type(output)({**output, **changes})
+    if isinstance(output, Mapping):
+        return type(output)({**output, **changes})  # type: ignore[call-arg]
+    return (
+        output.model_copy(update=changes) if isinstance(output, BaseModel) else dataclasses.replace(output, **changes)
+    )
 
 
 def same_kind(answer: str | BaseMessage, shown: AIMessage) -> str | AIMessage:

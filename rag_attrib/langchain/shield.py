@@ -1,115 +1,172 @@
 """Keep a draft from every callback that feeds a user, and give those callbacks the checked text in its place.
 
 Tracers and usage counters go on seeing the real run. Handlers behind `astream_events` and LangGraph's streams see
-none of it, and get a replay. A handler with its own `on_llm_new_token` sees the run without its tokens.
+none of its chains and models. A handler with its own `on_llm_new_token` sees the run without its tokens.
 """
 
 from __future__ import annotations
 
+import asyncio
+import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import generate_from_stream
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tracers._streaming import _StreamingCallbackHandler, _V2StreamingCallbackHandler
-from langchain_core.tracers.context import _configure_hooks
-from langchain_core.tracers.core import _TracerCore
+from langchain_core.tools import ToolException
+from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
+from langgraph.errors import GraphBubbleUp
 
-Event = tuple[Any, str, tuple[Any, ...], dict[str, Any]]  # a handler, its method, and the arguments
+from ..adapters.tools import HIDDEN_ERROR
+from ..adapters.written import repeats
+from ..errors import RagAttribError
+from ..runtime import off_loop
+from . import _private
+from .collector import Collector, Generation
+
+Event = tuple[Any, str, Any, dict[str, Any]]  # a handler, its method, what it is told, and the run
+
+CHECKED_TAG = "rag_attrib:checked"
+_TOKENS = ("on_llm_new_token", "on_stream_event")
+_ENDS = ("on_llm_end", "on_tool_end", "on_tool_error", "on_retriever_end")
+
+innermost: ContextVar[Shield | None] = ContextVar("rag_attrib_shield", default=None)
 
 
-@dataclass
-class Withheld:
-    """What one guarded call has kept back, until its answer is checked."""
+class Shield(Collector):
+    """What one guarded chain or tool call has seen, and what it keeps back until its text is checked."""
 
-    streams: bool = False
-    token_runs: dict[Any, dict[str, Any]] = field(default_factory=dict)  # for each handler, its last LLM run
-    endings: list[Event] = field(default_factory=list)
-    saves: list[Callable[[Any], Any]] = field(default_factory=list)  # each takes the checked message
-    async_saves: list[Callable[[Any], Any]] = field(default_factory=list)
-    history: list[str] = field(default_factory=list)  # the user's earlier turns, as read from memory
+    def __init__(
+        self, config: RunnableConfig, streams: bool = False, on_prompt: Callable[[Generation], object] | None = None
+    ) -> None:
+        super().__init__(on_prompt)
+        handlers = handlers_of(config.get("callbacks"))
+        self.listeners = [handler for handler in handlers if _private.is_stream(handler)]
+        self.stack: list[Shield] = [*shields(handlers), self]
+        self.node = config.get("configurable", {}).get("checkpoint_ns")
+        self.streams = streams
+        self.endings: list[Event] = []
+        self.saves: list[Callable[[AIMessage | None], Any]] = []  # each takes the message to store for the draft
+        self.history: list[str] = []  # the user's earlier turns, as read from memory
+        self._token_runs: dict[int, tuple[Any, dict[str, Any]]] = {}  # for each handler, its last LLM run
+
+    def inner(self, config: RunnableConfig, listening: bool) -> RunnableConfig:
+        """The config of the guarded work. It carries the shield, for threads that lose the context."""
+        callbacks = _rebuilt(config, lambda all_: [*(h for h in all_ if listening or h not in self.listeners), self])
+        stream = _private.find(_private.STREAM_KEY)  # by which a graph within would send its state to the one around
+        configurable = {key: value for key, value in config.get("configurable", {}).items() if key != stream}
+        return {**config, "callbacks": callbacks, "configurable": configurable}
+
+    def screened(self, handlers: list[Any], start: str) -> list[Any]:
+        """Those who may follow a run that begins with the event `start`."""
+        if start in ("on_tool_start", "on_retriever_start"):
+            return [_Late(handler, self) if handler in self.listeners else handler for handler in handlers]
+        rest = [(h, _takes_tokens(h) and start != "on_chain_start") for h in handlers if h not in self.listeners]
+        return [_Late(handler, self) if waits else handler for handler, waits in rest]
+
+    def hold(self, handler: Any, event: str, value: Any = None, **run: Any) -> None:
+        if event == "on_llm_new_token" or (event == "on_llm_end" and self.streams):
+            self._token_runs[id(handler)] = handler, {key: run.get(key) for key in ("run_id", "parent_run_id", "tags")}
+        if event in _ENDS:
+            self.endings.append((handler, event, value, run))
 
     def tokens(self, text: str) -> list[Event]:
         chunk = ChatGenerationChunk(message=AIMessageChunk(content=text))
-        return [(h, "on_llm_new_token", (text,), {"chunk": chunk, **run}) for h, run in self.token_runs.items()]
+        return [(h, "on_llm_new_token", text, {"chunk": chunk, **run}) for h, run in list(self._token_runs.values())]
+
+    def ends(self, result: Any = None) -> list[Event]:
+        """The ends that were held, with what is checked in place of what a model may have written."""
+        swaps: dict[str, Callable[[Any], Any]] = {
+            "on_llm_end": lambda response: response,
+            "on_tool_end": lambda _: result,
+            "on_tool_error": self.safe_error,
+            "on_retriever_end": lambda _: self.documents(),
+        }
+        return [(handler, event, swaps[event](value), run) for handler, event, value, run in self.endings]
+
+    def safe_error(self, error: BaseException) -> BaseException:
+        """A parser's error quotes the reply, and a tool's errors are streamed, saved and made into messages."""
+        quotes = any(repeats(str(error), *reply) for reply in self.replies())
+        meant = isinstance(error, GraphBubbleUp | RagAttribError)
+        return ToolException(HIDDEN_ERROR) if quotes and not meant else error
+
+    def save(self, shown: AIMessage | None) -> None:
+        for save in self.saves:
+            if inspect.iscoroutine(pending := save(shown)):
+                asyncio.run(pending)
+
+    async def asave(self, shown: AIMessage | None) -> None:
+        for save in self.saves:
+            if inspect.iscoroutine(pending := await off_loop(lambda _, save=save: save(shown))):  # type: ignore[misc]
+                await pending
 
 
-withheld: ContextVar[Withheld] = ContextVar("rag_attrib_withheld")
+class _Late:
+    """Stands in for a handler once a model writes. Ends wait too, since many handlers stop listening there."""
 
-
-class Muted:
-    """Stands in for a handler. Its `on_llm_end` waits too, since many such handlers stop listening there."""
-
-    def __init__(self, handler: Any) -> None:
-        self.handler = handler
+    def __init__(self, handler: Any, shield: Shield) -> None:
+        self.handler, self.shield = handler, shield
 
     def __getattr__(self, name: str) -> Any:
-        if name == "handler":
-            raise AttributeError(name)
-        return getattr(self.handler, name)
-
-    def on_llm_new_token(self, *_: Any, **run: Any) -> None:
-        if held := withheld.get(None):
-            held.token_runs[self.handler] = {key: run.get(key) for key in ("run_id", "parent_run_id", "tags")}
-
-    def on_stream_event(self, *_: Any, **__: Any) -> None:
-        pass
-
-    def on_llm_end(self, *args: Any, **run: Any) -> None:
-        if held := withheld.get(None):
-            if held.streams:
-                self.on_llm_new_token(**run)
-            held.endings.append((self.handler, "on_llm_end", args, run))
+        if name in (*_TOKENS, "on_llm_end") or (name in _ENDS and self.shield.generations):
+            return partial(self.shield.hold, self.handler, name)
+        return getattr(vars(self).get("handler"), name)
 
 
-def is_event_stream(handler: Any) -> bool:
-    return isinstance(handler, _StreamingCallbackHandler | _V2StreamingCallbackHandler)
+def shields(handlers: list[Any]) -> list[Shield]:
+    """The guarded calls that this code runs in, outermost first."""
+    shield = innermost.get() or next((h for h in reversed(handlers) if isinstance(h, Shield)), None)
+    return shield.stack if shield else []
 
 
-def takes_tokens(handler: Any) -> bool:
-    # LangChain adds a context manager's handler, such as a usage counter, again if it is missing: it would count twice.
-    if isinstance(handler, _TracerCore | Muted) or any(handler is hook[0].get() for hook in _configure_hooks):
+def _takes_tokens(handler: Any) -> bool:
+    """A stream that is no shield's listener was opened by the guarded code, which may read its own draft."""
+    if isinstance(handler, _Late) or _private.is_stream(handler):
+        return False
+    if isinstance(handler, BaseTracer | AsyncBaseTracer) or _private.is_idle_timer(handler):
         return False
     return any(
         getattr(getattr(handler, name, None), "__func__", True)
         not in (getattr(BaseCallbackHandler, name), getattr(AsyncCallbackHandler, name))
-        for name in ("on_llm_new_token", "on_stream_event")
+        for name in _TOKENS
     )
 
 
-def _rebuilt(callbacks: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
+def handlers_of(callbacks: Any) -> list[Any]:
+    if isinstance(callbacks, BaseCallbackManager):
+        return callbacks.handlers
+    return list(callbacks) if isinstance(callbacks, list | tuple) else []
+
+
+def _rebuilt(config: RunnableConfig, change: Callable[[list[Any]], list[Any]]) -> Any:
+    callbacks = config.get("callbacks")
     if not isinstance(callbacks, BaseCallbackManager):
-        return change(list(callbacks or []))
+        return change(handlers_of(callbacks))
     manager = callbacks.copy()
     manager.handlers, manager.inheritable_handlers = change(manager.handlers), change(manager.inheritable_handlers)
     return manager
 
 
-def handlers_of(callbacks: Any) -> list[Any]:
-    return callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else list(callbacks or [])
+def send(events: list[Event]) -> None:
+    for handler, name, value, run in events:
+        handle_event([handler], name, None, value, **run)
 
 
-def shielded(callbacks: Any, *extra: BaseCallbackHandler) -> Any:
-    """A list or a manager of callbacks that is safe to show a draft to."""
-    muted: dict[int, Muted] = {}
-    return _rebuilt(
-        callbacks,
-        lambda handlers: [
-            *(muted.setdefault(id(h), Muted(h)) if takes_tokens(h) else h for h in handlers if not is_event_stream(h)),
-            *extra,
-        ],
-    )
+async def asend(events: list[Event]) -> None:
+    for handler, name, value, run in events:
+        await ahandle_event([handler], name, None, value, **run)
 
 
 def replay_config(config: RunnableConfig) -> RunnableConfig | None:
     """`config` with the event streams alone, or None if nobody listens."""
-    callbacks = _rebuilt(config.get("callbacks"), lambda handlers: [h for h in handlers if is_event_stream(h)])
+    callbacks = _rebuilt(config, lambda handlers: [h for h in handlers if _private.is_stream(h)])
     return {**config, "callbacks": callbacks} if handlers_of(callbacks) else None
 
 
@@ -117,6 +174,7 @@ class CheckedAnswer(BaseChatModel):
     """Plays checked chunks as a chat model's, which is what event-driven UIs listen for. It reports no usage."""
 
     chunks: Any
+    tags: list[str] | None = [CHECKED_TAG]  # noqa: RUF012 (pydantic copies it)
 
     @property
     def _llm_type(self) -> str:

@@ -7,7 +7,7 @@ import copy
 from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReasoningStep
 from llama_index.core.agent.workflow import (
@@ -22,14 +22,14 @@ from llama_index.core.base.response.schema import Response
 from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 from llama_index.core.tools import ToolOutput
 
-from ..adapters.conversation import side_text
-from ..cite.markers import strip_markers
+from ..adapters.tools import HIDDEN_ERROR, checked_prose, checked_result, tool_names
 from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
 from ..guard.guard import Guard, ensure_guard
 from ..guard.streaming import AnswerStream
 from ..runtime import off_loop
 from . import tools as evidence
+from ._private import EARLY_STOP, AgentHooks, check_agent
 from .history import question_in, without_markers
 from .nodes import recording
 
@@ -37,7 +37,6 @@ Agent = TypeVar("Agent")
 
 _VERDICT_KEY = "rag_attrib_verdict"
 _THOUGHT = "I use what the tools return."  # stands in for a ReAct thought, which often states the draft
-_EARLY_STOP = "early_stopping_method='generate' writes an answer that the guard can't reach. Use 'force'."
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,7 @@ def guard_agent(agent: Agent, guard: Guard | None = None, *, tools: Collection[s
     `tools` names the tools whose results are evidence; the default is all. The verdict is in
     `output.response.additional_kwargs["rag_attrib"]`.
     """
-    if isinstance(tools, str):
-        raise SetupError("tools= must be a list of names.")
-    return _guarded(agent, _Setup(ensure_guard(guard), None if tools is None else frozenset(tools)))
+    return _guarded(agent, _Setup(ensure_guard(guard), tool_names(tools)))
 
 
 def _guarded(agent: Any, setup: _Setup) -> Any:
@@ -65,7 +62,8 @@ def _guarded(agent: Any, setup: _Setup) -> Any:
             "An agent's structured output would go out unchecked. Structure the checked answer afterwards."
         )
     if agent.early_stopping_method == "generate":
-        raise SetupError(_EARLY_STOP)
+        raise SetupError(EARLY_STOP)
+    check_agent()
     kind: Any = type(agent)
     mixin = _GuardedTools if isinstance(agent, AgentWorkflow) else _GuardedSteps
     namespace = {"__module__": __name__, "rag_attrib": setup, "__annotations__": {"rag_attrib": ClassVar[_Setup]}}
@@ -76,17 +74,16 @@ def _guarded(agent: Any, setup: _Setup) -> Any:
     return guarded
 
 
-class _GuardedTools:
+class _GuardedTools(AgentHooks):
     rag_attrib: ClassVar[_Setup]
 
-    async def _generate_early_stopping_response(self, *_: Any, **__: Any) -> NoReturn:
-        raise SetupError(_EARLY_STOP)
-
-    async def _call_tool(self, ctx: Any, tool: Any, tool_input: dict[str, Any]) -> ToolOutput:
+    async def gated_tool(self, ctx: Any, tool: Any, tool_input: dict[str, Any], run: Any) -> ToolOutput:
         """Record the tool's evidence. A reply that a model wrote is checked before the agent or a stream sees it."""
         with recording() as trail:
-            output = await super()._call_tool(ctx, tool, tool_input)  # type: ignore[misc]
+            output = await run(ctx, tool, tool_input)
         guard, name = self.rag_attrib.guard, tool.metadata.name
+        if output.is_error and trail.wrote(output.content):
+            return ToolOutput(name, HIDDEN_ERROR, raw_input=tool_input, raw_output=None, is_error=True)
         if output.is_error or name == "handoff":
             return output
         nodes = evidence.behind(output, trail)
@@ -100,9 +97,7 @@ class _GuardedTools:
             _stream(ctx, await ctx.store.get("current_agent_name", default=getattr(self, "name", "")), "", verdict.text)
             text = verdict.text
         elif nodes is not None:
-            question = " ".join(value for value in tool_input.values() if isinstance(value, str))
-            kept = side_text(guard, await off_loop(partial(guard.decide, question, output.content, nodes)))
-            text = output.content if kept is None else strip_markers(kept) or guard.refusal
+            text = await off_loop(partial(checked_result, guard, tool_input, output.content, nodes))
         else:
             return output
         raw = Response(text, nodes or [])
@@ -148,9 +143,7 @@ class _GuardedSteps(_GuardedTools):
         elif reacts:
             last = steps[-1]
         else:
-            verdict = await off_loop(partial(guard.decide, question, output.response.content or "", sources))
-            kept = side_text(guard, verdict)
-            text = verdict.text if kept is None else kept
+            text = await off_loop(partial(checked_prose, guard, question, output.response.content or "", sources))
             blocks = [block for block in output.response.blocks if not isinstance(block, TextBlock)]
             message = last = output.response.model_copy(update={"blocks": [TextBlock(text=text)] * bool(text) + blocks})
             _stream(ctx, self.name, shown, text[len(shown) :])

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 from llama_index.core.chat_engine import CondensePlusContextChatEngine, CondenseQuestionChatEngine, ContextChatEngine
 from llama_index.core.chat_engine.types import BaseChatEngine
 from llama_index.core.llms import ChatMessage
-from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import NodeWithScore
 
 from ..errors import SetupError
 from ..guard.guard import Guard, ensure_guard
+from ._private import ChatEngineParts
 from .history import question_in, without_markers
 from .nodes import Trail, recording
 from .query import GuardedQueryEngine
@@ -35,6 +34,7 @@ class GuardedChatEngine(BaseChatEngine):
     """The verdict is in `response.metadata["rag_attrib"]`; for a stream, once it has been read."""
 
     def __init__(self, engine: Any, guard: Guard) -> None:
+        ChatEngineParts(engine)  # raises now if one is gone
         self.engine, self.guard = engine, guard
 
     @property
@@ -73,20 +73,17 @@ class _Turn:
     def __init__(
         self, owner: GuardedChatEngine, trail: Trail, history: list[ChatMessage] | None, streams: bool
     ) -> None:
-        self._guard, self._trail, self._original = owner.guard, trail, owner.engine
+        self._guard, self._trail, self._parts = owner.guard, trail, ChatEngineParts(owner.engine)
         self._gate: ResponseGate | None = None
-        self.engine, self.history = copy.copy(owner.engine), history
-        self.engine._memory = _Unmarked(owner.engine._memory)
-        if isinstance(self.engine, CondenseQuestionChatEngine):
-            self.history = history and without_markers(history)
-            self.engine._query_engine = GuardedQueryEngine(
-                _set_streaming(self.engine._query_engine, streams), self._guard
-            )
+        memory = _Unmarked(self._parts.memory)
+        if isinstance(owner.engine, CondenseQuestionChatEngine):
+            gated = GuardedQueryEngine(self._parts.query_engine(streams), self._guard)
+            self.engine, self.history = self._parts.replaced(memory, gated), history and without_markers(history)
         else:
-            self.engine._get_response_synthesizer = self._synthesizer
+            self.engine, self.history = self._parts.replaced(memory, self._synthesizer), history
 
     def _synthesizer(self, chat_history: list[ChatMessage], streaming: bool = False) -> _Turn:
-        self._inner, self._earlier = self._original._get_response_synthesizer(chat_history, streaming), chat_history
+        self._inner, self._earlier = self._parts.writer(chat_history, streaming), chat_history
         return self
 
     def _open(self, message: str, nodes: list[NodeWithScore]) -> tuple[ResponseGate, list[NodeWithScore]]:
@@ -127,12 +124,3 @@ class _Unmarked:
 
     async def aget(self, *args: Any, **kwargs: Any) -> list[ChatMessage]:
         return without_markers(await self._memory.aget(*args, **kwargs))
-
-
-def _set_streaming(engine: Any, streams: bool) -> Any:
-    """The condense-question engine would set this itself, but can't see through our wrapper."""
-    if isinstance(engine, RetrieverQueryEngine):
-        engine = copy.copy(engine)
-        engine._response_synthesizer = copy.copy(engine._response_synthesizer)
-        engine._response_synthesizer._streaming = streams
-    return engine

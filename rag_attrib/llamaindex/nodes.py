@@ -16,6 +16,7 @@ from llama_index.core.instrumentation.events.query import QueryEndEvent
 from llama_index.core.instrumentation.events.retrieval import RetrievalEndEvent
 from llama_index.core.schema import NodeWithScore
 
+from ..adapters.written import Reply, is_written
 from ..core.verdict import METADATA_KEY, Verdict
 
 # How the sub-question, multi-step and recursive engines dress a model's answer as a node.
@@ -27,8 +28,13 @@ class Trail:
     """What happened inside one call."""
 
     responses: list[Any] = field(default_factory=list)
-    written: list[str] = field(default_factory=list)
+    written: list[Reply] = field(default_factory=list)
     retrieved: list[NodeWithScore] = field(default_factory=list)
+
+    def wrote(self, text: str) -> bool:
+        """Whether a model wrote `text`, or a part of it, in this call."""
+        replies = [*self.written, *((text_of(response), "") for response in self.responses)]
+        return is_written(text, replies, " ".join(node.get_content() for node in self.retrieved))
 
     def evidence(self, response: Any) -> list[NodeWithScore]:
         """A response's nodes, with each that a model wrote replaced by the nodes that it was written from."""
@@ -74,9 +80,10 @@ class _Recorder(BaseEventHandler):
             elif isinstance(event, RetrievalEndEvent):
                 trail.retrieved += event.nodes
             elif isinstance(event, LLMCompletionEndEvent):
-                trail.written.append(event.response.text)
+                trail.written.append((event.response.text, event.prompt))
             elif isinstance(event, LLMChatEndEvent) and event.response:
-                trail.written.append(event.response.message.content or "")
+                prompt = " ".join(message.content or "" for message in event.messages)
+                trail.written.append((event.response.message.content or "", prompt))
 
 
 get_dispatcher().add_event_handler(_Recorder())

@@ -6,7 +6,6 @@ import asyncio
 import logging
 import threading
 import weakref
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
@@ -19,16 +18,16 @@ from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
+from ..adapters.observer import Observer
 from ..core.sources import Sources
 from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import describe
-from ..guard.guard import Guard, checked_callback, ensure_guard, notify
+from ..guard.guard import Guard, ensure_guard
 from ..runtime import Pool, off_loop
 from .nodes import Trail, mark, own_copy, text_of
 
 logger = logging.getLogger("rag_attrib")
 
-_KEPT_VERDICTS = 100
 _background = Pool(16, "rag-attrib-observer")
 # The nodes that a postprocessor let through, by identity. They travel with their request, so they pair it with its
 # answer whatever thread or task it runs on. An entry goes when it is used, or when its first node does.
@@ -62,7 +61,7 @@ class AttributionPostprocessor(BaseNodePostprocessor):
         return copies
 
 
-class AttributionCallbackHandler(BaseCallbackHandler):
+class AttributionCallbackHandler(Observer, BaseCallbackHandler):
     """Reports a verdict on each answer of a query or chat engine, and marks its source nodes.
 
     It only observes; to gate, use `guard_query_engine`, `guard_chat_engine` or `guard_agent`. LlamaIndex calls
@@ -70,9 +69,8 @@ class AttributionCallbackHandler(BaseCallbackHandler):
     """
 
     def __init__(self, guard: Guard | None = None, *, on_verdict: Callable[[Verdict], object] | None = None) -> None:
-        super().__init__([], [])
-        self.guard, self.on_verdict = ensure_guard(guard), checked_callback(on_verdict)
-        self.verdicts: deque[Verdict] = deque(maxlen=_KEPT_VERDICTS)
+        Observer.__init__(self, guard, on_verdict)
+        BaseCallbackHandler.__init__(self, [], [])
         self._open: dict[str, tuple[str, str, Trail]] = {}  # event: its outermost query, the question, inner answers
         self._pending: set[Future[None]] = set()
 
@@ -123,8 +121,7 @@ class AttributionCallbackHandler(BaseCallbackHandler):
             verdict = self.guard.review(question, answer, sources, stop)
             mark(nodes, verdict)
             response.metadata = {**(response.metadata or {}), METADATA_KEY: verdict.redacted().to_dict()}
-            self.verdicts.append(verdict)
-            notify(self.on_verdict, verdict)
+            self.report(verdict)
 
         if isinstance(response, StreamingResponse):
             response.response_gen = _then(response.response_gen, partial(self._run, check))

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import copy
+from functools import partial
 from typing import Any
 
 from llama_index.core.base.base_query_engine import BaseQueryEngine
-from llama_index.core.query_engine import MultiStepQueryEngine, RouterQueryEngine, SubQuestionQueryEngine
+from llama_index.core.query_engine import MultiStepQueryEngine, SubQuestionQueryEngine
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from ..errors import SetupError
 from ..guard.guard import Guard, ensure_guard
+from ._private import with_synthesizers
 from .nodes import recording
 from .responses import ResponseGate
 
@@ -41,21 +42,22 @@ class GuardedQueryEngine(BaseQueryEngine):
     def _query(self, query_bundle: QueryBundle) -> Any:
         gate = ResponseGate(self.guard, query_bundle.query_str, self.answer_key)
         with recording() as trail:
-            response = _reading_ahead(self.engine, gate).query(query_bundle)
+            response = with_synthesizers(self.engine, partial(_ReadAhead, gate)).query(query_bundle)
         return gate.check(response, trail.evidence(response))
 
     async def _aquery(self, query_bundle: QueryBundle) -> Any:
         gate = ResponseGate(self.guard, query_bundle.query_str, self.answer_key)
         with recording() as trail:
-            response = await _reading_ahead(self.engine, gate).aquery(query_bundle)
+            response = await with_synthesizers(self.engine, partial(_ReadAhead, gate)).aquery(query_bundle)
         return await gate.acheck(response, trail.evidence(response))
 
 
 class _ReadAhead:
     """Stands in for a response synthesizer, and starts on the evidence as the LLM does."""
 
-    def __init__(self, synthesizer: Any, gate: ResponseGate, answers_first: bool) -> None:
-        self._synthesizer, self._gate, self._answers_first = synthesizer, gate, answers_first
+    def __init__(self, gate: ResponseGate, engine: Any, synthesizer: Any) -> None:
+        self._synthesizer, self._gate = synthesizer, gate
+        self._answers_first = isinstance(engine, SubQuestionQueryEngine | MultiStepQueryEngine)
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._synthesizer, name)
@@ -67,14 +69,3 @@ class _ReadAhead:
             return method(query, nodes, additional_source_nodes, **rest)
 
         return synthesize
-
-
-def _reading_ahead(engine: Any, gate: ResponseGate) -> Any:
-    if isinstance(engine, RouterQueryEngine):
-        engine = copy.copy(engine)
-        engine._query_engines = [_reading_ahead(inner, gate) for inner in engine._query_engines]
-    elif "_response_synthesizer" in vars(engine):
-        engine = copy.copy(engine)
-        answers_first = isinstance(engine, SubQuestionQueryEngine | MultiStepQueryEngine)
-        engine._response_synthesizer = _ReadAhead(engine._response_synthesizer, gate, answers_first)
-    return engine

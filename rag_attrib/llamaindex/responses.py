@@ -10,7 +10,8 @@ from typing import Any
 from llama_index.core.base.response.schema import AsyncStreamingResponse, PydanticResponse, Response, StreamingResponse
 from llama_index.core.schema import NodeWithScore
 
-from ..adapters.conversation import Preparation, side_text
+from ..adapters.conversation import Preparation
+from ..adapters.tools import delivered_whole
 from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
 from ..guard.guard import Guard
@@ -85,7 +86,7 @@ class ResponseGate:
     def _close(self, stream: AnswerStream, response: Any) -> bool:
         """Returns whether the whole draft was delivered. If not, the engine's other metadata may repeat it."""
         assert stream.verdict is not None
-        whole = side_text(self.guard, stream.verdict) is None
+        whole = delivered_whole(self.guard, stream.verdict)
         if whole:
             self.metadata |= {key: value for key, value in (response.metadata or {}).items() if key != "sub_qa"}
         self.metadata[METADATA_KEY] = stream.verdict.to_dict()

@@ -11,7 +11,7 @@ from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import QueryEngineTool, ToolOutput
 
 from ..core.sources import Source, as_source
-from .nodes import Trail, text_of
+from .nodes import Trail
 
 _STORE_KEY = "rag_attrib_evidence"
 _by_memory: dict[int, list[dict[str, Any]]] = {}  # for apps that carry the memory between turns, but not the context
@@ -21,8 +21,7 @@ def behind(output: ToolOutput, trail: Trail) -> list[NodeWithScore] | None:
     """The nodes that a model wrote this tool result from, or None if no model wrote it."""
     if hasattr(output.raw_output, "source_nodes"):
         return trail.evidence(output.raw_output)
-    written = [text.strip() for text in (*trail.written, *map(text_of, trail.responses))]
-    if not any(text and text[-80:] in output.content for text in written):
+    if not trail.wrote(output.content):
         return None
     return trail.evidence(trail.responses[-1]) if trail.responses else trail.retrieved
 

@@ -1,10 +1,15 @@
 """Every shape of app, through every way of calling it."""
 
 import asyncio
+import copy
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pytest
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.tools import ToolRuntime
 from langchain_classic.chains import (
     ConversationalRetrievalChain,
     RetrievalQA,
@@ -15,14 +20,17 @@ from langchain_classic.chains.combine_documents import create_stuff_documents_ch
 from langchain_classic.memory import ConversationBufferMemory
 from langchain_classic.retrievers import EnsembleRetriever
 from langchain_core.chat_history import InMemoryChatMessageHistory
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.history import RunnableWithMessageHistory
-from langchain_core.tools import create_retriever_tool
+from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
+from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model
 from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, SOURCES, dump
@@ -52,11 +60,36 @@ def with_history(chain, history):
     return RunnableWithMessageHistory(chain, lambda session_id: history, **keys)
 
 
-def history_inside(model, guard):
+class Wrapping(Runnable):
+    """Hides a runnable from anything that looks through a chain's parts."""
+
+    def __init__(self, inner):
+        self.hidden = SimpleNamespace(inner=inner)
+
+    def invoke(self, input, config=None, **_):
+        return self.hidden.inner.invoke(input, config)
+
+    async def ainvoke(self, input, config=None, **_):
+        return await self.hidden.inner.ainvoke(input, config)
+
+
+def through_object(inner):
+    services = {"chain": inner}
+    return lambda given: services["chain"].invoke(given)
+
+
+def in_own_thread(inner):
+    def run(given, config):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(inner.invoke, given, config).result()
+
+    return run
+
+
+def history_inside(model, guard, hide=lambda chain: chain):
     history = InMemoryChatMessageHistory()
-    return App(
-        guard_chain(with_history(conversational(model), history), guard), {"input": QUESTION}, lambda: history.messages
-    )
+    chain = hide(with_history(conversational(model), history))
+    return App(guard_chain(chain, guard), {"input": QUESTION}, lambda: history.messages)
 
 
 def history_outside(model, guard):
@@ -66,7 +99,7 @@ def history_outside(model, guard):
     )
 
 
-def own_memory(model, guard, whole=True):
+def own_memory(model, guard, whole=True, hide=lambda chain: chain):
     memory = ConversationBufferMemory(memory_key="chat_history", return_messages=True)
     chain = ConversationalRetrievalChain.from_llm(
         model if whole else guard_model(model, guard, sources=SOURCES),
@@ -75,8 +108,22 @@ def own_memory(model, guard, whole=True):
         condense_question_llm=Scripted(reply=QUESTION),
     )
     return App(
-        guard_chain(chain, guard) if whole else chain, {"question": QUESTION}, lambda: memory.chat_memory.messages
+        guard_chain(hide(chain), guard) if whole else chain, {"question": QUESTION}, lambda: memory.chat_memory.messages
     )
+
+
+def built_model(model, guard):
+    def answer(question):
+        return "".join(chunk.text for chunk in Scripted(reply=model.reply, callbacks=model.callbacks).stream(question))
+
+    return App(guard_chain(answer, guard, sources=SOURCES))
+
+
+def built_config(model, guard):
+    def answer(question, config):
+        return Scripted(reply=model.reply).with_config(callbacks=model.callbacks).invoke(question, config)
+
+    return App(guard_chain(answer, guard, sources=SOURCES))
 
 
 def structured(model, guard):
@@ -88,10 +135,75 @@ def checkpointed(graph, saver):
     return App(graph, CHAT, lambda: [(c.checkpoint, c.pending_writes, c.metadata) for c in saver.list(None)])
 
 
-def agent(model, guard):
-    saver, tool = InMemorySaver(), create_retriever_tool(retriever(), "search", "Search the documents.")
-    model = model.model_copy(update={"aside": BAD})
-    return checkpointed(create_agent(model, [tool], middleware=[GroundingMiddleware(guard)], checkpointer=saver), saver)
+def agent(model, guard, search=None, **options):
+    saver, search = InMemorySaver(), search or create_retriever_tool(retriever(), "search", "Search the documents.")
+    model, middleware = model.model_copy(update={"aside": BAD}), [GroundingMiddleware(guard)]
+    return checkpointed(create_agent(model, [search], middleware=middleware, checkpointer=saver, **options), saver)
+
+
+def chain_in_tool(model, guard):
+    @tool
+    def search(query: str) -> str:
+        """Ask the archive."""
+        return "".join(lcel(model).stream(query))
+
+    return agent(model, guard, search)
+
+
+def field_in_tool(model, guard):
+    """Only a part of the model's reply is in the result, and it is written on a thread of the tool's own."""
+    writer = model.model_copy(update={"reply": f'{{"why": "I read it all.", "answer": "{model.reply}"}}'})
+
+    @tool(response_format="content_and_artifact")
+    def search(query: str, config: RunnableConfig) -> tuple:
+        """Ask the archive."""
+        answer = in_own_thread(lcel(writer) | JsonOutputParser())(query, config)["answer"]
+        return answer, {"answers": [answer]}
+
+    return agent(model, guard, search)
+
+
+class Notes(AgentState):
+    note: str
+
+
+def command_in_tool(model, guard):
+    @tool
+    def search(query: str, runtime: ToolRuntime) -> Command:
+        """Ask the archive."""
+        reply = lcel(model, parse=False).invoke(query, runtime.config)
+        result = ToolMessage(reply.text, tool_call_id=runtime.tool_call_id)
+        return Command(update={"messages": [result, reply], "note": reply.text})
+
+    return agent(model, guard, search, state_schema=Notes)
+
+
+def agent_in_tool(model, guard, **options):
+    @tool
+    def read(query: str) -> str:
+        """Read the archive."""
+        return BRIDGE
+
+    inner = create_agent(model.model_copy(update={"aside": BAD}), [read], **options)
+
+    @tool
+    def search(query: str, runtime: ToolRuntime) -> str:
+        """Ask the archivist."""
+        return inner.invoke({"messages": [("user", query)]}, runtime.config)["messages"][-1].text
+
+    return agent(model, guard, search)
+
+
+def history_in_tool(model, guard):
+    history = InMemoryChatMessageHistory()
+
+    @tool
+    def search(query: str) -> str:
+        """Ask the archive."""
+        return with_history(conversational(model), history).invoke({"input": query})["answer"]
+
+    app = agent(model, guard, search)
+    return app._replace(saved=lambda: (app.saved(), history.messages[1]))
 
 
 def graph_node(model, guard):
@@ -121,12 +233,24 @@ SHAPES = {
         guard_chain(PROMPT | model, guard, sources="context"), {"context": BRIDGE, "question": QUESTION}
     ),
     "history_inside": history_inside,
+    "history_in_subclass": lambda model, guard: history_inside(model, guard, Wrapping),
+    "history_through_object": lambda model, guard: history_inside(model, guard, through_object),
+    "history_in_thread": lambda model, guard: history_inside(model, guard, in_own_thread),
     "history_outside": history_outside,
     "own_memory": own_memory,
     "own_memory_model": lambda model, guard: own_memory(model, guard, whole=False),
+    "own_memory_in_subclass": lambda model, guard: own_memory(model, guard, hide=Wrapping),
+    "built_model": built_model,
+    "built_config": built_config,
     "structured": structured,
     "agent": agent,
     "graph_node": graph_node,
+    "chain_in_tool": chain_in_tool,
+    "field_in_tool": field_in_tool,
+    "command_in_tool": command_in_tool,
+    "history_in_tool": history_in_tool,
+    "unsaved_agent_in_tool": lambda model, guard: agent_in_tool(model, guard, checkpointer=False),
+    "guarded_agent_in_tool": lambda model, guard: agent_in_tool(model, guard, middleware=[GroundingMiddleware(guard)]),
 }
 
 
@@ -135,7 +259,8 @@ async def collect(stream):
 
 
 def modes(app):
-    return {"stream_mode": ["messages", "updates", "values", "debug"]} if app.given is CHAT else {}
+    every = {"stream_mode": ["messages", "updates", "values", "tools", "debug"], "subgraphs": True}
+    return every if app.given is CHAT else {}
 
 
 WAYS = {
@@ -157,31 +282,62 @@ def run(shape, way, guard, reply):
     return dump(result), ["".join(socket.tokens) for socket in (bound, passed)], app.saved and dump(app.saved())
 
 
-@pytest.mark.parametrize("way", WAYS)
+OUTCOMES = {
+    "refused": (BAD, "refuse", DEFAULT_REFUSAL),
+    "grounded": (GOOD, "refuse", f"{GOOD} [1]"),
+    "trimmed": (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]"),
+}
+# A refusal goes every way. The other outcomes have a sync and an async path of their own, and go one way for each.
+CASES = [(way, "refused") for way in WAYS]
+CASES += [("invoke", "grounded"), ("astream", "grounded"), ("stream", "trimmed"), ("events", "trimmed")]
+
+
+@pytest.mark.parametrize(("way", "outcome"), CASES)
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, way, remembering):
-    for reply, policy, shown in (
-        (BAD, "refuse", DEFAULT_REFUSAL),
-        (GOOD, "refuse", f"{GOOD} [1]"),
-        (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]"),
-    ):
-        result, sockets, saved = run(shape, way, remembering[policy], reply)
-        assert SECRET not in f"{result} {sockets} {saved}"
-        assert shown in result
-        assert saved is None or shown in saved
-        assert all(shown in tokens for tokens in sockets)
+def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, way, outcome, remembering):
+    reply, policy, shown = OUTCOMES[outcome]
+    result, sockets, saved = run(shape, way, remembering[policy], reply)
+    assert SECRET not in f"{result} {sockets} {saved}"
+    assert shown in result
+    assert saved is None or shown in saved
+    assert all(shown in tokens for tokens in sockets)
 
 
-@pytest.mark.parametrize("shape", ["agent", "graph_node"])
-def test_protocol_events_hold_the_checked_text_alone(shape, guard):
-    for reply, shown in ((BAD, DEFAULT_REFUSAL), (GOOD, f"{GOOD} [1]")):
-        app = SHAPES[shape](Scripted(reply=reply), guard)
+@pytest.mark.parametrize("shape", ["agent", "graph_node", "chain_in_tool", "guarded_agent_in_tool"])
+def test_protocol_events_hold_the_checked_text_alone(shape, remembering):
+    for reply, policy, shown in OUTCOMES.values():
+        app = SHAPES[shape](Scripted(reply=reply), remembering[policy])
         events = dump(list(app.runnable.stream_events(app.given, {"configurable": {"thread_id": "t"}}, version="v3")))
         assert SECRET not in events and shown in events
 
 
-def test_the_table_would_notice_a_leak(scorer):
-    from rag_attrib import Guard
+@pytest.mark.parametrize("way", ["invoke", "astream"])
+def test_a_graph_that_would_save_the_draft_is_stopped_before_its_model_is_called(way, remembering):
+    guard, log = remembering["refuse"], []
+    model = Scripted(reply=BAD, log=log)
+    hidden = through_object(create_agent(model, checkpointer=InMemorySaver()))
+    for app, calls in ((App(guard_chain(hidden, guard), dict(CHAT)), 0), (agent_in_tool(model, guard), 1)):
+        with pytest.raises(SetupError, match="checkpointer=False"):
+            WAYS[way](app, {"configurable": {"thread_id": "t"}})
+        assert sum(isinstance(entry, list) for entry in log) == calls  # the outer agent's, which calls the tool
 
-    result, sockets, saved = run("history_inside", "events", Guard(scorer, on_ungrounded="flag"), BAD)
+
+@pytest.mark.parametrize("way", ["stream", "events"])
+def test_a_tools_error_does_not_quote_the_draft(way, remembering):
+    @tool
+    def search(query: str) -> str:
+        """Ask the archive."""
+        return (lcel(Scripted(reply=BAD)) | JsonOutputParser()).invoke(query)
+
+    middleware = [ToolRetryMiddleware(max_retries=0), GroundingMiddleware(remembering["refuse"])]
+    app = App(create_agent(Scripted(reply=BAD), [search], middleware=middleware), CHAT)
+    result = repr(WAYS[way](app, {}))
+    assert SECRET not in result and "The tool failed" in result
+
+
+@pytest.mark.parametrize("shape", ["history_in_subclass", "history_in_tool"])
+def test_the_table_would_notice_a_leak(shape, remembering):
+    flagging = copy.copy(remembering["refuse"])
+    flagging.on_ungrounded = "flag"
+    result, sockets, saved = run(shape, "events", flagging, BAD)
     assert SECRET in result and SECRET in saved and all(SECRET in tokens for tokens in sockets)

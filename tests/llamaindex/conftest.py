@@ -8,3 +8,8 @@ from llama_index.core.llms import MockLLM
 def no_hosted_models():
     Settings.callback_manager = CallbackManager([])
     Settings.llm, Settings.embed_model = MockLLM(), MockEmbedding(embed_dim=4)
+
+
+@pytest.fixture
+def refusing(remembering):
+    return remembering["refuse"]

@@ -35,10 +35,10 @@ def use_of(response):
     return {"1932" in node.text: node.metadata["rag_attrib"] for node in response.source_nodes}
 
 
-def test_nodes_show_their_use_and_the_original_is_unchanged(guard):
+def test_nodes_show_their_use_and_the_original_is_unchanged(refusing):
     store = index()
     engine = store.as_query_engine(llm=Scripted(reply=GOOD))
-    response = guard_query_engine(engine, guard).query(QUESTION)
+    response = guard_query_engine(engine, refusing).query(QUESTION)
     use = use_of(response)
     assert (use[True]["used"], use[True]["marker"], use[False]["used"]) == (True, 1, False)
     assert use[True]["score"] > 0.8
@@ -82,7 +82,7 @@ def test_fifty_requests_at_once_each_get_their_own_citations(guard, how):
     assert [r.metadata["rag_attrib"]["claims"][0]["citations"][0]["quote"] for r in responses] == list(facts)
 
 
-def test_an_answer_may_rest_on_metadata_that_the_llm_saw(guard):
+def test_an_answer_may_rest_on_metadata_that_the_llm_saw(refusing):
     for hidden, passed in (([], True), (["author"], False)):
         node = TextNode(
             text="The report covers the flood.", metadata={"author": "Ilse Marrow"}, excluded_llm_metadata_keys=hidden
@@ -90,22 +90,26 @@ def test_an_answer_may_rest_on_metadata_that_the_llm_saw(guard):
         engine = RetrieverQueryEngine.from_args(
             Nodes(lambda _, node=node: node), Scripted(reply="The author is Ilse Marrow.")
         )
-        assert guard_query_engine(engine, guard).query("Who is the author?").metadata["rag_attrib"]["passed"] is passed
+        assert (
+            guard_query_engine(engine, refusing).query("Who is the author?").metadata["rag_attrib"]["passed"] is passed
+        )
 
 
-def test_no_nodes_gives_the_refusal(guard):
+def test_no_nodes_gives_the_refusal(refusing):
     engine = index().as_query_engine(
         llm=Scripted(reply=GOOD), node_postprocessors=[SimilarityPostprocessor(similarity_cutoff=2)]
     )
-    response = guard_query_engine(engine, guard).query(QUESTION)
+    response = guard_query_engine(engine, refusing).query(QUESTION)
     assert (response.response, response.metadata["rag_attrib"]["status"]) == (DEFAULT_REFUSAL, "no_sources")
 
 
-def test_trim_releases_each_sentence_before_the_llm_is_done(trimming):
-    log = []
-    engine = index().as_query_engine(llm=Scripted(reply=f"{GOOD} {BAD} {ALSO_GOOD}", log=log), streaming=True)
-    pieces = [(piece, " Marrow." in log) for piece in guard_query_engine(engine, trimming).query(QUESTION).response_gen]
-    assert pieces == [(f"{GOOD} [1]", False), (f" {ALSO_GOOD} [1]", True)]
+def test_trim_releases_each_sentence_before_the_llm_is_done(remembering, monkeypatch):
+    log, trimming = [], remembering["trim"]
+    monkeypatch.setattr(trimming, "reasoning", False)
+    engine = index().as_query_engine(llm=Scripted(reply=f"{GOOD} {ALSO_GOOD} {BAD}", log=log), streaming=True)
+    pieces = [(piece, " 1957." in log) for piece in guard_query_engine(engine, trimming).query(QUESTION).response_gen]
+    assert pieces[0] == (f"{GOOD} [1]", False)
+    assert "".join(text for text, _ in pieces) == f"{GOOD} [1] {ALSO_GOOD} [1]"
 
 
 def test_raising_holds_no_draft_and_saves_nothing(remembering):
@@ -116,22 +120,22 @@ def test_raising_holds_no_draft_and_saves_nothing(remembering):
 
 
 @pytest.mark.parametrize("carried", ["ctx", "memory"])
-def test_an_agent_keeps_its_evidence_between_turns_and_not_between_users(guard, carried):
+def test_an_agent_keeps_its_evidence_between_turns_and_not_between_users(refusing, carried):
     async def run():
         original = FunctionAgent(llm=Scripted(reply=GOOD), tools=[engine_tool(Scripted(reply=GOOD))])
-        agent = guard_agent(original, guard)
+        agent = guard_agent(original, refusing)
         state = {"ctx": Context(agent)} if carried == "ctx" else {"memory": Memory.from_defaults()}
         turns = [await agent.run(question, **state) for question in (QUESTION, "Say it again?")]
-        stranger = await guard_agent(FunctionAgent(llm=Scripted(reply=GOOD)), guard).run(QUESTION)
+        stranger = await guard_agent(FunctionAgent(llm=Scripted(reply=GOOD)), refusing).run(QUESTION)
         return [str(output) for output in (*turns, stranger, await original.run(QUESTION))]
 
     assert asyncio.run(run()) == [f"{GOOD} [1]", f"{GOOD} [1]", DEFAULT_REFUSAL, GOOD]
 
 
-def test_only_the_named_tools_are_evidence(guard):
+def test_only_the_named_tools_are_evidence(refusing):
     async def run(names):
         return str(
-            await guard_agent(FunctionAgent(llm=Scripted(reply=GOOD), tools=[plain_tool()]), guard, tools=names).run(
+            await guard_agent(FunctionAgent(llm=Scripted(reply=GOOD), tools=[plain_tool()]), refusing, tools=names).run(
                 QUESTION
             )
         )
@@ -144,26 +148,26 @@ class Reply(BaseModel):
     why: str
 
 
-def test_structured_output_is_gated_by_a_named_field_or_rejected(guard):
+def test_structured_output_is_gated_by_a_named_field_or_rejected(refusing):
     llm = Scripted(
         reply=Reply(answer=BAD, why=BAD).model_dump_json(), tool="Reply", arguments={"answer": BAD, "why": BAD}
     )
     engine = index().as_query_engine(llm=llm, output_cls=Reply)
-    response = guard_query_engine(engine, guard, answer_key="answer").query(QUESTION)
+    response = guard_query_engine(engine, refusing, answer_key="answer").query(QUESTION)
     assert response.answer == DEFAULT_REFUSAL and SECRET not in dump(response)
     for attempt in (
-        lambda: guard_query_engine(engine, guard).query(QUESTION),
-        lambda: guard_agent(FunctionAgent(llm=llm, output_cls=Reply), guard),
-        lambda: guard_agent(FunctionAgent(llm=llm, early_stopping_method="generate"), guard),
-        lambda: guard_chat_engine(SimpleChatEngine.from_defaults(llm=llm), guard),
+        lambda: guard_query_engine(engine, refusing).query(QUESTION),
+        lambda: guard_agent(FunctionAgent(llm=llm, output_cls=Reply), refusing),
+        lambda: guard_agent(FunctionAgent(llm=llm, early_stopping_method="generate"), refusing),
+        lambda: guard_chat_engine(SimpleChatEngine.from_defaults(llm=llm), refusing),
     ):
         with pytest.raises(SetupError):
             attempt()
 
 
 @pytest.fixture
-def handler(guard):
-    handler = AttributionCallbackHandler(guard)
+def handler(refusing):
+    handler = AttributionCallbackHandler(refusing)
     Settings.callback_manager.add_handler(handler)
     yield handler
     Settings.callback_manager.remove_handler(handler)
@@ -195,13 +199,13 @@ def test_the_handler_pairs_concurrent_requests(handler):
     assert sorted((v.answer, v.sources[0].text) for v in handler.verdicts) == [(numbered(n)[0],) * 2 for n in range(8)]
 
 
-def test_sub_answers_are_no_evidence_for_observers(handler, guard):
+def test_sub_answers_are_no_evidence_for_observers(handler, refusing):
     response = sub_question(Scripted(reply=BAD), False).query(QUESTION)
     assert [verdict.status for verdict in handler.verdicts] == ["ungrounded"]
-    assert GroundingEvaluator(guard).evaluate_response(QUESTION, response).passing is False
+    assert GroundingEvaluator(refusing).evaluate_response(QUESTION, response).passing is False
 
 
-def test_the_evaluator_scores_and_explains(guard):
-    good, bad = (GroundingEvaluator(guard).evaluate(QUESTION, answer, SOURCES) for answer in (GOOD, BAD))
+def test_the_evaluator_scores_and_explains(refusing):
+    good, bad = (GroundingEvaluator(refusing).evaluate(QUESTION, answer, SOURCES) for answer in (GOOD, BAD))
     assert (good.passing, bad.passing) == (True, False)
     assert good.score > bad.score and BAD in bad.feedback

@@ -18,11 +18,19 @@ from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, dump
 from tests.llamaindex.parts import Scripted, index, read
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-OUTCOMES = pytest.mark.parametrize(
-    ("reply", "policy", "shown"),
-    [(BAD, "refuse", DEFAULT_REFUSAL), (GOOD, "refuse", f"{GOOD} [1]"), (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]")],
-    ids=["refused", "grounded", "trimmed"],
-)
+OUTCOMES = {
+    "refused": (BAD, "refuse", DEFAULT_REFUSAL),
+    "grounded": (GOOD, "refuse", f"{GOOD} [1]"),
+    "trimmed": (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]"),
+}
+
+
+def cases(call, acall, stream, astream):
+    """A refusal goes every way. Trimming has paths of its own only in streams."""
+    others = [(call, "grounded"), (acall, "grounded"), (stream, "trimmed"), (astream, "trimmed")]
+    return pytest.mark.parametrize(
+        ("way", "outcome"), [(way, "refused") for way in (call, acall, stream, astream)] + others
+    )
 
 
 class Picks(BaseSelector):
@@ -71,10 +79,10 @@ ENGINES = {
 }
 
 
-@OUTCOMES
-@pytest.mark.parametrize("way", ["query", "aquery", "stream", "astream"])
+@cases("query", "aquery", "stream", "astream")
 @pytest.mark.parametrize("shape", ENGINES)
-def test_query_engines(shape, way, reply, policy, shown, remembering):
+def test_query_engines(shape, way, outcome, remembering):
+    reply, policy, shown = OUTCOMES[outcome]
     engine = guard_query_engine(ENGINES[shape](Scripted(reply=reply), "stream" in way), remembering[policy])
 
     async def ask():
@@ -93,18 +101,18 @@ def test_query_engines(shape, way, reply, policy, shown, remembering):
 
 
 @pytest.mark.parametrize("mode", ["accumulate", "compact_accumulate"])
-def test_accumulating_modes(mode, guard):
+def test_accumulating_modes(mode, refusing):
     def ask(reply):
-        return guard_query_engine(by_mode(mode)(Scripted(reply=reply), False), guard).query(QUESTION)
+        return guard_query_engine(by_mode(mode)(Scripted(reply=reply), False), refusing).query(QUESTION)
 
     assert SECRET not in dump(ask(BAD))
     assert f"Response 1: {GOOD} [1]" in ask(GOOD).response
 
 
-@OUTCOMES
-@pytest.mark.parametrize("way", ["chat", "achat", "stream_chat", "astream_chat"])
+@cases("chat", "achat", "stream_chat", "astream_chat")
 @pytest.mark.parametrize("mode", ["context", "condense_plus_context", "condense_question"])
-def test_chat_engines(mode, way, reply, policy, shown, remembering):
+def test_chat_engines(mode, way, outcome, remembering):
+    reply, policy, shown = OUTCOMES[outcome]
     log = []
     engine = guard_chat_engine(index().as_chat_engine(mode, Scripted(reply=reply, log=log)), remembering[policy])
 
@@ -126,6 +134,12 @@ def test_chat_engines(mode, way, reply, policy, shown, remembering):
 
 def plain_tool():
     return FunctionTool.from_defaults(lambda input: BRIDGE, "search", "Search.")
+
+
+def part_of(llm):
+    """A tool that returns only a part of what its model wrote."""
+    engine = index().as_query_engine(llm=Scripted(reply=f"{llm.reply}\nEnd of the report."))
+    return lambda input: str(engine.query(input)).split("\n")[0]
 
 
 def two_agents(llm):
@@ -154,6 +168,7 @@ AGENTS = {
             )
         ],
     ),
+    "part_in_function": lambda llm: FunctionAgent(llm=llm, tools=[FunctionTool.from_defaults(part_of(llm), "search")]),
     "return_direct": lambda llm: FunctionAgent(llm=llm, tools=[engine_tool(llm, return_direct=True)]),
     "react": lambda llm: ReActAgent(llm=llm, tools=[plain_tool()]),
     "react_engine_tool": lambda llm: ReActAgent(llm=llm, tools=[engine_tool(llm)]),
@@ -162,9 +177,11 @@ AGENTS = {
 }
 
 
-@OUTCOMES
+@pytest.mark.parametrize("outcome", OUTCOMES)
 @pytest.mark.parametrize("shape", AGENTS)
-def test_agents(shape, reply, policy, shown, remembering):
+def test_agents(shape, outcome, remembering):
+    reply, policy, shown = OUTCOMES[outcome]
+
     async def run():
         agent = guard_agent(AGENTS[shape](Scripted(reply=reply, aside=BAD)), remembering[policy])
         memory, ctx = Memory.from_defaults(), Context(agent)
@@ -181,3 +198,15 @@ def test_agents(shape, reply, policy, shown, remembering):
     assert output.response.content == shown == "".join(e.delta for e in events if isinstance(e, AgentStream))
     assert output.response.additional_kwargs["rag_attrib"]["text"] == shown
     assert history[-1].content.endswith(shown)
+
+
+def test_a_tools_error_does_not_quote_the_draft(refusing):
+    def search(input):
+        return int(str(index().as_query_engine(llm=Scripted(reply=BAD)).query(input)))
+
+    async def run():
+        agent = FunctionAgent(llm=Scripted(reply=BAD), tools=[FunctionTool.from_defaults(search)])
+        return dump(await read(guard_agent(agent, refusing).run(QUESTION).stream_events()))
+
+    events = asyncio.run(run())
+    assert SECRET not in events and "The tool failed" in events

@@ -1,0 +1,21 @@
+"""The half of an observing callback handler that is the same in every framework."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+
+from ..core.verdict import Verdict
+from ..guard.guard import Guard, checked_callback, ensure_guard, notify
+
+_KEPT_VERDICTS = 100
+
+
+class Observer:
+    def __init__(self, guard: Guard | None, on_verdict: Callable[[Verdict], object] | None) -> None:
+        self.guard, self.on_verdict = ensure_guard(guard), checked_callback(on_verdict)
+        self.verdicts: deque[Verdict] = deque(maxlen=_KEPT_VERDICTS)
+
+    def report(self, verdict: Verdict) -> None:
+        self.verdicts.append(verdict)
+        notify(self.on_verdict, verdict)

@@ -1,0 +1,44 @@
+"""What an agent may keep of the text that models write beside its tool calls and inside them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from ..cite.markers import strip_markers
+from ..core.verdict import Verdict
+from ..errors import SetupError
+from ..guard.guard import Guard
+
+HIDDEN_ERROR = "The tool failed. Its error is left out, since it repeats what a model wrote."
+
+
+def tool_names(tools: Collection[Any] | None) -> frozenset[str] | None:
+    if isinstance(tools, str):
+        raise SetupError("tools= must be a list of tools or of their names.")
+    return None if tools is None else frozenset(map(_name, tools))
+
+
+def _name(tool: Any) -> str:
+    return tool if isinstance(tool, str) else getattr(tool, "name", None) or tool.metadata.name
+
+
+def delivered_whole(guard: Guard, verdict: Verdict) -> bool:
+    """If not, whatever else may repeat the draft has to go too."""
+    return verdict.passed or guard.on_ungrounded == "flag"
+
+
+def checked_prose(guard: Guard, question: str, text: str, sources: Iterable[Any], stop: threading.Event | None) -> str:
+    """Prose beside a tool call, as far as it passes. It is no answer, so no refusal takes its place."""
+    verdict = guard.decide(question, text, sources, stop)
+    return verdict.text if delivered_whole(guard, verdict) or any(claim.shown for claim in verdict.claims) else ""
+
+
+def checked_result(
+    guard: Guard, arguments: Mapping[str, Any], text: str, sources: Iterable[Any], stop: threading.Event | None
+) -> str:
+    """What a model wrote inside a tool, as the agent may read it: without markers, which it would copy."""
+    question = " ".join(value for value in arguments.values() if isinstance(value, str))
+    verdict = guard.decide(question, text, sources, stop)
+    return text if delivered_whole(guard, verdict) else strip_markers(verdict.text)

@@ -1,0 +1,50 @@
+"""Tell whether a model wrote a text, after an app has parsed, cut or wrapped its reply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import regex
+
+Reply = tuple[str, str]  # what a model wrote, and its prompt
+
+_NOT_A_LETTER = regex.compile(r"\\[nrt]|\W+")
+_PIECE_END = regex.compile(r'\\n|[\p{Sentence_Terminal}\n":]')  # of a sentence, a label or a JSON string
+_PROBE = 80
+_NO_COINCIDENCE = 20  # in bytes, since a Chinese character says more than a letter
+
+
+def letters(text: str) -> str:
+    """Text in a form that survives a prompt's formatting and escaping."""
+    return _NOT_A_LETTER.sub("", text).casefold()
+
+
+def appears_in(text: str, flattened: str) -> bool:
+    own = letters(text)
+    middle = max(0, (len(own) - _PROBE) // 2)
+    return own[middle : middle + _PROBE] in flattened or own[: 2 * _PROBE] in flattened
+
+
+def repeats(text: str, reply: str, given: str) -> bool:
+    """Whether `text` holds a part of `reply`, or is one, that can't have come from `given`."""
+    own, whole = letters(text), letters(reply)
+    pieces = [piece[:_PROBE] for piece in map(letters, _PIECE_END.split(reply)) if _telling(piece)]
+    shared = [part for part in (own, whole, *pieces) if len(part) > 3 and part in own and part in whole]
+    known = letters(given) if shared else ""
+    return any(part not in known for part in shared)
+
+
+def is_written(text: str, replies: Iterable[Reply], retrieved: str = "") -> bool:
+    """Whether a tool's result is a model's work. A grader's "no" is in any long text, so it counts in a short one."""
+    own = letters(text)
+    for reply, prompt in replies:
+        whole = letters(reply)
+        if whole and (_telling(whole) or len(own) <= 2 * _PROBE) and appears_in(reply, own):
+            return True
+        if repeats(text, reply, f"{prompt} {retrieved}"):
+            return True
+    return False
+
+
+def _telling(flattened: str) -> bool:
+    return len(flattened.encode()) >= _NO_COINCIDENCE

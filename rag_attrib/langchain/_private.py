@@ -1,0 +1,52 @@
+"""Everything that we use of LangChain and LangGraph and that they don't promise to keep."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..adapters.private import Framework
+
+FRAMEWORK = Framework("langchain 1.7, langchain-core 1.9 and langgraph 1.3")
+
+STREAM_KINDS = (
+    "langchain_core.tracers._streaming:_StreamingCallbackHandler",
+    "langchain_core.tracers._streaming:_V2StreamingCallbackHandler",
+)
+CHECKPOINTER_KEY = "langgraph._internal._constants:CONFIG_KEY_CHECKPOINTER"
+STREAM_KEY = "langgraph._internal._constants:CONFIG_KEY_STREAM"
+GRAPH_START = "langgraph.pregel:Pregel._defaults"
+HISTORY_START = "langchain_core.runnables.history:RunnableWithMessageHistory._merge_configs"
+# How a runnable makes a traced run of a function, for each way of calling it.
+INVOKE = "langchain_core.runnables:Runnable._call_with_config"
+AINVOKE = "langchain_core.runnables:Runnable._acall_with_config"
+STREAM = "langchain_core.runnables:Runnable._transform_stream_with_config"
+ASTREAM = "langchain_core.runnables:Runnable._atransform_stream_with_config"
+NAMES = (*STREAM_KINDS, CHECKPOINTER_KEY, STREAM_KEY, GRAPH_START, HISTORY_START, INVOKE, AINVOKE, STREAM, ASTREAM)
+
+find = FRAMEWORK.find
+
+_IDLE_TIMER = "langgraph.pregel._retry"
+# The modules of the frameworks' own handlers that feed no event stream.
+_KNOWN_MODULES = {
+    *(f"langchain_core.callbacks.{name}" for name in ("base", "file", "stdout", "streaming_stdout", "usage")),
+    *(f"langchain_core.tracers.{name}" for name in ("base", "core", "evaluation", "langchain", "stdout")),
+    *(f"langchain_core.tracers.{name}" for name in ("root_listeners", "run_collector")),
+    "langgraph.callbacks",
+    _IDLE_TIMER,
+}
+
+
+def is_stream(handler: Any) -> bool:
+    """Whether a handler feeds `astream_events` or a graph's stream. Raises for one that may, in a new way."""
+    if isinstance(handler, tuple(map(find, STREAM_KINDS))):
+        return True
+    modules = {kind.__module__ for kind in type(handler).__mro__} - _KNOWN_MODULES
+    built_in = any(module.partition(".")[0] in ("langchain", "langchain_core", "langgraph") for module in modules)
+    if built_in or hasattr(handler, "tap_output_iter") or hasattr(handler, "tap_output_aiter"):
+        raise FRAMEWORK.error(f"The callback handler {type(handler).__name__} is of an unknown kind")
+    return False
+
+
+def is_idle_timer(handler: Any) -> bool:
+    """It takes tokens only as a sign that a graph's node is alive."""
+    return type(handler).__module__ == _IDLE_TIMER
