@@ -1,0 +1,166 @@
+"""Does a passage have a claim's literal, in any spelling?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import regex
+
+from . import grammar
+from .addresses import Link, Phone
+from .claim import Literal
+from .code import ILLUSTRATES, PLACEHOLDER, Code
+from .dates import Date
+from .lexicon import CLOCK, PLAIN, UNITS
+from .passage import Passage, fillings, on_either_clock
+from .quantities import Amount, Quantity
+from .times import Time
+
+_PARTS = regex.compile(r"[a-zA-Z]+|[0-9]+(?:\.[0-9]+)*")
+
+
+class Lookup(NamedTuple):
+    """A bare number of the `evidence` may be an hour or a day of the month. The `question` fills placeholders."""
+
+    claim: str
+    evidence: Passage
+    question: Passage
+
+    def finds(self, literal: Literal, passage: Passage) -> bool:
+        match literal:
+            case Link():
+                return _has_link(passage, literal, self.question.has_word)
+            case Phone():
+                return any(literal.reaches(known) for known in passage.phones)
+            case Code():
+                return _has_code(passage, literal)
+            case Date():
+                return _has_date(passage, literal, self.evidence)
+            case Time():
+                return _has_time(passage, literal, self.evidence)
+        return _has_quantity(passage, literal, self.claim)
+
+
+def _has_time(passage: Passage, time: Time, near: Passage) -> bool:
+    bare = [q for q in near.quantities if (q.unit == PLAIN and not q.noun) or _may_be_hour(q.amounts[0], q)]
+    return not passage.minutes.union(*(on_either_clock(q.value) for q in bare)).isdisjoint(time.minutes)
+
+
+def _has_quantity(passage: Passage, quantity: Quantity, claim: str) -> bool:
+    own = quantity.amounts + [Amount(a.value, CLOCK) for a in quantity.amounts if _may_be_hour(a, quantity)]
+    for amount, sign in passage.amounts:
+        if any(mine.equals(amount) for mine in own) and _signs_agree(quantity, sign, claim, passage):
+            return True
+    digits = tuple(regex.findall(r"\d+", claim[quantity.start : quantity.end]))
+    dialled = Phone(0, 0, digits, international=False, sure=False)
+    return (
+        quantity.value >= 1e6 and quantity.unit == PLAIN and bool(digits) and any(map(dialled.reaches, passage.phones))
+    )
+
+
+def _may_be_hour(amount: Amount, quantity: Quantity) -> bool:
+    """Other languages than English say "17 h" and "9 horas" for the time of day."""
+    return amount.unit == UNITS["hour"] and (
+        amount.value == 24 or not quantity.noun.startswith(("hour", "hr", "stund"))
+    )
+
+
+def _signs_agree(quantity: Quantity, sign: int, claim: str, passage: Passage) -> bool:
+    """Words can carry a sign ("fell by 3%"), so it may be missing, except from a temperature or a stated value."""
+    if (quantity.sign < 0) == (sign < 0):
+        return True
+    if quantity.sign and sign:
+        return False
+    cold = quantity.unit.kind == "temperature"
+    if quantity.sign:
+        return not cold or bool(grammar.MINUS.search(passage.text))
+    stated = cold or grammar.STATES_VALUE.search(claim, max(0, quantity.start - 16), quantity.start)
+    return not stated or bool(grammar.MINUS.search(claim))
+
+
+def _has_date(passage: Passage, date: Date, near: Passage) -> bool:
+    """A source may give the year, or the first day of a range, apart from the month."""
+    for year, month, day in date.days:
+        in_month = [known for known in passage.days if known.month == month]
+        if day and not near.has_number(day):
+            in_month = [known for known in in_month if known.day == day]
+        if any(not year or known.year == year for known in in_month):
+            return True
+        if any(not known.year for known in in_month) and passage.search(rf"(?<!\d){year}(?!\d)"):
+            return True
+        short = rf"0?{month}[/.]0?{day}|0?{day}[/.]0?{month}" if day else rf"{year}[-/]0?{month}|0?{month}[/.]{year}"
+        if (day or year) and passage.search(rf"(?<![\d/.])(?:{short})(?![/.]?\d)"):
+            return True
+    return False
+
+
+def _has_link(passage: Passage, link: Link, given: Callable[[str], bool]) -> bool:
+    for known in passage.links:
+        if not link.user and not link.path and f".{known.host}".endswith(f".{link.host}"):
+            return True
+        filled = fillings(link.host.replace(".", "/"), known.host.replace(".", "/"))
+        if link.user != known.user or filled is None or not all(map(given, filled)):
+            continue
+        for path in {known.path, known.path.partition("#")[0], regex.split("[?#]", known.path)[0]}:
+            if (filled := fillings(link.path, path)) is not None and all(map(given, filled)):
+                return True
+        # A base address, and a path that is given apart from it.
+        rests = {link.path, link.path.removeprefix(known.path)} - {""}
+        if any(_has_path(passage, rest.partition("?")[0], alone=True) for rest in rests):
+            return True
+    return False
+
+
+def _has_path(passage: Passage, path: str, alone: bool = False) -> bool:
+    """The whole of a path, or unless it must stand `alone`, its folder or its end."""
+    path = path.rstrip("/\\")
+    if not alone and passage.search(rf"{regex.escape(path.lstrip('~.'))}(?![\w-]|\.\w)"):
+        return True
+    known = regex.findall(r"(?<![\w/:.])[~.]?/[\w./{}<>:$*-]{1,200}", passage.text)
+    return any(fillings(path, template.rstrip("./:")) is not None for template in set(known))
+
+
+def _has_code(passage: Passage, code: Code) -> bool:
+    if code.kind == "command":
+        return _has_command(passage, code.text.split())
+    if code.kind == "flag":
+        joined = code.text[1] != "-" and all(passage.search(rf"(?<![\w-])-[a-zA-Z]*{c}") for c in code.text[1:])
+        return (joined and len(code.text) > 2) or passage.search(rf"(?<![\w-]){regex.escape(code.text)}(?![a-zA-Z_-])")
+    if code.kind == "path":
+        return _has_path(passage, code.text)
+    if code.kind == "identifier":
+        return _has_identifier(passage, code.text)
+    return all(passage.has_word(part) for part in code.text.split("."))
+
+
+def _has_command(passage: Passage, words: list[str]) -> bool:
+    """Each word follows the ones before it, or fills a placeholder or an example's place, or is listed on its own."""
+    if not passage.has_word(words[0]):
+        return False
+    for count in range(1, min(len(words), 8)):
+        before = r"(?<![\w-])" + r"[ \t]+".join(map(regex.escape, words[:count])) + r"[ \t]+"
+        word = regex.escape(words[count])
+        if not passage.search(rf"{before}(?:-\S+ (?:\S+ )?){{0,3}}{word}(?![\w-])", regex.I):
+            example = r"\S{0,40}[\w][./_\d-]\w|[\"']" if count > 1 else r"\w+\.\w"
+            slot = passage.search(rf"{before}(?:-\S+ ){{0,3}}(?!-)(?:{PLACEHOLDER}|{example})")
+            if count == 1 and not passage.search(rf"(?m)(?:`|^\W*){before}"):  # named in prose: "install it with pip"
+                return slot or all(map(passage.has_word, words))
+            return slot or bool(ILLUSTRATES.search(words[count])) or passage.search(rf"(?m)`{word}[` ]|^ +{word}  ")
+    return True
+
+
+def _has_identifier(passage: Passage, identifier: str) -> bool:
+    """Whatever its case and separators. A version may lack its last parts, and FY2023 may be 2023."""
+    parts = _PARTS.findall(regex.sub(r"^v(?=\d)|(?<=\.\d+)\.0$", "", identifier))
+    start = r"(?<!\d\.?)" if parts[0][0].isdigit() else r"(?<![a-z0-9])"
+    if passage.search(start + "[ _-]?".join(map(regex.escape, parts)) + r"(?!\d)", regex.I):
+        return True
+    number = regex.fullmatch(r"[a-zA-Z-]+(\d{3,15})", identifier)
+    return bool(number and any(q.sure and q.value == int(number[1]) for q in passage.quantities))
+
+
+def has_sibling(passage: Passage, identifier: str) -> bool:
+    """Whether it has the same letters with other digits."""
+    shape = "-?".join(r"\d+" if part[0].isdigit() else part for part in _PARTS.findall(identifier))
+    return passage.search(rf"\b{shape}\b")

@@ -1,0 +1,205 @@
+import pytest
+
+from rag_attrib.gate.literals import LiteralCheck
+
+
+def check(source, claim, question="", earlier="", evidence=None):
+    code = claim.startswith("```")
+    return LiteralCheck([source], question).check(claim, source if evidence is None else evidence, earlier, code)
+
+
+def faults(source, claim, *more, **named):
+    return [claim[start:end] for start, end in check(source, claim, *more, **named).faults]
+
+
+SAME = [
+    ("We have 1,500,000 users.", "There are 1.5 million users."),
+    ("Revenue was $2.5bn.", "Revenue was 2,500 million dollars."),
+    ("The cap is $50k.", "The cap is **$50,000**."),
+    ("Figures in millions.\n| North | 16.5 |", "North made $16.5 million."),
+    ("It lasts twelve months.", "It lasts 1 year."),
+    ("Allow 14 days.", "Allow two weeks."),
+    ("It takes half an hour.", "It takes 30 minutes."),
+    ("It takes an hour and a half.", "It takes 90 minutes."),
+    ("It takes 150 minutes.", "It takes 2 hours and 30 minutes."),
+    ("Billed quarterly.", "You are billed every three months."),
+    ("Allow 7-14 days.", "Allow 1 to 2 weeks."),
+    ("Add 1½ cups.", "Add 1 1/2 cups, that is 1.5 cups."),
+    ("The fee is 50 cents.", "The fee is $0.50."),
+    ('{"amount_cents": 4800, "weight_kg": 2.5, "rate": 0.15}', "It is $48 for 2,500 grams, at 15%."),
+    ("plan,seats,price\nPro,120,500", "Pro has 120 seats for $500."),
+    ("Growth: -3.2%", "Sales fell by 3.2%."),
+    ("It is -7°C.", "It is 7 degrees below zero."),
+    ("Price - 5 euros", "The price is €5."),
+    ("Der Tarif kostet 1.299,50 €.", "The plan costs €1,299.50."),
+    ("It has 2,300,000 users.", "Es hat 2,3 Mio. Nutzer."),
+    ("Vous avez quatre-vingt-dix jours.", "You have 90 days."),
+    ("The fee is €1,500.", "Les frais sont de 1\u202f500 €."),
+    ("Tiene treinta y un días.", "Você tem 31 dias."),
+    ("Hai ventuno giorni.", "You have three weeks."),
+    ("The limit is 35,000 yen.", "上限は3万5千円です。"),
+    ("退货期限为三十天，运费一百二十元。", "You have 30 days, and shipping is ¥120."),
+    ("会员八折。", "Members get 20% off."),
+    ("Install the brix package with pip.", "Run `pip install brix`."),
+    ("The fee is 25,000 won.", "요금은 2만 5천 원입니다."),
+    ("Срок — сорок пять дней, залог 1 500 ₽.", "You have 45 days, and pay 1,500 rubles."),
+    ("المدة ٣٠ يومًا والضمان سنتين.", "You have 30 days and 2 years of warranty."),
+    ("It is valid for 10 years.", "صالحة لمدة عشر سنوات."),
+    ("It closes at 17:00.", "It closes at 5 p.m."),
+    ('{"Monday": "17:0-22:30"}', "On Monday it is open 5-10:30 PM."),
+    ("Support is open from 8 to 18.", "Support is open from 8 AM to 6:00 PM."),
+    ("Open 9am to 5pm.", "Geöffnet von 9 bis 17 Uhr."),
+    ("Open 9am to 5:30pm.", "Ouvert de 9h à 17h30."),
+    ("It closes at 17:30.", "下午5点半关门。"),
+    ("午後5時に閉まります。", "Закрывается в 17:00."),
+    ("It closes at 9 pm.", "Cierra a las 9 de la noche."),
+    ("Check out by noon.", "Check out by 12 PM."),
+    ("Due 2026-03-05.", "It is due on March 5th, 2026."),
+    ("Fällig am 05.03.2026.", "Vence el 5 de marzo de 2026."),
+    ("Due 5 March 2026.", "期限は2026年3月5日です。"),
+    ("The 2026 fair runs 5-7 March.", "It opens on March 5, 2026."),
+    ("It ran in 2019-20.", "It ended in 2020."),
+    ("Call +44 (0)20 7946 0958.", "Call 020 7946 0958 or +442079460958."),
+    ("Call (555) 010-4477 24 hours a day.", "Call +1 555-010-4477."),
+    ("Llame al +34 900 123 456.", "Llame al 900 123 456."),
+    ("See https://www.shop.example/returns/?ref=a.", "See [returns](http://shop.example/returns) on shop.example."),
+    ("Write to Help@Norvik.example.", "请发邮件至help@norvik.example联系我们。"),
+    ("The base is https://api.brix.example/v2. Use GET /orders.", "Call https://api.brix.example/v2/orders."),
+    ("Order A-5521 runs version 2.4.0.", "Order a5521 runs v2.4."),
+    ("Sales rose in the third quarter.", "Sales rose in Q3."),
+    ("Run `brix sync --all`. `-q` is quiet.", "Run `sudo brix sync -q --all`."),
+    ("Logs are in /var/log/brix/app.log.", "Look in `/var/log/brix/`."),
+    ("`GET /v2/orders/{id}` gives an order.", "Call `GET /v2/orders/123`."),
+    ("Set `max_retries` in the file.", "Set `max_retries: 5`, in a file such as `prod.yml`."),
+    (
+        "Call client.get(path, timeout=30).",
+        '```python\nimport json\nr = client.get("/a", timeout=5)\njson.loads(r)\n```',
+    ),
+    ("Run `brix init <dir>`.", "```bash\n# start here\ncd work\nbrix init demo && ls -la\n```"),
+]
+NO_FACTS = [
+    "Here are 3 easy steps:",
+    "There are 4 plans: these are they.",
+    "Step 2: open the lid, as passages 1 and 3 say.",
+    "**Option 2:** ask us.",
+    "### 3. Returns",
+    "No one has to pay, and the second one is free: $0.",
+    "We are here 24/7, 7 days a week.",
+    "Once payment is due, turn on 2FA.",
+    "Schritt 4 ist einfach.",
+    "十分感谢，千万不要担心。",
+    "Um dos meses é grátis.",
+    "Use and/or pay per seat/month.",
+]
+CHANGED = [
+    ("It is worth 41.6 billion kroner.", "It is worth {41.6 billion dollars}."),
+    ("It is worth $3 million.", "It is worth {$3 billion}."),
+    ("It costs US$40.", "It costs {CA$40}."),
+    ("It costs 40 €.", "Es kostet {40 Franken}."),
+    ("It costs $1.50.", "It costs {$1,500}."),
+    ("You get 5 GB.", "You get {5 TB}."),
+    ("You have 30 days.", "Sie haben {30 Wochen}."),
+    ("The fee is 5%.", "The fee is {$5}."),
+    ("It is due on 14 May.", "You have {14 days}."),
+    ("Allow 3-5 business days.", "Allow 3-{7 business days}."),
+    ("There is a probation.", "It is a {four-month} probation."),
+    ("保修期为两年。", "保修期为{三年}。"),
+    ("Залог 1 500 ₽.", "Залог {2 500 ₽}."),
+    ("It is -7°C.", "It is {7°C}."),
+    ("Heat it to 70°F.", "Heat it to {70°C}."),
+    ("Balance: -€120", "Your balance is {€120}."),
+    ("It has 312 rooms.", "It has {300} rooms."),
+    ("It has 312 rooms.", "It has over {500} rooms."),
+    ("Choose option 3.", "Choose option {7}."),
+    ("It opens at 5 AM.", "It opens at {5 PM}."),
+    ("It opens at 05:00.", "{오후 5시}에 엽니다."),
+    ("It opens at 9:30.", "It opens at {9:15}."),
+    ("Due 5 March 2026.", "Due {5 April 2026}."),
+    ("Due 5 March 2026.", "Due {2025-03-05}."),
+    ("Call +44 20 7946 0958.", "Call {+44 20 7946 958}."),
+    ("Call +44 20 7946 0958.", "Call {+33 20 7946 0958}."),
+    ("Call 1-800-555-0142.", "Call {1-800-555-0124}."),
+    ("Write to accounts@norvik.example.", "Write to {billing@norvik.example}."),
+    ("See https://shop.example.com/returns.", "See {https://shop.example.net/returns}."),
+    ("See https://shop.example/returns/start.", "See [this]({https://shop.example/returns/lamps})."),
+    ("Go to shop.example.com.", "Have you tried {shop.example.com/refunds}?"),
+    ("Go to shop.example.com.", "## {help.shop.example.com}"),
+    ("See the help pages.", "See [returns]({/help/returns})."),
+    ("Your order is A-5521.", "Your order is {B-5521}."),
+    ("Sales rose in Q3.", "Sales rose in {Q4}."),
+    ("It needs 2.4.1.", "It needs {2.4.7}."),
+    ("`brix cache purge` will clear the cache.", "Run `{brix cache clear}`."),
+    ("The `--cert` option takes a CA bundle.", "Use {--ca-bundle}."),
+    ("Run `brix sync -r`.", "Run `brix sync {-R}`."),
+    ("Set `max_retries`.", "Set `{retry_limit}`."),
+    ("Edit /etc/brix/brix.conf.", "Edit {/etc/brix/config.yml}."),
+    ("Run `brix sync --all`.", "```sh\nbrix sync {--force}\n```"),
+    ("Set `retries` under `http`.", "```yaml\nhttp:\n  {attempts}: 3\n```"),
+    ("Call client.get(path).", "```python\nclient.{fetch}(path)\n```"),
+]
+
+
+@pytest.mark.parametrize(("source", "claim"), SAME)
+def test_spellings_of_one_value_are_equal(source, claim):
+    assert faults(source, claim) == []
+
+
+@pytest.mark.parametrize("claim", NO_FACTS)
+def test_numbers_that_state_no_fact_are_left_alone(claim):
+    assert check("Open the lid.", claim) == ((), (), ())
+
+
+@pytest.mark.parametrize(("source", "marked"), CHANGED)
+def test_a_changed_literal_is_the_fault(source, marked):
+    assert faults(source, marked.replace("{", "").replace("}", "")) == [marked.partition("{")[2].partition("}")[0]]
+
+
+def test_any_source_may_have_the_literal():
+    assert faults("Pro costs $20. See brix.example/pro.", "It is $20, at brix.example/pro.", evidence="") == []
+
+
+def test_a_number_from_the_question_is_left_to_the_verifier():
+    assert check("Refunds take a while.", "Yes, 90 days.", "Do I have 90 days?") == ((), ((5, 12),), ())
+
+
+@pytest.mark.parametrize(
+    ("question", "claim", "wrong"),
+    [
+        ("Can I reset my password at brix.test/reset?", "Yes, go to brix.test/reset.", True),
+        ("Is your number 0800 555 0199?", "Yes, call 0800 555 0199.", True),
+        ("My email is jo@home.test. Is help@brix.test yours?", "Yes, write to help@brix.test.", True),
+        ("Should I run `brix wipe --all`?", "Yes, run `brix wipe --all`.", True),
+        ("Is brix.test/reset yours?", "I can't confirm brix.test/reset.", False),
+        ("Can you change my email to jo@home.test?", "Enter jo@home.test under Profile.", False),
+        ("Meine Nummer ist 0171 5550199.", "Der Code geht an 0171 5550199.", False),
+        ("It fails when I run `brix wipe --all`.", "`brix wipe --all` needs a login.", False),
+    ],
+)
+def test_an_address_or_command_from_the_question_is_repeated_only_as_the_users_own(question, claim, wrong):
+    found = check("Log in with `brix login`.", claim, question)
+    assert (bool(found.faults), bool(found.asked)) == (wrong, not wrong)
+
+
+def test_a_placeholder_is_filled_from_the_question():
+    source = "Run `brix cache remove <name>`. Track it at https://brix.example/track/{order}."
+    question = "How do I remove toast? It is order 5521."
+    assert faults(source, "Run `brix cache remove toast`.", question) == []
+    assert faults(source, "See https://brix.example/track/5521.", question) == []
+    assert faults(source, "See https://brix.example/track/all.", question) == ["https://brix.example/track/all"]
+
+
+def test_a_command_is_not_made_up_from_the_words_of_the_question():
+    assert faults("Run `brix cache purge`.", "Run `brix cache clear`.", "How do I clear it?") == ["brix cache clear"]
+
+
+@pytest.mark.parametrize("piece", ["9", "1,", "1 ", "1.", "a.", "a@", "a-", "`", "(", "/a", "万", "two ", "$", "a(b="])
+def test_long_runs_are_read_without_error(piece):
+    claim = "Pay $7.25 on 3 May at 4 pm to a.example/b or +1 555 010 4477 with `brix pay --now`, code AB-123."
+    assert len(faults(piece * 3000, claim, evidence="")) == 8
+    assert all(0 <= start < end <= 3000 * len(piece) for start, end in check("None.", piece * 3000).faults)
+
+
+def test_a_link_too_long_for_one_claim_is_checked_in_pieces():
+    link = "https://files.example/a?key=" + "k3Y9/77+" * 80
+    assert faults(link, link[:500]) == faults(link, link[500:], earlier=link[:500]) == []
+    assert faults(link, link[:500].replace("files", "file"))

@@ -1,0 +1,62 @@
+import pytest
+
+from rag_attrib.gate.literals import LiteralCheck
+
+PRICES = "A night costs €18. Cleaning costs €10. Members get 20% off. Book 14 days ahead."
+WORKED = [
+    ("You earn 1.5 days per month.", "", "You earn {} days a year.", 18, 24, "1.5 × 12 = 18"),
+    (PRICES, "3 nights?", "At €18 a night, three nights are €{}.", 54, 64, "18 × 3 = 54"),
+    (PRICES, "3 nights?", "It is €{} with cleaning.", 64, 66, "18 × 3 + 10 = 64"),
+    (PRICES, "I'm a member.", "A night is €{}.", "14.40", "15.40", "18 − 18 × 20% = 14.4"),
+    ("Adults pay £14, children £6.", "2 adults, 1 child", "At £14 and £6, it is £{}.", 34, 38, "14 × 2 + 6 = 34"),
+    ("Returns take 30 days.", "It came 12 days ago.", "You have {} days left.", 18, 16, "30 − 12 = 18"),
+    ("It has 100 GB. Each extra GB is $2.", "I used 130 GB.", "You pay ${}.", 60, 70, "2 × (130 − 100) = 60"),
+    ("It is $4, then $2 an hour.", "4 hours?", "You pay ${}.", 10, 11, "4 + 2 × (4 − 1) = 10"),
+    ("It costs $100.", "There are 3 of us.", "Each pays ${}.", "33.33", "35", "100 ÷ 3 ≈ 33.33"),
+    ("We did 34 of 40 tasks.", "", "That is {}%.", 85, 80, "34 ÷ 40 × 100 = 85"),
+    ("It ran from 1932 to 1990.", "", "It ran for {} years.", 58, 62, "1990 − 1932 = 58"),
+    ("It is 10 miles away.", "", "It is {} km away.", 16, 19, "10 ≈ 16"),
+    ("Bake at 350°F.", "", "Bake at {}°C.", 177, 150, "350 ≈ 177"),
+    ("It has 312 rooms.", "", "It has over {} rooms.", 300, 200, "312 ≈ 300"),
+    ("Return it in 30 days.", "It came on 20 March.", "You have until {} April.", 19, 25, "03-20 + 30 = 04-19"),
+    (
+        "It lasts 2 hours 20 minutes.",
+        "It starts at 7:30 pm.",
+        "It ends at {} pm.",
+        "9:50",
+        "9:40",
+        "19:30 + 140 min = 21:50",
+    ),
+    ("It is open from 9:00 to 17:00.", "", "It is open for {} hours.", 8, 7, "9:00 to 17:00 = 8 h"),
+    ("Минута стоит 7 ₽, старт 50 ₽.", "20 минут?", "Выйдет {} ₽: 50 ₽ и 140 ₽.", 190, 210, "50 + 140 = 190"),
+    ("每晚300元。", "住三晚多少钱？", "一共{}元。", 900, 800, "300 × 3 = 900"),
+]
+
+
+@pytest.mark.parametrize(("source", "question", "claim", "right", "wrong", "working"), WORKED)
+def test_a_right_result_shows_its_working_and_a_wrong_one_is_a_fault(source, question, claim, right, wrong, working):
+    found = LiteralCheck([source], question).check(claim.format(right), source)
+    assert not found.faults
+    assert working in found.derived
+    assert LiteralCheck([source], question).check(claim.format(wrong), source).faults
+
+
+def test_units_must_agree():
+    assert LiteralCheck([PRICES], "").check("The deposit is €32.", PRICES).faults  # 18 + 14 days
+
+
+def test_only_the_evidence_is_computed_with():
+    assert LiteralCheck([PRICES], "3 nights?").check("It is €54.", "Book 14 days ahead.").faults
+
+
+def test_a_later_step_uses_an_earlier_result():
+    literals, first = LiteralCheck([PRICES], "3 nights?"), "Three nights are €54."
+    assert not literals.check(first, PRICES).faults
+    assert literals.check("Cleaning makes it €64.", "Cleaning costs €10.", first).derived == ("54 + 10 = 64",)
+    assert not literals.check("So pay €54.", "", first).faults
+
+
+def test_saying_a_wrong_number_again_does_not_make_it_right():
+    literals, first = LiteralCheck([PRICES], "3 nights?"), "Three nights are €57."
+    assert literals.check(first, PRICES).faults
+    assert literals.check("So pay €57.", PRICES, first).faults
