@@ -32,9 +32,9 @@ def signalled(rows: list[dict], scorer, verifier) -> list[list[Signalled]]:
 
 
 def _claims(row: dict, request: Request, scorer, verifier) -> list[Signalled]:
-    claims = []
-    for number, scores in enumerate(scorer.score(request).claims):
-        finding = Inquiry.of(request, verifier).examine(request, number, scores)
+    claims, scored = [], scorer.score(request).claims
+    findings = Inquiry.of(request, verifier).findings(request.answer, scored)
+    for number, (scores, finding) in enumerate(zip(scored, findings, strict=True)):
         if not asserts_nothing(request.answer, number, finding):
             marked = any(span["start"] < scores.end and scores.start < span["end"] for span in row["unsupported_spans"])
             wrong = False if row["supported"] else marked or len(request.answer.segments) == 1 or None

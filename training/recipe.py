@@ -24,6 +24,7 @@ _PUBLIC = {
 ROUNDS = [
     {"aimed": 1200, "general": 400, "made": 100, **_PUBLIC},
     {"aimed": 1200, "general": 400, "made": 100, **_PUBLIC},
+    {"errors": 820, "aimed": 60, "ragtruth_qa_train": 240, "ragtruth_data2txt": 40, "summedits": 40, "squad2": 50},
 ]
 _GENERAL = ("consumer", "work", "other_languages")
 _PUBLIC_UNITS = {"summedits": public.edit_units, "squad2": public.short_units, "hotpotqa": public.short_units}
@@ -49,7 +50,8 @@ def _units(name: str, data: Path, size: Callable[[str], int], rng: random.Random
         return _PUBLIC_UNITS.get(name, public.span_units)(rows, size, rng)
     if name == "made":
         return twins.made_units([block for block in twins.read_blocks() if _pool_of(block) != "errors"], rng)
-    return twins.units([block for block in twins.read_blocks() if _pool_of(block) == name], rng)
+    units = twins.units([block for block in twins.read_blocks() if _pool_of(block) == name], rng)
+    return map(twins.worked, units) if name == "errors" else units
 
 
 def _pool_of(block: twins.Block) -> str:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from rag_attrib.core.context import Context
 from rag_attrib.core.entailment import Statement
 from rag_attrib.core.sources import Source, Sources
-from rag_attrib.gate.evidence import passage
+from rag_attrib.gate.evidence import passage, with_working
+from rag_attrib.gate.literals import LiteralCheck
 
 from .examples import CONTRADICTED, FAILS, NO_CLAIM, NOT_STATED, SUPPORTED, Example, Unit
 
@@ -116,6 +117,16 @@ def units(blocks: list[Block], rng: random.Random) -> Iterator[Unit]:
                 faults = changed(line.claim, wording) if line.tag in "XW" and labels != SUPPORTED else ()
                 unit.append(Example(_statement(evidence, said, choose(line.claim, wording)), labels, faults))
             yield tuple(unit)
+
+
+def worked(unit: Unit) -> Unit:
+    """With the sums that the guard would add to the evidence."""
+
+    def shown(said: Statement) -> Statement:
+        found = LiteralCheck([said.evidence], said.question).check(said.claim, said.evidence, said.previous)
+        return said._replace(evidence=with_working(said.evidence, found.derived))
+
+    return tuple(example._replace(statement=shown(example.statement)) for example in unit)
 
 
 def made_units(blocks: list[Block], rng: random.Random) -> Iterator[Unit]:

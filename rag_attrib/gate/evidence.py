@@ -75,6 +75,11 @@ def passage(context: Context, chosen: Iterable[int]) -> str:
     return " ".join(filter(None, pieces))
 
 
+def with_working(evidence: str, steps: Sequence[str]) -> str:
+    """The verifier can't do sums or convert units, so it is shown those that the literal check found."""
+    return f"{evidence} § {'; '.join(steps)}." if steps else evidence
+
+
 def _title(context: Context, source: int) -> str:
     heading = context.headings[source][:_HEADING_CHARACTERS].replace("\n", "; ")
     return f"§ {heading}:" if heading else "§"

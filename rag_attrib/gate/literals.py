@@ -34,22 +34,23 @@ _LEADS_IN = regex.compile(r"[^.,;\d]{0,200}:(?!\d)")
 
 
 class Findings(NamedTuple):
-    """Spans of the claim: literals that are wrong, and those that only the question has. Then any arithmetic."""
+    """The spans of the claim's wrong literals, and the sums and equal spellings that explain others."""
 
     faults: tuple[Span, ...] = ()
-    asked: tuple[Span, ...] = ()
     derived: tuple[str, ...] = ()
 
 
 class LiteralCheck:
-    """Checks the claims of one answer, in order. The sources are read only for what a claim's evidence lacks."""
+    """Checks claims against one request's sources. They are read only for what a claim's evidence lacks."""
 
     def __init__(self, sources: Sequence[str], question: str) -> None:
         self._sources, self._question = Passage("\n\n".join(sources)), Passage(question)
-        self._wrong: set[Amount] = set()  # so that saying a wrong number again doesn't make it an earlier result
 
     def check(self, claim: str, evidence: str, earlier: str = "", code: bool = False) -> Findings:
-        """`earlier` is the answer's text before the claim, whose results it may use. `code` is for a fenced block."""
+        """`earlier` is the answer's text before the claim, less its faults: the claim may use its results.
+
+        `code` is for a fenced block.
+        """
         text, near = plain(claim), Passage(evidence)
         if self._is_cut_from_a_source(text, plain(earlier)):
             return Findings()
@@ -62,12 +63,11 @@ class LiteralCheck:
                 known.append(literal)
             else:
                 (asked if lookup.finds(literal, self._question) else missing).append(literal)
-        working = _Working(text, near, self._sources, self._question, Passage(earlier), self._wrong, known + asked)
+        working = _Working(text, near, self._sources, self._question, Passage(earlier), known + asked)
         wrong = working.unexplained(missing) + [literal for literal in asked if not self._may_echo(literal, text)]
-        wrong, asked = ([literal for literal in found if self._counts(literal, text)] for found in (wrong, asked))
-        self._wrong.update(literal.amounts[0] for literal in wrong if isinstance(literal, Quantity))
-        echoed = [literal for literal in asked if literal not in wrong]
-        return Findings(_spans(wrong), _spans(echoed), tuple(dict.fromkeys(working.steps)))
+        wrong = [literal for literal in wrong if self._counts(literal, text)]
+        steps = [*filter(None, (_respelling(literal, lookup) for literal in known[:_MOST_SEARCHES])), *working.steps]
+        return Findings(_spans(wrong), tuple(dict.fromkeys(steps)))
 
     def _is_cut_from_a_source(self, claim: str, earlier: str) -> bool:
         """A link that is longer than a claim may be arrives in pieces."""
@@ -97,6 +97,20 @@ class LiteralCheck:
         return own or bool(grammar.DENIAL.search(claim))
 
 
+def _respelling(literal: Literal, lookup: Lookup) -> str | None:
+    """Such as "17:00 = 5 PM", where the evidence has the literal in other digits."""
+    near, written = lookup.evidence, lookup.claim[literal.start : literal.end]
+    if not isinstance(literal, Time | Quantity) or not _can_be_wrong(literal, lookup.claim):
+        return None
+    candidates = near.times if isinstance(literal, Time) else near.quantities
+    spellings = [near.text[found.start : found.end] for found in candidates]
+    equal = [
+        text for text in spellings if Lookup(lookup.claim, Passage(text), lookup.question).finds(literal, Passage(text))
+    ]
+    digits = [regex.sub(r"\D", "", text).rstrip("0") for text in (written, *equal)]
+    return f"{equal[0]} = {written}" if equal and digits[0] not in digits[1:] else None
+
+
 def _spans(found: Sequence[Literal]) -> tuple[Span, ...]:
     return tuple(sorted({(literal.start, literal.end) for literal in found}))
 
@@ -120,7 +134,6 @@ class _Working:
     sources: Passage
     question: Passage
     earlier: Passage
-    wrong: set[Amount]
     named: list[Literal]
     steps: list[str] = field(default_factory=list)
 
@@ -162,7 +175,7 @@ class _Working:
 
     @cached_property
     def _earlier(self) -> list[Quantity]:
-        return [q for q in operands_in(self.earlier.text) if q.amounts[0] not in self.wrong]
+        return operands_in(self.earlier.text)
 
     @cached_property
     def _at_hand(self) -> list[Operand]:

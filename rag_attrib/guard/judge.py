@@ -12,7 +12,6 @@ from ..errors import ScoringError
 from ..gate.faults import whole_words
 from ..gate.support import GateName, fitted, label_of_unsupported, makes_no_claim, paper_support, signals
 from ..models.verifier.verifier import Verifier
-from ..runtime import checkpoint
 from ..text.claims import Answer
 from ..text.outline import asks, introduces
 from .verifying import Finding, Inquiry
@@ -29,16 +28,15 @@ class Judge:
         spans = [request.answer.original(start, end) for start, end, _ in request.answer.segments]
         if attribution and [(scores.start, scores.end) for scores in attribution.claims] != spans:
             raise ScoringError("The scorer did not score every claim.")
-        inquiry = Inquiry.of(request, self.verifier)
+        findings = Inquiry.of(request, self.verifier).findings(
+            request.answer, attribution.claims if attribution else ()
+        )
         claims: list[Claim | None] = []
-        for number in range(len(spans)):
-            checkpoint()
-            scores = attribution.claims[number] if attribution else None
-            finding = inquiry.examine(request, number, scores)
+        for number, finding in enumerate(findings):
             if asserts_nothing(request.answer, number, finding):
                 claims.append(None)
             else:
-                support = self._support(finding, scores, attribution) if scores and attribution else None
+                support = self._support(finding, attribution.claims[number], attribution) if attribution else None
                 claims.append(self._claim(request, number, finding, support))
         return claims
 

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..cite.ranking import Ranker, Ranking
 from ..core.attribution import ClaimScores
 from ..core.entailment import Entailment, Statement
 from ..core.request import Request
-from ..gate.evidence import EVIDENCE_TOKENS, passage, select, statement
+from ..gate.evidence import EVIDENCE_TOKENS, passage, select, statement, with_working
 from ..gate.literals import LiteralCheck
 from ..gate.support import margin
 from ..models.verifier.verifier import Verifier
+from ..runtime import checkpoint
 from ..text.asides import Span
+from ..text.claims import Answer
 from ..text.sentences import MAX_SEGMENT
 
 _EARLIER_CHARACTERS = 500
@@ -45,14 +48,19 @@ class Inquiry:
             inquiry = request.sources.work[cls, verifier] = cls(request, verifier)
         return inquiry
 
-    def examine(self, request: Request, number: int, scores: ClaimScores | None) -> Finding:
-        """The answer's segment `number`. Without `scores`, its evidence is chosen on words alone."""
-        segment, claim = request.answer.segments[number], statement(request.answer, number, "", self._question)
-        earlier = request.answer.clean[max(0, segment.start - _EARLIER_CHARACTERS) : segment.start]
-        key = claim, earlier, scores and scores.scores
-        if key not in self._found:
-            self._found[key] = self._examine(claim, scores, earlier, code=segment.kind == "code")
-        return self._found[key]
+    def findings(self, answer: Answer, scored: Sequence[ClaimScores]) -> Iterator[Finding]:
+        """One for each of the answer's segments. Without scores, the evidence is chosen on words alone."""
+        earlier, end = "", 0
+        for number, segment in enumerate(answer.segments):
+            checkpoint()
+            claim, scores = statement(answer, number, "", self._question), scored[number] if scored else None
+            earlier = (earlier + answer.clean[end : segment.start])[-_EARLIER_CHARACTERS:]
+            key = claim, earlier, scores and scores.scores
+            if key not in self._found:
+                self._found[key] = self._examine(claim, scores, earlier, code=segment.kind == "code")
+            yield self._found[key]
+            # Saying a wrong number again must not make it an earlier result.
+            earlier, end = earlier + _without(claim.claim, self._found[key].wrong_literals), segment.end
 
     def _examine(self, claim: Statement, scores: ClaimScores | None, earlier: str, code: bool) -> Finding:
         ranking = self._rank(claim.claim, scores)
@@ -62,8 +70,7 @@ class Inquiry:
         literals = self._literals.check(claim.claim, evidence, earlier, code)
         if len(claim.claim) > MAX_SEGMENT:
             return Finding(ranking, self._weakest_piece(self._verifier, claim, scores), literals.faults)
-        if literals.derived:  # the verifier can't do sums
-            evidence += " § " + "; ".join(literals.derived) + "."
+        evidence = with_working(evidence, literals.derived)
         return Finding(ranking, self._verifier.read(claim._replace(evidence=evidence)), literals.faults)
 
     def _weakest_piece(self, verifier: Verifier, claim: Statement, scores: ClaimScores | None) -> Entailment:
@@ -83,3 +90,9 @@ class Inquiry:
         return passage(
             self._context, select(self._context, ranking.cited, ranking.order, verifier.size, EVIDENCE_TOKENS)
         )
+
+
+def _without(text: str, spans: Sequence[Span]) -> str:
+    for start, end in spans:
+        text = text[:start] + " " * (end - start) + text[end:]
+    return text

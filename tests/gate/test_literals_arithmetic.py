@@ -56,7 +56,13 @@ def test_a_later_step_uses_an_earlier_result():
     assert not literals.check("So pay €54.", "", first).faults
 
 
-def test_saying_a_wrong_number_again_does_not_make_it_right():
-    literals, first = LiteralCheck([PRICES], "3 nights?"), "Three nights are €57."
-    assert literals.check(first, PRICES).faults
-    assert literals.check("So pay €57.", PRICES, first).faults
+@pytest.mark.parametrize(
+    ("source", "claim", "shown"),
+    [
+        ("Doors shut at 21:30.", "Doors shut at 9:30 PM.", ("21:30 = 9:30 PM",)),
+        ("Allow three weeks.", "Allow 21 days.", ("three weeks = 21 days",)),
+        ("It costs 1.200,00 €.", "It costs €1,200.", ()),
+    ],
+)
+def test_the_verifier_is_told_of_other_spellings(source, claim, shown):
+    assert LiteralCheck([source], "").check(claim, source) == ((), shown)

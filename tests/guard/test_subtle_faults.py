@@ -38,3 +38,9 @@ def test_the_questions_words_do_not_carry_an_invented_answer(guard):
     question, source = "Which architect designed the Karvel Bridge?", "The Karvel Bridge crosses the river Osk."
     answer = "The Karvel Bridge was designed by the architect H."
     assert not guard.check(question=question, answer=answer, sources=[source]).passed
+
+
+def test_saying_a_wrong_number_again_does_not_make_it_right(guard):
+    answer, sources = "Three nights are €57. So you pay €57.", ["A night costs €18."]
+    verdict = guard.check(question="What do 3 nights cost?", answer=answer, sources=sources)
+    assert [[fault.text for fault in claim.faults] for claim in verdict.claims] == [["€57"], ["€57"]]
