@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
+
+from langchain_core.runnables import RunnableLambda
 
 from ..adapters.private import Framework
 
@@ -45,6 +48,34 @@ def is_stream(handler: Any) -> bool:
     if built_in or hasattr(handler, "tap_output_iter") or hasattr(handler, "tap_output_aiter"):
         raise FRAMEWORK.error(f"The callback handler {type(handler).__name__} is of an unknown kind")
     return False
+
+
+def with_history_parts(chain: Any, change: Callable[[Any], Any]) -> Any:
+    """A `RunnableWithMessageHistory` with `change` made to the chain in it, which only two functions return."""
+    try:
+        sequence = chain.bound.bound
+        switch = sequence.last.bound
+        old = switch.func(None), _unawaited(switch.afunc(None))
+    except AttributeError:
+        raise FRAMEWORK.error("The installed RunnableWithMessageHistory is built in an unknown way") from None
+    sync, asynchronous = map(change, old)
+    if sync is old[0]:
+        return chain
+
+    async def get_async(_: Any) -> Any:
+        return asynchronous
+
+    last = sequence.last.model_copy(update={"bound": RunnableLambda(lambda _: sync, get_async)})
+    bound = chain.bound.model_copy(update={"bound": sequence.model_copy(update={"last": last})})
+    return chain.model_copy(update={"bound": bound})
+
+
+def _unawaited(coroutine: Any) -> Any:
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AttributeError("it waits")
 
 
 def is_idle_timer(handler: Any) -> bool:

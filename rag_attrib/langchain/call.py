@@ -14,6 +14,7 @@ from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.runnables import AddableDict, RunnableConfig
 
 from ..adapters.conversation import Preparation, question_with_history
+from ..adapters.reasoning import tell
 from ..adapters.tools import checked_prose, delivered_whole
 from ..core.sources import Sources
 from ..core.verdict import Verdict
@@ -21,6 +22,7 @@ from ..errors import SetupError
 from ..guard.guard import Guard
 from ..guard.streaming import AnswerStream
 from . import outputs
+from .collector import Generation
 from .hooks import install
 from .messages import checked_message, documents_in, tool_evidence, user_turns, with_prose
 from .shield import Shield
@@ -45,6 +47,7 @@ class Call:
         self.stream = AnswerStream(options.guard, question=self.question, sources=self.sources)
         self.id = f"lc_run--{uuid4()}"
         self.released = ""
+        self._draft = ""
         self.output: Any = None  # the draft output while the chain runs, then the checked one
         self.shown = AIMessage("")
         self.verdict: Verdict | None = None
@@ -76,16 +79,26 @@ class Call:
         """Take a chunk of the draft output. Returns its new answer text."""
         adds = isinstance(chunk, str | BaseMessage | AddableDict)  # a parser's dicts each repeat the ones before
         self.output = self.output + chunk if adds and self.output is not None else chunk
-        return outputs.text_of(outputs.find_answer(chunk, self.options.answer_key)) if adds else ""
+        text = outputs.text_of(outputs.find_answer(chunk, self.options.answer_key)) if adds else ""
+        self._draft += text
+        self._name_writer([g for g in self.shield.answers() if g.text.startswith(self._draft)])
+        return text
+
+    def _name_writer(self, writers: list[Generation]) -> None:
+        """A draft is a model's only if it is that model's very text: a step may cut reasoning, or ask another."""
+        kinds = {(writer.model, writer.reasons_apart) for writer in writers}
+        tell(self.stream, *(kinds.pop() if len(kinds) == 1 else (None, False)))
 
     def finish(self, stop: threading.Event | None = None) -> str:
         """Judge the whole output and replace it. Returns the answer text that is not out yet."""
         named, draft = self.options.answer_key, self.output
         answer, key = outputs.require_answer(draft, named), outputs.answer_key(draft, named)
         text = outputs.text_of(answer)
+        calls_tools = isinstance(answer, AIMessage) and bool(answer.tool_calls or answer.invalid_tool_calls)
+        self.shield.returned(str(answer) if calls_tools else text)
         if isinstance(self.options.sources, str) and self._field(self.options.sources) is None:
             raise SetupError(f"sources={self.options.sources!r} is a key of neither the input nor the output.")
-        if isinstance(answer, AIMessage) and (answer.tool_calls or answer.invalid_tool_calls):
+        if isinstance(answer, AIMessage) and calls_tools:
             rest, changes = self._finish_tool_call(answer, stop), {}
         else:
             last = self.shield.answers()[-1:]
@@ -98,6 +111,7 @@ class Call:
                     f"The model also wrote the fields {beside}, which would go out unchecked. "
                     f"Pass answer_key={key!r} to check that field alone and empty the others on a refusal."
                 )
+            self._name_writer([g for g in self.shield.answers() if g.text.strip() == text.strip()])
             rest, self.verdict = self.stream.close(text, stop), self.stream.verdict
             assert self.verdict is not None
             message = answer if isinstance(answer, BaseMessage) else AIMessage("")

@@ -17,7 +17,6 @@ from langchain_core.runnables.config import (
     var_child_runnable_config,
 )
 from langchain_core.runnables.utils import ConfigurableFieldSpec
-from langgraph.pregel import Pregel
 
 from ..core.sources import Sources
 from ..errors import SetupError
@@ -28,6 +27,7 @@ from .call import Call, Options, SourcesOption
 from .hooks import install
 from .messages import without_markers
 from .shield import CheckedAnswer, asend, innermost, replay_config, send
+from .tether import tethered
 
 _END = object()
 
@@ -52,7 +52,7 @@ def guard_chain(
     if not isinstance(chain, Runnable) and not callable(chain):
         raise SetupError(f"guard_chain needs a LangChain runnable, not {type(chain).__name__}.")
     options = Options(ensure_guard(guard), fixed(sources), answer_key, annotations, question)
-    return GuardedChain(coerce_to_runnable(chain), options)
+    return GuardedChain(tethered(coerce_to_runnable(chain)), options)
 
 
 def fixed(sources: SourcesOption) -> SourcesOption:
@@ -61,11 +61,6 @@ def fixed(sources: SourcesOption) -> SourcesOption:
 
 class GuardedChain(Runnable[Any, Any]):
     def __init__(self, chain: Runnable[Any, Any], options: Options, with_verdict: bool = False) -> None:
-        if isinstance(chain, Pregel):
-            raise SetupError(
-                "A graph saves and streams its own state, so it can't be gated from outside. Give create_agent a "
-                "GroundingMiddleware, or use guard_model or guard_chain inside the node that writes the answer."
-            )
         install()
         self.chain, self.options, self._with_verdict = chain, options, with_verdict
 

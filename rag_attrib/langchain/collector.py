@@ -14,8 +14,9 @@ from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 
+from ..adapters.reasoning import model_key
 from ..adapters.written import Reply, appears_in, is_written, letters
-from .messages import tool_evidence
+from .messages import has_reasoning, tool_evidence
 
 
 @dataclass
@@ -23,7 +24,9 @@ class Generation:
     messages: list[BaseMessage]
     retriever: UUID | None  # the outermost retriever that it runs in
     in_tool: bool
-    text: str = ""
+    model: bytes
+    text: str = ""  # so far, while it streams
+    reasons_apart: bool = False  # whether the provider sent reasoning in a field or block of its own
     calls_tools: bool = False
 
     @property
@@ -51,20 +54,20 @@ class Collector(BaseCallbackHandler):
         self._scope: dict[UUID | None, tuple[UUID | None, bool]] = {}  # each run's nearest retriever, and if in a tool
         self._lock = threading.Lock()
 
-    def _enter(self, run_id: UUID, parent: UUID | None) -> tuple[UUID | None, bool]:
+    def enter(self, run_id: UUID, parent: UUID | None) -> tuple[UUID | None, bool]:
         self._scope[run_id] = self._scope.get(parent, (None, False))
         return self._scope[run_id]
 
     def on_chain_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
-        self._enter(run_id, parent_run_id)
+        self.enter(run_id, parent_run_id)
 
     def on_tool_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
-        self._scope[run_id] = self._enter(run_id, parent_run_id)[0], True
+        self._scope[run_id] = self.enter(run_id, parent_run_id)[0], True
 
     def on_retriever_start(
         self, serialized: Any, query: str, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
     ) -> None:
-        outer, in_tool = self._enter(run_id, parent_run_id)
+        outer, in_tool = self.enter(run_id, parent_run_id)
         self._scope[run_id] = run_id, in_tool
         with self._lock:
             self.retrievals[run_id] = Retrieval(query, self.retrievals[outer].outermost if outer else run_id)
@@ -84,10 +87,11 @@ class Collector(BaseCallbackHandler):
         *,
         run_id: UUID,
         parent_run_id: UUID | None = None,
-        **_: Any,
+        **run: Any,
     ) -> None:
-        retriever, in_tool = self._enter(run_id, parent_run_id)
-        generation = Generation(messages[0], retriever and self.retrievals[retriever].outermost, in_tool)
+        retriever, in_tool = self.enter(run_id, parent_run_id)
+        model = model_key(serialized, run.get("invocation_params"), (run.get("metadata") or {}).get("ls_model_name"))
+        generation = Generation(messages[0], retriever and self.retrievals[retriever].outermost, in_tool, model)
         with self._lock:
             self.generations[run_id] = generation
         if self.on_prompt and not retriever:
@@ -98,6 +102,7 @@ class Collector(BaseCallbackHandler):
         calls = [call["args"] for call in getattr(getattr(result, "message", None), "tool_calls", [])]
         generation.text = result.text + (json.dumps(calls, ensure_ascii=False, default=str) if calls else "")
         generation.calls_tools = bool(calls)
+        generation.reasons_apart |= has_reasoning(getattr(result, "message", None))
 
     def answers(self) -> list[Generation]:
         """The LLM calls that are no part of a retriever."""

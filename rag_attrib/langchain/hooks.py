@@ -21,6 +21,7 @@ from ..errors import SetupError
 from . import _private
 from .messages import user_turns, without_markers
 from .shield import CHECKED_TAG, Shield, handlers_of, shields
+from .tether import Tether
 
 _LLM_STARTS = ("on_llm_start", "on_chat_model_start")
 _STARTS = (*_LLM_STARTS, "on_chain_start", "on_tool_start", "on_retriever_start")
@@ -53,7 +54,13 @@ def install() -> None:
 def _hooked(method: Callable[..., Any], change: Callable[..., Any]) -> Callable[..., Any]:
     def target(self: Any, args: tuple[Any, ...]) -> Any:
         given = [self, *(arg.get("callbacks") for arg in args if isinstance(arg, dict))]
-        stack = shields([handler for callbacks in given for handler in handlers_of(callbacks)])
+        handlers = [handler for callbacks in given for handler in handlers_of(callbacks)]
+        stack = shields(handlers)
+        if not stack and any(isinstance(handler, Tether) for handler in handlers):
+            raise SetupError(
+                "A part of a guarded chain with its own memory or token handler was started on a thread that the "
+                "guard can't follow. Pass it the call's config, or use ContextThreadPoolExecutor."
+            )
         return change(stack, self, *args) if stack else self
 
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:

@@ -16,6 +16,7 @@ from ..core.verdict import METADATA_KEY, Verdict
 
 EVIDENCE_KEY = "rag_attrib_evidence"
 _QUESTION_KEYS = ("question", "input", "query", "user_input", "message", "messages")
+_REASONING = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
 # Everything else may repeat the draft: log-probs do, and some providers put the whole reply there.
 _SAFE_METADATA = (
     "model",
@@ -92,6 +93,14 @@ def _history(history: Any) -> Any:
 
 def _stripped(content: Any) -> Any:
     return strip_markers(content) if isinstance(content, str) else content
+
+
+def has_reasoning(message: Any) -> bool:
+    """Whether a provider sent reasoning apart from the text. Some send an empty field with every chunk."""
+    if not isinstance(message, BaseMessage):
+        return False
+    kinds = [block.get("type") for block in message.content if isinstance(block, dict)]
+    return any(name in kinds or message.additional_kwargs.get(name) for name in _REASONING)
 
 
 def documents_in(value: Any) -> Iterator[Document]:

@@ -18,6 +18,7 @@ from ..guard.guard import Guard, ensure_guard
 from .call import Options, SourcesOption
 from .chain import GuardedChain, fixed
 from .messages import as_messages, tool_evidence, user_turns
+from .tether import tethered
 
 _QUESTION_LINE = re.compile(r"^[ \t]*(?:Question|Query|Q): *(.*)$", re.M | re.I)
 
@@ -44,7 +45,7 @@ def guard_model(
         sources = partial(_on_messages, sources)
     elif sources is None:
         sources = partial(_on_messages, partial(_prompt_evidence, tool_names(tools)))
-    return GuardedModel(model, Options(ensure_guard(guard), fixed(sources), None, annotations, _question))
+    return GuardedModel(tethered(model), Options(ensure_guard(guard), fixed(sources), None, annotations, _question))
 
 
 class GuardedModel(GuardedChain):

@@ -9,16 +9,18 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
 from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
+from langchain_core.outputs import ChatGenerationChunk, ChatResult, LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import ToolException
 from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
@@ -26,10 +28,12 @@ from langgraph.errors import GraphBubbleUp
 
 from ..adapters.tools import HIDDEN_ERROR
 from ..adapters.written import repeats
-from ..errors import RagAttribError
+from ..errors import RagAttribError, SetupError
 from ..runtime import off_loop
 from . import _private
 from .collector import Collector, Generation
+from .messages import has_reasoning
+from .watchdog import Watchdog
 
 Event = tuple[Any, str, Any, dict[str, Any]]  # a handler, its method, what it is told, and the run
 
@@ -56,10 +60,35 @@ class Shield(Collector):
         self.saves: list[Callable[[AIMessage | None], Any]] = []  # each takes the message to store for the draft
         self.history: list[str] = []  # the user's earlier turns, as read from memory
         self._token_runs: dict[int, tuple[Any, dict[str, Any]]] = {}  # for each handler, its last LLM run
+        self._outside = {id(handler) for handler in handlers}  # the guarded code can't be waiting on the caller's
+        self._watchdog = Watchdog(self._wake)
+        self._loop: asyncio.AbstractEventLoop | None = None  # of the last model that started
+
+    def enter(self, run_id: UUID, parent: UUID | None) -> tuple[UUID | None, bool]:
+        self._watchdog.start(run_id, parent)
+        return super().enter(run_id, parent)
+
+    def leave(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        self._watchdog.end(run_id)
+
+    on_chain_end = on_chain_error = on_tool_end = on_tool_error = on_llm_error = on_retriever_error = leave
+
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **_: Any) -> None:
+        super().on_retriever_end(documents, run_id=run_id)
+        self.leave(run_id=run_id)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        super().on_llm_end(response, run_id=run_id)
+        self.leave(run_id=run_id)
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
+        generation = self.generations[run_id]
+        generation.text += chunk.text if chunk is not None else str(token)
+        generation.reasons_apart |= has_reasoning(getattr(chunk, "message", None))
 
     def inner(self, config: RunnableConfig, listening: bool) -> RunnableConfig:
         """The config of the guarded work. It carries the shield, for threads that lose the context."""
-        callbacks = _rebuilt(config, lambda all_: [*(h for h in all_ if listening or h not in self.listeners), self])
+        callbacks = rebuilt(config, lambda all_: [*(h for h in all_ if listening or h not in self.listeners), self])
         stream = _private.find(_private.STREAM_KEY)  # by which a graph within would send its state to the one around
         configurable = {key: value for key, value in config.get("configurable", {}).items() if key != stream}
         return {**config, "callbacks": callbacks, "configurable": configurable}
@@ -68,7 +97,10 @@ class Shield(Collector):
         """Those who may follow a run that begins with the event `start`."""
         if start in ("on_tool_start", "on_retriever_start"):
             return [_Late(handler, self) if handler in self.listeners else handler for handler in handlers]
-        rest = [(h, _takes_tokens(h) and start != "on_chain_start") for h in handlers if h not in self.listeners]
+        if start != "on_chain_start":
+            with suppress(RuntimeError):
+                self._loop = asyncio.get_running_loop()
+        rest = [(h, takes_tokens(h) and start != "on_chain_start") for h in handlers if h not in self.listeners]
         return [_Late(handler, self) if waits else handler for handler, waits in rest]
 
     def hold(self, handler: Any, event: str, value: Any = None, **run: Any) -> None:
@@ -76,6 +108,27 @@ class Shield(Collector):
             self._token_runs[id(handler)] = handler, {key: run.get(key) for key in ("run_id", "parent_run_id", "tags")}
         if event in _ENDS:
             self.endings.append((handler, event, value, run))
+        if event == "on_llm_end" and id(handler) not in self._outside:
+            self._watchdog.watch(run["run_id"])
+
+    def _wake(self) -> None:
+        """End the runs that the guarded code seems to wait for, still without their tokens."""
+        events = [event for event in self.endings if event[1] == "on_llm_end" and id(event[0]) not in self._outside]
+        for event in events:
+            self.endings.remove(event)
+        if self._loop and self._loop.is_running():
+            asyncio.run_coroutine_threadsafe(asend(events), self._loop)
+        else:
+            send(events)
+
+    def returned(self, text: str) -> None:
+        """The guarded code is done. Raises if it got no text since it reads a token handler that was kept waiting."""
+        self._watchdog.stop()
+        if not text.strip() and self._token_runs.keys() - self._outside and any(t.strip() for t, _ in self.replies()):
+            raise SetupError(
+                "The model replied, but the guarded code returned no text. It seems to read a token handler of its "
+                "own, which gets nothing until the answer is checked. Read the model's stream() or astream() instead."
+            )
 
     def tokens(self, text: str) -> list[Event]:
         chunk = ChatGenerationChunk(message=AIMessageChunk(content=text))
@@ -83,6 +136,7 @@ class Shield(Collector):
 
     def ends(self, result: Any = None) -> list[Event]:
         """The ends that were held, with what is checked in place of what a model may have written."""
+        self._watchdog.stop()
         swaps: dict[str, Callable[[Any], Any]] = {
             "on_llm_end": lambda response: response,
             "on_tool_end": lambda _: result,
@@ -126,17 +180,21 @@ def shields(handlers: list[Any]) -> list[Shield]:
     return shield.stack if shield else []
 
 
-def _takes_tokens(handler: Any) -> bool:
+def takes_tokens(handler: Any) -> bool:
     """A stream that is no shield's listener was opened by the guarded code, which may read its own draft."""
-    if isinstance(handler, _Late) or _private.is_stream(handler):
+    if isinstance(handler, _Late | Shield) or _private.is_stream(handler):
         return False
     if isinstance(handler, BaseTracer | AsyncBaseTracer) or _private.is_idle_timer(handler):
         return False
+    # A usage counter overrides these with empty bodies, and the guarded code may read it as soon as the model ends.
     return any(
-        getattr(getattr(handler, name, None), "__func__", True)
-        not in (getattr(BaseCallbackHandler, name), getattr(AsyncCallbackHandler, name))
+        _body(handler, name) not in (_body(BaseCallbackHandler, name), _body(AsyncCallbackHandler, name))
         for name in _TOKENS
     )
+
+
+def _body(owner: Any, name: str) -> bytes | None:
+    return getattr(getattr(getattr(owner, name, None), "__code__", None), "co_code", None)
 
 
 def handlers_of(callbacks: Any) -> list[Any]:
@@ -145,7 +203,7 @@ def handlers_of(callbacks: Any) -> list[Any]:
     return list(callbacks) if isinstance(callbacks, list | tuple) else []
 
 
-def _rebuilt(config: RunnableConfig, change: Callable[[list[Any]], list[Any]]) -> Any:
+def rebuilt(config: RunnableConfig, change: Callable[[list[Any]], list[Any]]) -> Any:
     callbacks = config.get("callbacks")
     if not isinstance(callbacks, BaseCallbackManager):
         return change(handlers_of(callbacks))
@@ -166,7 +224,7 @@ async def asend(events: list[Event]) -> None:
 
 def replay_config(config: RunnableConfig) -> RunnableConfig | None:
     """`config` with the event streams alone, or None if nobody listens."""
-    callbacks = _rebuilt(config, lambda handlers: [h for h in handlers if _private.is_stream(h)])
+    callbacks = rebuilt(config, lambda handlers: [h for h in handlers if _private.is_stream(h)])
     return {**config, "callbacks": callbacks} if handlers_of(callbacks) else None
 
 

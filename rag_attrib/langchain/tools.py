@@ -49,10 +49,15 @@ class ToolCall:
         return tokens + self.shield.ends(self.result)
 
     def finish(self, result: Any, stop: threading.Event | None = None) -> None:
+        self.shield.returned(str(result.content if isinstance(result, ToolMessage) else result))
         self._replies, self._evidence = self.shield.replies(), self.shield.evidence()
         self._retrieved = " ".join(as_source(item).text for item in self._evidence)
         self._check = cache(lambda text: checked_result(self._guard, self._call["args"], text, self._evidence, stop))
         self.result = self._checked(result)
+        if self.shield.saves and not self._written:  # a memory gets the reply even if the tool doesn't return it
+            reply = "".join(generation.text for generation in self.shield.answers()[-1:])
+            if reply and (checked := self._check(reply)) != reply:
+                self.replaced = AIMessage(checked)
 
     def _checked(self, value: Any) -> Any:
         """A model's text may be anywhere in a result: in an artifact, or in any field of a `Command`'s update."""

@@ -69,6 +69,11 @@ def with_synthesizers(engine: Any, change: Callable[[Any, Any], Any]) -> Any:
     return engine
 
 
+def llm_of(synthesizer: Any) -> Any:
+    """None where it isn't known: a user's synthesizer has a default LLM too, and may write with another."""
+    return getattr(synthesizer, "_llm", None) if type(synthesizer).__module__.startswith("llama_index.core.") else None
+
+
 def _copy(part: Any, **changes: Any) -> Any:
     part = copy.copy(part)
     vars(part).update(changes)

@@ -22,6 +22,7 @@ from llama_index.core.base.response.schema import Response
 from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
 from llama_index.core.tools import ToolOutput
 
+from ..adapters.reasoning import model_key, note_reply, tell
 from ..adapters.tools import HIDDEN_ERROR, checked_prose, checked_result, tool_names
 from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
@@ -106,16 +107,19 @@ class _GuardedTools(AgentHooks):
 
 class _GuardedSteps(_GuardedTools):
     name: str
+    llm: Any
 
     async def take_step(self, ctx: Any, llm_input: list[ChatMessage], tools: Sequence[Any], memory: Any) -> AgentOutput:
         guard, reacts = self.rag_attrib.guard, isinstance(self, ReActAgent)
         question, sources = question_in(llm_input), guard.prepare(await self._evidence(ctx, llm_input, tools))
         stream = AnswerStream(guard, question=question, sources=lambda: sources)
         held = _HeldContext(ctx, llm_input if reacts else None)
+        model = model_key(type(self.llm), dict(self.llm))
 
         async def release() -> str:
             shown = ""
             async for piece in held.pieces():
+                tell(stream, model, held.reasons_apart)
                 shown = _stream(ctx, self.name, shown, await stream.afeed(piece))
             return shown
 
@@ -126,6 +130,7 @@ class _GuardedSteps(_GuardedTools):
             shown = await releasing
         finally:
             releasing.cancel()
+        note_reply(stream, held.reply)
         message = ChatMessage(role=MessageRole.ASSISTANT, content="")
         if output.retry_messages:  # a reply that ReAct could not parse
             retry = [ChatMessage(role=MessageRole.ASSISTANT, content="(unreadable reply)"), *output.retry_messages[1:]]
@@ -189,13 +194,15 @@ class _HeldContext:
         self._ctx, self._react_input = ctx, react_input
         self._queue: asyncio.Queue[str | None] = asyncio.Queue()
         self._taken = 0
+        self.reply, self.reasons_apart = "", False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._ctx, name)
 
     def write_event_to_stream(self, event: Any) -> None:
         if isinstance(event, AgentStream):
-            answer = event.response
+            self.reply = answer = event.response
+            self.reasons_apart |= bool(event.thinking_delta)
             if self._react_input is not None:
                 before, _, answer = answer.partition("Answer:")
                 answer = "" if "Action:" in before else answer.lstrip()

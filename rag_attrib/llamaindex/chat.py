@@ -94,11 +94,11 @@ class _Turn:
 
     def synthesize(self, message: str, nodes: list[NodeWithScore]) -> Any:
         gate, evidence = self._open(message, nodes)
-        return gate.check(self._inner.synthesize(message, nodes), evidence)
+        return gate.check(gate.written_by(self._inner, self._inner.synthesize(message, nodes)), evidence)
 
     async def asynthesize(self, message: str, nodes: list[NodeWithScore]) -> Any:
         gate, evidence = self._open(message, nodes)
-        return await gate.acheck(await self._inner.asynthesize(message, nodes), evidence)
+        return await gate.acheck(gate.written_by(self._inner, await self._inner.asynthesize(message, nodes)), evidence)
 
     def finish(self, response: Any) -> Any:
         retrieval = response.sources[0]

@@ -66,6 +66,13 @@ class _ReadAhead:
 
         def synthesize(query: Any, nodes: list[NodeWithScore], additional_source_nodes: Any = None, **rest: Any) -> Any:
             self._gate.preparation.of((additional_source_nodes or []) if self._answers_first else nodes)
-            return method(query, nodes, additional_source_nodes, **rest)
+            response = method(query, nodes, additional_source_nodes, **rest)
+            return self._awaited(response) if name == "asynthesize" else self._noted(response)
 
         return synthesize
+
+    def _noted(self, response: Any) -> Any:
+        return self._gate.written_by(self._synthesizer, response)
+
+    async def _awaited(self, response: Any) -> Any:
+        return self._noted(await response)

@@ -11,12 +11,14 @@ from llama_index.core.base.response.schema import AsyncStreamingResponse, Pydant
 from llama_index.core.schema import NodeWithScore
 
 from ..adapters.conversation import Preparation
+from ..adapters.reasoning import model_key, tell
 from ..adapters.tools import delivered_whole
 from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
 from ..guard.guard import Guard
 from ..guard.streaming import AnswerStream
 from ..runtime import off_loop
+from ._private import llm_of
 from .nodes import mark, own_copy, text_of
 
 
@@ -28,6 +30,13 @@ class ResponseGate:
         self.preparation = Preparation(guard)
         self.nodes: list[NodeWithScore] = []
         self.metadata: dict[str, Any] = {}
+        self._writers: list[tuple[Any, bytes]] = []  # each stream of tokens, and its LLM
+
+    def written_by(self, synthesizer: Any, response: Any) -> Any:
+        """Note which LLM writes a stream. A whole reply doesn't count, since a parser may have cut its reasoning."""
+        if isinstance(response, StreamingResponse | AsyncStreamingResponse) and (llm := llm_of(synthesizer)):
+            self._writers.append((response.response_gen, model_key(type(llm), dict(llm))))
+        return response
 
     def check(self, response: Any, evidence: list[NodeWithScore], stop: threading.Event | None = None) -> Any:
         stream = self._open(response, evidence)
@@ -64,7 +73,10 @@ class ResponseGate:
         known = {node.node_id for node in evidence}
         self.metadata |= {key: value for key, value in (response.metadata or {}).items() if key in known}
         sources = self.preparation.of(evidence)
-        return AnswerStream(self.guard, question=self.question, sources=lambda: sources)
+        stream = AnswerStream(self.guard, question=self.question, sources=lambda: sources)
+        tokens = getattr(response, "response_gen", None)
+        tell(stream, next((model for written, model in self._writers if written is tokens), None))
+        return stream
 
     def _pieces(self, stream: AnswerStream, response: StreamingResponse, stop: threading.Event | None) -> Any:
         for piece in [response.response_txt] if response.response_txt is not None else response.response_gen:

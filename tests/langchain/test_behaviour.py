@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
+from langchain_classic.callbacks import AsyncIteratorCallbackHandler
 from langchain_classic.retrievers import ContextualCompressionRetriever
 from langchain_classic.retrievers.document_compressors import LLMChainExtractor
-from langchain_core.callbacks import dispatch_custom_event, get_usage_metadata_callback
+from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event, get_usage_metadata_callback
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.output_parsers import JsonOutputParser
@@ -22,7 +23,7 @@ from pydantic import BaseModel
 
 from rag_attrib import SetupError, UngroundedError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
-from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model
+from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model, watchdog
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, dump, numbered
 from tests.langchain.parts import Scripted, Socket, joined, lcel, retriever
 from tests.langchain.test_leaks import CHAT, collect, conversational, with_history
@@ -200,6 +201,52 @@ def test_guarded_code_may_read_its_own_event_stream(refusing):
 
     events = asyncio.run(collect(guard_chain(answer, refusing).astream_events(QUESTION)))
     assert events[-1]["data"]["output"] == f"{GOOD} [1]"
+
+
+def test_guarded_code_that_waits_on_its_own_token_handler_gets_an_error(refusing, monkeypatch):
+    class Waited(Socket):
+        done = threading.Event()
+
+        def on_llm_end(self, *_, **__):
+            self.done.set()
+
+    def answer(question):
+        handler = Waited()
+        lcel(Scripted(reply=BAD, callbacks=[handler])).invoke(question)
+        assert handler.done.wait(30)
+        return "".join(handler.tokens)
+
+    async def aanswer(question):
+        handler = AsyncIteratorCallbackHandler()
+        writing = asyncio.create_task(lcel(Scripted(reply=BAD, callbacks=[handler])).ainvoke(question))
+        tokens = await asyncio.wait_for(collect(handler.aiter()), 30)
+        await writing
+        return "".join(tokens)
+
+    monkeypatch.setattr(watchdog, "PATIENCE", 0.01)
+    with pytest.raises(SetupError, match="token handler of its own"):
+        guard_chain(answer, refusing).invoke(QUESTION)
+    with pytest.raises(SetupError, match="token handler of its own"):
+        asyncio.run(guard_chain(aanswer, refusing).ainvoke(QUESTION))
+
+
+def test_guarded_code_may_read_its_own_usage_counter(refusing):
+    class Counter(BaseCallbackHandler):
+        calls = 0
+
+        def on_llm_new_token(self, token, **_):
+            """Does nothing."""
+
+        def on_llm_end(self, *_, **__):
+            self.calls += 1
+
+    def answer(question):
+        counter = Counter()
+        text = lcel(Scripted(reply=GOOD, callbacks=[counter])).invoke(question)
+        assert counter.calls == 1
+        return text
+
+    assert guard_chain(answer, refusing).invoke(QUESTION) == f"{GOOD} [1]"
 
 
 def test_a_guard_within_a_guard_saves_and_sends_what_the_outer_one_shows(refusing):

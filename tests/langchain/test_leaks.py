@@ -23,7 +23,7 @@ from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableSerializable
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -79,11 +79,29 @@ def through_object(inner):
 
 
 def in_own_thread(inner):
+    services = {"chain": inner}
+
     def run(given, config):
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(inner.invoke, given, config).result()
+            return pool.submit(services["chain"].invoke, given, config).result()
 
     return run
+
+
+def on_bare_thread(inner):
+    def run(given):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(inner.invoke, given, {"configurable": {"session_id": "s", "thread_id": "t"}}).result()
+
+    return RunnableLambda(run)
+
+
+class Holding(RunnableSerializable):
+    inner: Any
+    bare: bool = False
+
+    def invoke(self, input, config=None, **_):
+        return (on_bare_thread(self.inner) if self.bare else self.inner).invoke(input, config)
 
 
 def history_inside(model, guard, hide=lambda chain: chain):
@@ -236,6 +254,7 @@ SHAPES = {
     "history_in_subclass": lambda model, guard: history_inside(model, guard, Wrapping),
     "history_through_object": lambda model, guard: history_inside(model, guard, through_object),
     "history_in_thread": lambda model, guard: history_inside(model, guard, in_own_thread),
+    "history_in_field": lambda model, guard: history_inside(model, guard, lambda chain: Holding(inner=chain)),
     "history_outside": history_outside,
     "own_memory": own_memory,
     "own_memory_model": lambda model, guard: own_memory(model, guard, whole=False),
@@ -320,6 +339,50 @@ def test_a_graph_that_would_save_the_draft_is_stopped_before_its_model_is_called
         with pytest.raises(SetupError, match="checkpointer=False"):
             WAYS[way](app, {"configurable": {"thread_id": "t"}})
         assert sum(isinstance(entry, list) for entry in log) == calls  # the outer agent's, which calls the tool
+
+
+BARE_THREADS = {"function": on_bare_thread, "field": lambda inner: Holding(inner=inner, bare=True)}
+EXPOSED = {
+    "handler": lambda model: model.model_copy(update={"callbacks": [Socket()]}),
+    "bound_handler": lambda model: model.with_config(callbacks=[Socket()]),
+    "history": lambda model: with_history(conversational(model), InMemoryChatMessageHistory()),
+    "memory": lambda model: RetrievalQA.from_chain_type(
+        model, retriever=retriever(), input_key="input", memory=ConversationBufferMemory()
+    ),
+    "graph": lambda model: create_agent(model, checkpointer=InMemorySaver()),
+}
+
+
+@pytest.mark.parametrize("way", ["invoke", "astream"])
+@pytest.mark.parametrize("in_history", [False, True])
+@pytest.mark.parametrize("exposed", EXPOSED)
+@pytest.mark.parametrize("starter", BARE_THREADS)
+def test_a_thread_that_the_guard_cannot_follow_is_stopped_before_its_model_is_called(
+    starter, exposed, in_history, way, refusing
+):
+    log = []
+    chain = BARE_THREADS[starter](EXPOSED[exposed](Scripted(reply=BAD, log=log)))
+    if "handler" in exposed:
+        chain = (lambda given: given["input"]) | chain
+    if in_history:
+        chain = with_history(chain, InMemoryChatMessageHistory())
+    with pytest.raises(SetupError, match=r"own memory or token handler|A graph saves"):
+        WAYS[way](App(guard_chain(chain, refusing), {"input": QUESTION}), {"configurable": {"session_id": "s"}})
+    assert not log
+
+
+def test_a_memory_in_a_tool_is_gated_even_if_the_reply_is_not_returned(refusing):
+    history = InMemoryChatMessageHistory()
+
+    @tool
+    def search(query: str) -> str:
+        """Ask the archive."""
+        with_history(conversational(Scripted(reply=BAD)), history).invoke({"input": query})
+        return "Filed."
+
+    app = agent(Scripted(reply=BAD), refusing, search)
+    app.runnable.invoke(CHAT, {"configurable": {"session_id": "s", "thread_id": "t"}})
+    assert history.messages[-1].text == DEFAULT_REFUSAL
 
 
 @pytest.mark.parametrize("way", ["stream", "events"])
