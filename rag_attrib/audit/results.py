@@ -22,7 +22,8 @@ def settings_of(guard: Guard) -> str:
     """A digest of what decides a verdict, so that one file never mixes two set-ups."""
     scorer = {name: getattr(guard.scorer, name, None) for name in ("method", "model_name", "exact", "budget", "seed")}
     gate = guard.gate if guard.gate == "paper" else fitted(guard.gate).digest
-    return hashlib.sha256(repr((scorer, guard.threshold, gate, guard.on_ungrounded)).encode()).hexdigest()[:12]
+    settings = scorer, guard.threshold, gate, guard.on_ungrounded, guard.reasoning
+    return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
 
 
 def refuse_overwrite(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:

@@ -30,11 +30,12 @@ WEIGHTS = {
     "question_beyond_heading": 0.654,
 }
 _POINTER_COST = 4
+_KEPT = 24
 _K1, _B = 1.2, 0.75
 
 
 class Ranking(NamedTuple):
-    """Sentences by their number in the context: all of them, best first, and the few that `citations` quote."""
+    """Sentences by their number in the context: the best, in order, and the few that `citations` quote."""
 
     order: list[int]
     cited: list[int]
@@ -119,11 +120,16 @@ class Ranker:
             if self.context.kinds[pointer] != "header":
                 merit[pointer + 1] = max(merit[pointer], merit[pointer + 1])
             merit[pointer] -= _POINTER_COST
-        order = sorted(self._distinct, key=lambda index: -merit[index])
+        best_copies: dict[int, int] = {}
+        for index in np.argsort(-merit, kind="stable").tolist():
+            best_copies.setdefault(self.context.original[index], index)
+        order = list(best_copies.values())
         share = np.exp(merit - merit.max())
         share /= share[order].sum()
         cited = self._needed(text, order, features["score"])
-        return Ranking(order, cited, tuple(Citation(*self.context.sentences[at], float(share[at])) for at in cited))
+        return Ranking(
+            order[:_KEPT], cited, tuple(Citation(*self.context.sentences[at], float(share[at])) for at in cited)
+        )
 
     def _needed(self, text: str, order: list[int], scores: np.ndarray) -> list[int]:
         """The best sentence, then each further one that the claim needs."""

@@ -46,6 +46,7 @@ def run(options: argparse.Namespace) -> int:
             miss_rate=options.miss_rate,
             gate=options.gate,
             verifier=options.verifier,
+            reasoning=options.reasoning,
             seed=options.seed,
             on_progress=advance,
         )

@@ -52,6 +52,9 @@ def add_scorer(parser: argparse.ArgumentParser) -> None:
 
 def add_gate(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--gate", choices=get_args(GateName), default="calibrated")
+    parser.add_argument(
+        "--reasoning", action=argparse.BooleanOptionalAction, help="whether answers start inside a reasoning block"
+    )
     add_verifier(parser)
 
 
@@ -88,7 +91,7 @@ def make_scorer(options: argparse.Namespace) -> Scorer:
 
 
 def make_guard(options: argparse.Namespace) -> Guard:
-    names = ("threshold", "calibration", "gate", "verifier", "on_ungrounded", "deadline")
+    names = ("threshold", "calibration", "gate", "verifier", "reasoning", "on_ungrounded", "deadline")
     return Guard(make_scorer(options), **{name: getattr(options, name) for name in names})
 
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat
 
 from ..core.context import Context
 from ..core.entailment import Statement
 from ..text.claims import Answer
-from ..text.outline import asks, bullet, cells, introduces
+from ..text.outline import asks, bullet, cells, introduces, line_depth
 
 EVIDENCE_TOKENS = 224
 _HEADING_CHARACTERS = 300
 _CANDIDATES = 24
+_LEAD_LEVELS = 3
 
 
 def select(
@@ -37,7 +39,7 @@ def select(
 def _by_need(context: Context, cited: Sequence[int], ranked: Sequence[int]) -> list[int]:
     """A sentence is needed less the lower it ranks, or the further it stands from one that ranks high."""
     need: dict[int, float] = {}
-    for place, index in enumerate(dict.fromkeys([*cited, *ranked[:_CANDIDATES]])):
+    for place, index in enumerate(dict.fromkeys([*cited, *ranked])):
         for step in range(-4, 5):
             near = index + step
             if 0 <= near < len(context.sentences) and context.sentences[near].source == context.sentences[index].source:
@@ -51,7 +53,11 @@ def _with_parents(context: Context, index: int) -> Iterator[int]:
     yield index
     source = context.sentences[index].source
     for question, other in ((index - 1, index - 1), (index, index + 1)):
-        if other in context.by_source[source] and asks(context.sentences[question].text):
+        if (
+            0 <= other < len(context.sentences)
+            and context.sentences[other].source == source
+            and asks(context.sentences[question].text)
+        ):
             yield other
     above = context.parents[index]
     for _ in range(2):
@@ -92,8 +98,7 @@ def _readable(context: Context, index: int) -> str:
         return ""
     if kind == "row" and above is not None and context.kinds[above] == "header":
         names, values = cells(context.sentences[above].text), cells(sentence.text)
-        if len(names) == len(values):
-            return "; ".join(f"{n}: {v}" if n else v for n, v in zip(names, values, strict=True)) + "."
+        return "; ".join(f"{n}: {v}" if n else v for n, v in zip(chain(names, repeat("")), values, strict=False)) + "."
     mark = bullet(context.texts[sentence.source], context.segments[index]).strip() if kind == "prose" else ""
     stop = "," if kind == "json" else "." if sentence.text[-1].isalnum() else ""
     return f"{mark} {sentence.text}{stop}".lstrip()
@@ -101,11 +106,23 @@ def _readable(context: Context, index: int) -> str:
 
 def statement(answer: Answer, number: int, evidence: str, question: str) -> Statement:
     """The answer's segment `number`, with what it leans on."""
-    segment, above = answer.segments[number], answer.parents[number]
-    leans = above is not None and (
-        answer.segments[above].kind == "header" or introduces(answer.clean, answer.segments[above])
-    )
-    lead = answer.text(above) if leans and above is not None else ""
+    segment = answer.segments[number]
     same_line = number > 0 and "\n" not in answer.clean[answer.segments[number - 1].end : segment.start]
-    previous = answer.text(number - 1) if number and (same_line or not leans) else ""
-    return Statement(evidence, question, previous, "" if same_line else lead, answer.text(number))
+    lead = "" if same_line else _lead(answer, number)
+    return Statement(
+        evidence, question, answer.text(number - 1) if number and not lead else "", lead, answer.text(number)
+    )
+
+
+def _lead(answer: Answer, number: int) -> str:
+    """The lead-ins and table header above a line. A list's item or a row also completes its heading or parent item."""
+    hangs, above = line_depth(answer.clean, answer.segments[number]) > 0, answer.parents[number]
+    pieces: list[str] = []
+    while above is not None and len(pieces) < _LEAD_LEVELS:
+        text, segment = answer.text(above), answer.segments[above]
+        if segment.kind == "header" or introduces(answer.clean, segment):
+            pieces.append(text)
+        elif hangs:
+            pieces.append(text.rstrip(".。") + ":")
+        above = answer.parents[above] if hangs and segment.kind != "heading" else None
+    return " ".join(reversed(pieces))

@@ -22,7 +22,6 @@ GateName = Literal["calibrated", "jsd", "paper"]
 FITTED = Path(__file__).parent / "fitted.json"
 DEFAULT_THRESHOLD = 0.5  # the fitted gates are shifted so that the threshold set from data falls here
 PAPER_THRESHOLD = 0.02  # bits
-_WRONG_LITERAL = 1e-3  # what is left of a claim's support. Not 0, so that such claims still have an order.
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Gate:
 
     def support(self, signals: Mapping[str, float], wrong_literal: bool = False) -> float:
         logit = self.bias + sum(weight * signals[name] for name, weight in self.weights.items())
-        return (0.5 + math.tanh(logit / 2) / 2) * (_WRONG_LITERAL if wrong_literal else 1)
+        return 0.0 if wrong_literal else 0.5 + math.tanh(logit / 2) / 2
 
 
 @cache

@@ -39,6 +39,7 @@ def calibrate(
     miss_rate: float | None = None,
     gate: GateName = "calibrated",
     verifier: str | os.PathLike[str] | None = None,
+    reasoning: bool | None = None,
     seed: int = 0,
     on_progress: Callable[[int, int], object] | None = None,
 ) -> Calibration:
@@ -52,8 +53,8 @@ def calibrate(
     rate, bounded = _tolerated(false_refusal_rate, miss_rate)
     if gate == "paper":
         raise SetupError("The paper's gate takes no calibration.")
-    guard = Guard(scorer, gate=gate, verifier=verifier)
-    requests, labels = _labelled(rows, random.Random(seed))
+    guard = Guard(scorer, gate=gate, verifier=verifier, reasoning=reasoning)
+    requests, labels = _labelled(rows, reasoning, random.Random(seed))
     _require(sum(request.supported is bounded for request in requests), rate, bounded)
     supports, signal = _supports(guard, requests, on_progress)
     threshold = _threshold(supports[bounded], rate, bounded)
@@ -80,7 +81,9 @@ def _tolerated(false_refusal_rate: float | None, miss_rate: float | None) -> tup
     return rate, miss_rate is None
 
 
-def _labelled(rows: Iterable[Mapping[str, Any]], rng: random.Random) -> tuple[list[LoggedRequest], str]:
+def _labelled(
+    rows: Iterable[Mapping[str, Any]], reasoning: bool | None, rng: random.Random
+) -> tuple[list[LoggedRequest], str]:
     """The examples, and where their labels came from."""
     requests = [_read(row, number) for number, row in enumerate(rows, 1)]
     unlabelled = [number for number, request in enumerate(requests, 1) if request.supported is None]
@@ -89,7 +92,7 @@ def _labelled(rows: Iterable[Mapping[str, Any]], rng: random.Random) -> tuple[li
     if len(unlabelled) < len(requests):
         raise InputError(f"Row {unlabelled[0]} has no 'supported' label, and others do. Label all rows, or none.")
     requests = [request._replace(supported=True) for request in requests]
-    return [*requests, *_made_wrong(requests, rng)], "made by rule"
+    return [*requests, *_made_wrong(requests, reasoning, rng)], "made by rule"
 
 
 def _supports(
@@ -116,6 +119,8 @@ def _threshold(supports: list[float], rate: float, supported: bool) -> float:
     _require(len(supports), rate, supported)
     rank = conformal_rank(len(supports), rate)
     threshold = sorted(supports)[rank - 1] if supported else math.nextafter(sorted(supports)[-rank], 2)
+    if threshold == 0:
+        raise InputError("Too many supported answers have a literal that no source has for any threshold to help.")
     if threshold > 1:
         raise InputError("Too many wrong answers have full support for any threshold to meet this miss rate.")
     return threshold
@@ -140,12 +145,12 @@ def _share(flags: Sequence[bool]) -> float | None:
     return sum(flags) / len(flags) if flags else None
 
 
-def _made_wrong(requests: list[LoggedRequest], rng: random.Random) -> Iterator[LoggedRequest]:
+def _made_wrong(requests: list[LoggedRequest], reasoning: bool | None, rng: random.Random) -> Iterator[LoggedRequest]:
     """One wrong example from each answer, so that they are as independent as the answers are."""
     names = names_in([request.answer for request in requests])
     for request in requests:
         context = Context(request.sources)
-        answer = parse_answer(request.answer, context.texts)
+        answer = parse_answer(request.answer, context.texts, reasoning)
         changes = change_number(answer, context, rng), change_name(answer, context, rng, names), negate(answer, rng)
         options = [request._replace(answer=change) for change in changes if change]
         other = rng.choice(requests)

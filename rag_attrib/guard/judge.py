@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 
 from ..core.attribution import Attribution, ClaimScores
@@ -15,6 +16,8 @@ from ..models.verifier.verifier import Verifier
 from ..text.claims import Answer
 from ..text.outline import asks, introduces
 from .verifying import Finding, Inquiry
+
+_FIGURE_OR_LINK = re.compile(r"\d|\w[.@]\w\w")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Judge:
     def _claim(self, request: Request, number: int, finding: Finding, support: float | None) -> Claim:
         answer, draft, citations = request.answer, request.draft, finding.ranking.citations
         start, end = answer.original(*answer.segments[number][:2])
-        if support is not None and support >= self.threshold:
+        if support is not None and support >= self.threshold and not finding.wrong_literals:
             return Claim(start, end, draft[start:end], support, True, citations, label=Label.SUPPORTED)
         doubted = finding.entailment.faults if finding.entailment else ()
         offset, spans = (
@@ -65,9 +68,12 @@ class Judge:
 
 
 def asserts_nothing(answer: Answer, number: int, finding: Finding) -> bool:
-    """The verifier decides. A gate that has none goes by form: a question, or a title or lead-in with more after it."""
+    """The verifier decides. A gate that has none goes by form: a question, or a title or lead-in with more after it,
+    unless it holds a figure or a link.
+    """
     if finding.entailment:
         return makes_no_claim(finding.entailment) and not finding.wrong_literals
     segment = answer.segments[number]
     opens = segment.kind in ("heading", "header") or introduces(answer.clean, segment)
-    return asks(answer.text(number)) or (opens and number + 1 < len(answer.segments))
+    frames = asks(answer.text(number)) or (opens and number + 1 < len(answer.segments))
+    return frames and not _FIGURE_OR_LINK.search(answer.text(number))

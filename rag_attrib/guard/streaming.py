@@ -101,7 +101,9 @@ class AnswerStream:
 
     def _given(self) -> tuple[str, Sources]:
         question = self._question() if callable(self._question) else self._question
-        return question, Sources.of(self._sources()) if callable(self._sources) else self._sources
+        sources = Sources.of(self._sources()) if callable(self._sources) else self._sources
+        known = self._settled.sources if self._settled else sources  # equal sources keep what was read of them
+        return question, known if known is sources or list(known) == list(sources) else sources
 
     def _learn(self, draft: str, verdict: Verdict) -> None:
         """One stray closing tag counts for good. Reasoning that was cut off has none, but is hardly grounded."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ..cite.ranking import Ranker, Ranking
 from ..core.attribution import ClaimScores
+from ..core.context import Context
 from ..core.entailment import Entailment, Statement
 from ..core.request import Request
 from ..gate.evidence import EVIDENCE_TOKENS, passage, select, statement, with_working
@@ -20,6 +22,7 @@ from ..text.claims import Answer
 from ..text.sentences import MAX_SEGMENT
 
 _EARLIER_CHARACTERS = 500
+_KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
 _PIECE = re.compile(rf"(?s).{{1,{MAX_SEGMENT}}}(?:\n|\Z)|.{{{MAX_SEGMENT}}}")
 
 
@@ -34,19 +37,19 @@ class Finding(NamedTuple):
 class Inquiry:
     """One question's sources, kept with them, so that a draft that grows has only its new claims read."""
 
-    def __init__(self, request: Request, verifier: Verifier | None) -> None:
-        self._question, self._context, self._verifier = request.question, request.context, verifier
-        self._ranker = Ranker(self._context, request.question) if self._context.sentences else None
-        texts = [text for source in request.sources for text in (source.text, source.heading, source.url) if text]
-        self._literals = LiteralCheck(texts, request.question)
-        self._found: dict[object, Finding] = {}
+    def __init__(self, context: Context, texts: list[str], question: str, verifier: Verifier | None) -> None:
+        self._question, self._context, self._verifier = question, context, verifier
+        self._ranker = Ranker(context, question) if context.sentences else None
+        self._literals = LiteralCheck(texts, question)
+        self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
 
     @classmethod
     def of(cls, request: Request, verifier: Verifier | None) -> Inquiry:
-        inquiry = request.sources.work.get((cls, verifier))
-        if inquiry is None or inquiry._question != request.question:
-            inquiry = request.sources.work[cls, verifier] = cls(request, verifier)
-        return inquiry
+        work = request.sources.work
+        if cls not in work:
+            texts = [text for source in request.sources for text in (source.text, source.heading, source.url) if text]
+            work[cls] = lru_cache(_KEPT_QUESTIONS)(partial(cls, request.context, texts))
+        return work[cls](request.question, verifier)
 
     def findings(self, answer: Answer, scored: Sequence[ClaimScores]) -> Iterator[Finding]:
         """One for each of the answer's segments. Without scores, the evidence is chosen on words alone."""
@@ -55,12 +58,9 @@ class Inquiry:
             checkpoint()
             claim, scores = statement(answer, number, "", self._question), scored[number] if scored else None
             earlier = (earlier + answer.clean[end : segment.start])[-_EARLIER_CHARACTERS:]
-            key = claim, earlier, scores and scores.scores
-            if key not in self._found:
-                self._found[key] = self._examine(claim, scores, earlier, code=segment.kind == "code")
-            yield self._found[key]
+            yield (finding := self._known(claim, scores, earlier, segment.kind == "code"))
             # Saying a wrong number again must not make it an earlier result.
-            earlier, end = earlier + _without(claim.claim, self._found[key].wrong_literals), segment.end
+            earlier, end = earlier + _without(claim.claim, finding.wrong_literals), segment.end
 
     def _examine(self, claim: Statement, scores: ClaimScores | None, earlier: str, code: bool) -> Finding:
         ranking = self._rank(claim.claim, scores)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import regex
+
 from .asides import Span, Wording, marker_spans
 from .outline import parents
 from .reasoning import answer_start
@@ -22,6 +24,7 @@ _UNCLOSED = re.compile(
     re.S,
 )
 _ENTRY_BEGUN = re.compile(r"(?<=\n)[-* ]*+(?:[\[(（【].{0,24})?\Z")  # a line that may yet belong to a list of sources
+_SYMBOL = regex.compile(r"\p{So}")
 _BEGUN = re.compile(r"[^\W\d]\W+\w|[^\x00-\u2e7f]{2}")  # enough of a sentence for the splitter to make up its mind
 
 
@@ -78,7 +81,10 @@ class Answer:
 def parse_answer(answer: str, sources: Sequence[str] = (), reasoning: bool | None = None) -> Answer:
     """Take `answer` apart. Every segment may be a claim: it is for the gate to say which assert nothing."""
     parsed = _cleaned(answer, answer_start(answer, reasoning), Wording(sources))
-    return replace(parsed, segments=split_blocks(working_copy(parsed.clean)))
+    segments = split_blocks(working_copy(parsed.clean))
+    if not segments and _SYMBOL.search(parsed.clean):  # a thumbs-up alone answers the question
+        segments = [Segment(0, len(parsed.clean.rstrip()))]
+    return replace(parsed, segments=segments)
 
 
 def _cleaned(draft: str, start: int, wording: Wording) -> Answer:

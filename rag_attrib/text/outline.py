@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from .sentences import Segment
 
 _BOLD_LINE = re.compile(r"(\*\*|__)[^*_]{1,80}\1:?$")
+_DEEPEST = 16  # a blank form is thousands of lead-ins in a row
 _CELL_EDGE = re.compile(r"(?<!\\)\|")
 
 
@@ -50,7 +51,7 @@ def parents(text: str, segments: Sequence[Segment]) -> list[int | None]:
         if segment.kind == "header":
             header = number
         elif introduces(text, segment) or (depth and opens_line and segment.kind == "prose"):
-            leads.append((depth, number))
+            leads = [*leads[-_DEEPEST:], (depth, number)]
     return found
 
 

@@ -13,7 +13,7 @@ CLOSING_TAG = re.compile(rf"(?<!`){_CLOSE}", re.I)
 OPENING_TAG = re.compile(rf"\s*+{_OPEN}", re.I)
 # Tags that are used, and not talked about: those have a space or a mark beside them.
 _USED_TAG = re.compile(
-    rf"(?P<opens>{_OPEN}(?=[\w\r\n]))|^[ \t]*+{_CLOSE}(?=[ \t\r]*$)|(?<=\w[.!?。！？]){_CLOSE}", re.I | re.M
+    rf"(?P<opens>{_OPEN}(?=[\w\r\n]))|^[ \t]*+{_CLOSE}(?!(?-i: [a-z])|[.,])|(?<=\w[.!?。！？]){_CLOSE}", re.I | re.M
 )
 _IN_SENTENCE = re.compile(r" [a-z]|[.,]")  # what follows a tag that a sentence is about
 _GAP = re.compile(r"\s*\n|[ \t]*")
@@ -30,7 +30,7 @@ def answer_start(draft: str, reasoning: bool | None = None) -> int:
         end = 0 if closing is None else closing.end() if reasoning else _unpaired_closing(draft)
     while opening := OPENING_TAG.match(draft, end):
         closing = CLOSING_TAG.search(draft, opening.end())
-        if all(_IN_SENTENCE.match(draft, tag.end()) for tag in (opening, closing) if tag):
+        if not reasoning and all(_IN_SENTENCE.match(draft, tag.end()) for tag in (opening, closing) if tag):
             break
         end = closing.end() if closing else len(draft)
     gap = _GAP.match(draft, end)

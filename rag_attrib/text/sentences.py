@@ -143,13 +143,19 @@ def _blocks(work: str) -> list[Segment]:
         elif heading := _HEADING.match(line):
             blocks.append(Segment(start + heading.end(), end, "heading"))
         elif body:
-            prose, bullet = body, _BULLET.match(line)
+            prose, bullet = body, _bullet(line)
             if not bullet and _continues(previous, body):
                 blocks[-1] = blocks[-1]._replace(end=end)
             else:
                 blocks.append(Segment(start + (bullet.end() if bullet else 0), end))
         start, previous = end + 1, prose
     return blocks
+
+
+def _bullet(line: str) -> re.Match[str] | None:
+    """A list's mark. The number of a German date is none."""
+    mark = _BULLET.match(line)
+    return None if mark and _ORDINAL.search(mark[0]) and _AFTER_ORDINAL.match(line, mark.end()) else mark
 
 
 def _continues(previous: str, line: str) -> bool:

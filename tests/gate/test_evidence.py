@@ -37,6 +37,15 @@ def test_an_faqs_answer_is_cited_and_read_with_its_question():
     assert (read, cited) == ("§ May dogs board the ferry? Only on a lead.", ["Only on a lead."])
 
 
+def test_a_short_row_keeps_its_columns():
+    assert evidence("Ash", "| Room | Seats | Note |\n|---|---|---|\n| Ash | 4 |")[0] == "§ Room: Ash; Seats: 4."
+
+
+def test_of_a_repeated_sentence_the_copy_in_the_right_place_is_cited():
+    context = Context(Sources([Source("It is closed.", "Mill"), Source("It is closed.", "Harbour museum")]))
+    assert [c.source for c in Ranker(context, "").rank("The harbour museum is closed.", None).citations] == [1]
+
+
 def test_a_second_source_comes_before_the_firsts_neighbours():
     first, second = f"{FILLER} Orla Venn runs the mill. {FILLER}", f"{FILLER} Tomas Reed keeps bees."
     read, _ = evidence("Orla Venn runs the mill and Tomas Reed keeps bees.", first, second, room=12)
@@ -49,6 +58,8 @@ def test_a_second_source_comes_before_the_firsts_neighbours():
         ("The mill is old. It is red.", "The mill is old.", ""),
         ("Never do these:\n- Run\n- Shout", "", "Never do these:"),
         ("| Room | Seats |\n|---|---|\n| Ash | 4 |\n| Yew | 9 |", "", "| Room | Seats |"),
+        ("## Yew room\n- A desk\n- Nine seats", "", "Yew room:"),
+        ("Not in stock:\n\n| Size | Colour |\n|---|---|\n| S | red |", "", "Not in stock: | Size | Colour |"),
         ("Bring:\n- Boots\n\nThe path is steep.", "Boots", ""),
     ],
 )

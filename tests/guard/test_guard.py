@@ -249,3 +249,17 @@ def test_importing_and_help_load_nothing_heavy():
         "assert not {'torch', 'transformers', 'openai', 'langchain_core', 'llama_index', 'ray'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True).returncode == 0
+
+
+def test_an_answer_of_one_symbol_is_judged():
+    assert (
+        Guard(raising("scored"), gate="jsd").check(question="Is it free?", answer="👍", sources=[]).status
+        == "no_sources"
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "passed"), [("Which bridge do you mean?", True), ("Have you paid at tolls.example?", False)]
+)
+def test_the_jsd_gate_goes_by_form_and_loads_no_verifier(answer, passed):
+    assert Guard(raising("scored"), gate="jsd").check(answer=answer, sources=[]).passed is passed

@@ -93,3 +93,7 @@ def test_segments_are_ordered_spans_of_the_answer(answer):
         start, stop = parsed.original(segment.start, segment.end)
         assert end <= start < stop <= len(answer)
         end = stop
+
+
+def test_a_date_that_opens_a_line_is_no_list_number():
+    assert parse_answer("15. März ist der Stichtag.").text(0) == "15. März ist der Stichtag."

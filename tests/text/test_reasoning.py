@@ -15,6 +15,7 @@ from rag_attrib.text.reasoning import answer_start
         "The Moon?\n</think>\n\n",
         "The Moon?\r\n</think>\r\n",
         "Not the Moon.</think>",
+        "The Moon, or not\n</think>",
         "They ask about <think> tags.\n</think>\n",
         "Try:\n```py\nx = 1\n</think>\n",
     ],

@@ -48,14 +48,15 @@ class Encoder:
         claim, spans = self._tokens(statement.claim)
         question = self._ids(statement.question[-2000:])[-_QUESTION_TOKENS:]
         previous = self._ids(statement.previous[-1000:])[-_CONTEXT_TOKENS:]
-        lead = self._ids(statement.lead[-1000:]) or (question if len(claim) <= _FRAGMENT_TOKENS else [])
+        lead = self._ids(statement.lead) or (question[-_CONTEXT_TOKENS:] if len(claim) <= _FRAGMENT_TOKENS else [])
+        lead[_CONTEXT_TOKENS:-_CONTEXT_TOKENS] = []  # a "never" stands at either end
         parts = [
             (Role.MARK, [self._open]),
             (Role.EVIDENCE, self._ids(statement.evidence)),
-            (Role.QUESTION, question and self._ids("User:") + question),
-            (Role.PREVIOUS, previous and self._ids("Reply:") + previous),
+            (Role.QUESTION, self._ids("User:") + question if question else []),
+            (Role.PREVIOUS, self._ids("Reply:") + previous if previous else []),
             (Role.MARK, [self._close]),
-            (Role.LEAD, lead[-_CONTEXT_TOKENS:]),
+            (Role.LEAD, lead),
             (Role.CLAIM, claim),
             (Role.MARK, [self._close]),
         ]
