@@ -25,7 +25,6 @@ UNITS_A_STEP = 10
 RATES = {"down": 2.5e-4, "up": 5e-4, "roles": 2e-3, "weight": 1e-3, "bias": 3e-3}  # by the end of a tensor's name
 WARM_UP = 20
 DECAY = (380, 590)  # the steps between which the rates fall to nothing
-CURVE = Path(__file__).parent / "curve.json"
 _LEARNED = 0.06  # a unit with less loss than this is not worth its backward pass
 
 
@@ -133,7 +132,7 @@ def main() -> None:
             trainer.measure(held_out, seen)
         if steps == trainer.steps:
             trainer.export(options.output)
-            CURVE.write_text(json.dumps(trainer.curve) + "\n")
+    print("The learning curve:", trainer.curve)
 
 
 if __name__ == "__main__":

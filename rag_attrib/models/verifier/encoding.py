@@ -39,8 +39,9 @@ class Encoder:
         self._tokenizer = Tokenizer.from_file(path)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        self._open, self._close, self._unknown = map(self._tokenizer.token_to_id, ("[CLS]", "[SEP]", "[UNK]"))
-        self._special = set(self._tokenizer.get_added_tokens_decoder())
+        special = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
+        self._open, self._close, self._unknown = special["[CLS]"], special["[SEP]"], special["[UNK]"]
+        self._special = set(special.values())
         self.size = lru_cache(maxsize=1024)(lambda text: len(self._ids(text)))
 
     def encode(self, statement: Statement) -> Encoded:
@@ -50,7 +51,7 @@ class Encoder:
         previous = self._ids(statement.previous[-1000:])[-_CONTEXT_TOKENS:]
         lead = self._ids(statement.lead) or (question[-_CONTEXT_TOKENS:] if len(claim) <= _FRAGMENT_TOKENS else [])
         lead[_CONTEXT_TOKENS:-_CONTEXT_TOKENS] = []  # a "never" stands at either end
-        parts = [
+        parts: list[tuple[Role, list[int]]] = [
             (Role.MARK, [self._open]),
             (Role.EVIDENCE, self._ids(statement.evidence)),
             (Role.QUESTION, self._ids("User:") + question if question else []),
