@@ -23,11 +23,11 @@ _MOST_OF_A_GROUP = 6
 REPORTED = {
     "chat_en": 192,
     "chat_other": 144,
-    "ragtruth_qa": 144,
+    "ragtruth_qa": 96,
     "summedits": 90,
     "squad2": 120,
-    "ragtruth_summary": 42,
-    "ragtruth_data2txt": 42,
+    "ragtruth_summary": 30,
+    "ragtruth_data2txt": 30,
 }
 FITTED = {"development": 192, "ragtruth_qa_train": 48}
 

@@ -124,7 +124,7 @@ def worked(unit: Unit) -> Unit:
 
     def shown(said: Statement) -> Statement:
         found = LiteralCheck([said.evidence], said.question).check(said.claim, said.evidence, said.previous)
-        return said._replace(evidence=with_working(said.evidence, found.derived))
+        return said._replace(evidence=with_working(said.evidence, found))
 
     return tuple(example._replace(statement=shown(example.statement)) for example in unit)
 

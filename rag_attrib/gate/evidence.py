@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat
 
@@ -9,6 +10,7 @@ from ..core.context import Context
 from ..core.entailment import Statement
 from ..text.claims import Answer
 from ..text.outline import asks, bullet, cells, introduces, line_depth
+from .literals import Findings
 
 EVIDENCE_TOKENS = 224
 _HEADING_CHARACTERS = 300
@@ -81,9 +83,12 @@ def passage(context: Context, chosen: Iterable[int]) -> str:
     return " ".join(filter(None, pieces))
 
 
-def with_working(evidence: str, steps: Sequence[str]) -> str:
+def with_working(evidence: str, found: Findings) -> str:
     """The verifier can't do sums or convert units, so it is shown those that the literal check found."""
-    return f"{evidence} § {'; '.join(steps)}." if steps else evidence
+    for theirs, ours in found.respelled:
+        if place := re.search(rf"(?<![\d.,:]){re.escape(theirs)}(?![.,:]?\d)", evidence):
+            evidence = f"{evidence[: place.end()]} ({ours}){evidence[place.end() :]}"
+    return f"{evidence} § {'; '.join(found.derived)}." if found.derived else evidence
 
 
 def _title(context: Context, source: int) -> str:

@@ -38,6 +38,7 @@ class Findings(NamedTuple):
 
     faults: tuple[Span, ...] = ()
     derived: tuple[str, ...] = ()
+    respelled: tuple[tuple[str, str], ...] = ()
 
 
 class LiteralCheck:
@@ -66,8 +67,8 @@ class LiteralCheck:
         working = _Working(text, near, self._sources, self._question, Passage(earlier), known + asked)
         wrong = working.unexplained(missing) + [literal for literal in asked if not self._may_echo(literal, text)]
         wrong = [literal for literal in wrong if self._counts(literal, text)]
-        steps = [*filter(None, (_respelling(literal, lookup) for literal in known[:_MOST_SEARCHES])), *working.steps]
-        return Findings(_spans(wrong), tuple(dict.fromkeys(steps)))
+        respelled = filter(None, (_respelling(literal, lookup) for literal in known[:_MOST_SEARCHES]))
+        return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)))
 
     def _is_cut_from_a_source(self, claim: str, earlier: str) -> bool:
         """A link that is longer than a claim may be arrives in pieces."""
@@ -97,8 +98,8 @@ class LiteralCheck:
         return own or bool(grammar.DENIAL.search(claim))
 
 
-def _respelling(literal: Literal, lookup: Lookup) -> str | None:
-    """Such as "17:00 = 5 PM", where the evidence has the literal in other digits."""
+def _respelling(literal: Literal, lookup: Lookup) -> tuple[str, str] | None:
+    """Such as ("17:00", "5 PM"), where the evidence has the claim's literal in other digits."""
     near, written = lookup.evidence, lookup.claim[literal.start : literal.end]
     if not isinstance(literal, Time | Quantity) or not _can_be_wrong(literal, lookup.claim):
         return None
@@ -108,7 +109,7 @@ def _respelling(literal: Literal, lookup: Lookup) -> str | None:
         text for text in spellings if Lookup(lookup.claim, Passage(text), lookup.question).finds(literal, Passage(text))
     ]
     digits = [regex.sub(r"\D", "", text).rstrip("0") for text in (written, *equal)]
-    return f"{equal[0]} = {written}" if equal and digits[0] not in digits[1:] else None
+    return (equal[0], written) if equal and digits[0] not in digits[1:] else None
 
 
 def _spans(found: Sequence[Literal]) -> tuple[Span, ...]:

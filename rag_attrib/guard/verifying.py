@@ -70,7 +70,7 @@ class Inquiry:
         literals = self._literals.check(claim.claim, evidence, earlier, code)
         if len(claim.claim) > MAX_SEGMENT:
             return Finding(ranking, self._weakest_piece(self._verifier, claim, scores), literals.faults)
-        evidence = with_working(evidence, literals.derived)
+        evidence = with_working(evidence, literals)
         return Finding(ranking, self._verifier.read(claim._replace(evidence=evidence)), literals.faults)
 
     def _weakest_piece(self, verifier: Verifier, claim: Statement, scores: ClaimScores | None) -> Entailment:

@@ -146,7 +146,7 @@ def test_spellings_of_one_value_are_equal(source, claim):
 
 @pytest.mark.parametrize("claim", NO_FACTS)
 def test_numbers_that_state_no_fact_are_left_alone(claim):
-    assert check("Open the lid.", claim) == ((), ())
+    assert check("Open the lid.", claim) == ((), (), ())
 
 
 @pytest.mark.parametrize(("source", "marked"), CHANGED)
@@ -159,7 +159,7 @@ def test_any_source_may_have_the_literal():
 
 
 def test_a_number_from_the_question_is_left_to_the_verifier():
-    assert check("Refunds take a while.", "Yes, 90 days.", "Do I have 90 days?") == ((), ())
+    assert check("Refunds take a while.", "Yes, 90 days.", "Do I have 90 days?") == ((), (), ())
 
 
 @pytest.mark.parametrize(

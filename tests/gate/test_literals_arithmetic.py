@@ -1,5 +1,6 @@
 import pytest
 
+from rag_attrib.gate.evidence import with_working
 from rag_attrib.gate.literals import LiteralCheck
 
 PRICES = "A night costs €18. Cleaning costs €10. Members get 20% off. Book 14 days ahead."
@@ -59,10 +60,10 @@ def test_a_later_step_uses_an_earlier_result():
 @pytest.mark.parametrize(
     ("source", "claim", "shown"),
     [
-        ("Doors shut at 21:30.", "Doors shut at 9:30 PM.", ("21:30 = 9:30 PM",)),
-        ("Allow three weeks.", "Allow 21 days.", ("three weeks = 21 days",)),
-        ("It costs 1.200,00 €.", "It costs €1,200.", ()),
+        ("Doors shut at 21:30.", "Doors shut at 9:30 PM.", "Doors shut at 21:30 (9:30 PM)."),
+        ("Allow three weeks.", "Allow 21 days.", "Allow three weeks (21 days)."),
+        ("It costs 1.200,00 €.", "It costs €1,200.", "It costs 1.200,00 €."),
     ],
 )
 def test_the_verifier_is_told_of_other_spellings(source, claim, shown):
-    assert LiteralCheck([source], "").check(claim, source) == ((), shown)
+    assert with_working(source, LiteralCheck([source], "").check(claim, source)) == shown
