@@ -8,7 +8,11 @@ from pathlib import Path
 
 CHAT = ["chat_en", "chat_other"]
 RAGTRUTH = ["ragtruth_qa", "ragtruth_summary", "ragtruth_data2txt"]
-DEVELOPMENT = Path(__file__).parents[1] / "training" / "development.jsonl"
+# Written for this project. Each line is a group, with several answers.
+OWN = {
+    "development": Path(__file__).parents[1] / "training" / "development.jsonl",
+    "literal_answers": Path(__file__).with_name("literal_answers.jsonl"),
+}
 CACHE = Path(os.environ.get("RAG_ATTRIB_BENCH_CACHE", Path.home() / ".cache" / "rag-attrib-benchmarks"))
 
 # By a hash of the group: the verifier trains on "train", the gate is fitted on "fit", and figures come from "report".
@@ -23,6 +27,7 @@ _MOST_OF_A_GROUP = 6
 REPORTED = {
     "chat_en": 192,
     "chat_other": 144,
+    "literal_answers": 120,
     "ragtruth_qa": 96,
     "summedits": 90,
     "squad2": 120,
@@ -33,10 +38,10 @@ FITTED = {"development": 192, "ragtruth_qa_train": 48}
 
 
 def read(folder: Path, name: str) -> list[dict]:
-    path = DEVELOPMENT if name == "development" else Path(folder) / f"{name}.jsonl"
+    path = OWN.get(name, Path(folder) / f"{name}.jsonl")
     with open(path, encoding="utf-8-sig") as lines:
         rows = [{**json.loads(line), "set": name} for line in lines if line.strip()]
-    return [_answer_row(row, answer) for row in rows for answer in row["answers"]] if path == DEVELOPMENT else rows
+    return [_answer_row(row, answer) for row in rows for answer in row["answers"]] if name in OWN else rows
 
 
 def _answer_row(group: dict, answer: dict) -> dict:

@@ -89,7 +89,7 @@ def report(sets: dict[str, list[dict]], names: list[str]) -> None:
         for label, side in (("right refused", True), ("wrong refused", False)):
             lines.append(line(label, name, lambda rows, n=name, s=side: refused(_with(rows, "supported", s), n)))
     table("At the default threshold", header, lines)
-    chats = [rows for name, rows in sets.items() if name in CHAT]
+    chats = [rows for rows in sets.values() if "kind" in rows[0]]
     kinds = sorted({(not row["supported"], row["kind"]) for rows in chats for row in rows})
     lines = [[kind, *(refused(_with(rows, "kind", kind), "default") for rows in chats)] for _, kind in kinds]
     table("Refused, by kind", ["", *(rows[0]["set"] for rows in chats)], lines)

@@ -31,15 +31,27 @@ WEIGHTS = {
 }
 _POINTER_COST = 4
 _KEPT = 24
+_TELLING_SHARE = 0.35
 _K1, _B = 1.2, 0.75
 
 
 class Ranking(NamedTuple):
-    """Sentences by their number in the context: the best, in order, and the few that `citations` quote."""
+    """Sentences by their number in the context: the best, in order, and the few to cite.
 
-    order: list[int]
+    `doubtful` is whether the first shares too few of the claim's words to be cited on their strength.
+    """
+
+    quotes: dict[int, Citation]
     cited: list[int]
-    citations: tuple[Citation, ...]
+    doubtful: bool = False
+
+    @property
+    def order(self) -> list[int]:
+        return list(self.quotes)
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        return tuple(self.quotes[index] for index in self.cited)
 
 
 class Ranker:
@@ -126,10 +138,10 @@ class Ranker:
         order = list(best_copies.values())
         share = np.exp(merit - merit.max())
         share /= share[order].sum()
-        cited = self._needed(text, order, features["score"])
-        return Ranking(
-            order[:_KEPT], cited, tuple(Citation(*self.context.sentences[at], float(share[at])) for at in cited)
-        )
+        quotes = {at: Citation(*self.context.sentences[at], float(share[at])) for at in order[:_KEPT]}
+        keys = {word.key for word in content_words(text)}
+        doubtful = len(keys & self.context.sentence_keys[order[0]]) < _TELLING_SHARE * len(keys)
+        return Ranking(quotes, self._needed(text, order, features["score"]), doubtful)
 
     def _needed(self, text: str, order: list[int], scores: np.ndarray) -> list[int]:
         """The best sentence, then each further one that the claim needs."""

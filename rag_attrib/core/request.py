@@ -20,6 +20,7 @@ class Request:
     draft: str
     answer: Answer
     sources: Sources
+    unanswered: bool = False  # the draft is a framework's stand-in for an answer, since nothing was retrieved
 
     @classmethod
     def parse(cls, question: str, draft: str, sources: Iterable[Any], reasoning: bool | None = None) -> Request:

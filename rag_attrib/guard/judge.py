@@ -36,7 +36,7 @@ class Judge:
         )
         claims: list[Claim | None] = []
         for number, finding in enumerate(findings):
-            if asserts_nothing(request.answer, number, finding):
+            if asserts_nothing(request.answer, number, finding) and not request.unanswered:
                 claims.append(None)
             else:
                 support = self._support(finding, attribution.claims[number], attribution) if attribution else None
@@ -55,6 +55,7 @@ class Judge:
         answer, draft, citations = request.answer, request.draft, finding.ranking.citations
         start, end = answer.original(*answer.segments[number][:2])
         if support is not None and support >= self.threshold and not finding.wrong_literals:
+            citations = Inquiry.of(request, self.verifier).citations(answer, number, finding.ranking)
             return Claim(start, end, draft[start:end], support, True, citations, label=Label.SUPPORTED)
         doubted = finding.entailment.faults if finding.entailment else ()
         offset, spans = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import dropwhile
 from typing import Any
@@ -58,6 +59,8 @@ class AnswerStream:
         self._settled: Request | None = None
         # CAMAB would spend its whole budget again on each sentence, and the paper's gate judges only whole answers.
         self._holding = guard.on_ungrounded != "trim" or not guard.scorer.incremental or guard.gate == "paper"
+        self.stand_in: str | None = None
+        """What a framework writes when nothing was retrieved. It makes no claim, but is no answer to show either."""
         self.verdict: Verdict | None = None
         """The verdict without the draft, once the stream is closed."""
 
@@ -86,7 +89,11 @@ class AnswerStream:
     def close(self, draft: str | None = None, stop: threading.Event | None = None) -> str:
         """Judge the whole draft, or `draft` in its place. Returns the rest of the text to show."""
         (question, sources), draft = self._given(), "".join(self._pieces) if draft is None else draft
-        parse = partial(Request.parse, question, draft, sources, self.reasoning)
+
+        def parse() -> Request:
+            request = Request.parse(question, draft, sources, self.reasoning)
+            return replace(request, unanswered=not sources and draft == self.stand_in)
+
         verdict = self.guard.review(question, draft, sources, stop, parse)
         self._learn(draft, verdict)
         self.verdict = self.guard.deliverable(verdict)

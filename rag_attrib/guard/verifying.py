@@ -12,6 +12,7 @@ from ..core.attribution import ClaimScores
 from ..core.context import Context
 from ..core.entailment import Entailment, Statement
 from ..core.request import Request
+from ..core.verdict import Citation
 from ..gate.evidence import EVIDENCE_TOKENS, passage, select, statement, with_working
 from ..gate.literals import LiteralCheck
 from ..gate.support import margin
@@ -23,6 +24,7 @@ from ..text.sentences import MAX_SEGMENT
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
+_RIVALS, _CLEARLY_BETTER = 4, 1.0  # sentences, and log-odds
 _PIECE = re.compile(rf"(?s).{{1,{MAX_SEGMENT}}}(?:\n|\Z)|.{{{MAX_SEGMENT}}}")
 
 
@@ -42,6 +44,7 @@ class Inquiry:
         self._ranker = Ranker(context, question) if context.sentences else None
         self._literals = LiteralCheck(texts, question)
         self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
+        self._known_alone = lru_cache(_KEPT_FINDINGS)(self._alone)
 
     @classmethod
     def of(cls, request: Request, verifier: Verifier | None) -> Inquiry:
@@ -73,6 +76,22 @@ class Inquiry:
         evidence = with_working(evidence, literals)
         return Finding(ranking, self._verifier.read(claim._replace(evidence=evidence)), literals.faults)
 
+    def citations(self, answer: Answer, number: int, ranking: Ranking) -> tuple[Citation, ...]:
+        """Of a supported claim. Words can't find what a paraphrase rests on, so the verifier tries the best few."""
+        if self._verifier is None or not ranking.doubtful or len(answer.text(number)) > MAX_SEGMENT:
+            return ranking.citations
+        claim, first = statement(answer, number, "", self._question), ranking.order[0]
+        margins = {index: self._known_alone(claim, index) for index in ranking.order[:_RIVALS]}
+        best = max(margins, key=margins.__getitem__)
+        if margins[best] < margins[first] + _CLEARLY_BETTER:
+            return ranking.citations
+        return ranking._replace(cited=[best, *(at for at in ranking.cited if at not in (best, first))]).citations
+
+    def _alone(self, claim: Statement, index: int) -> float:
+        assert self._verifier
+        evidence = passage(self._context, select(self._context, [index], [], self._verifier.size, 0))
+        return margin(self._verifier.read(claim._replace(evidence=evidence)))
+
     def _weakest_piece(self, verifier: Verifier, claim: Statement, scores: ClaimScores | None) -> Entailment:
         """A long code block is read a few lines at a time, each against its own evidence."""
         readings = []
@@ -84,7 +103,7 @@ class Inquiry:
         return min(readings, key=margin)
 
     def _rank(self, text: str, scores: ClaimScores | None) -> Ranking:
-        return self._ranker.rank(text, scores) if self._ranker else Ranking([], [], ())
+        return self._ranker.rank(text, scores) if self._ranker else Ranking({}, [])
 
     def _evidence(self, verifier: Verifier, ranking: Ranking) -> str:
         return passage(

@@ -74,6 +74,7 @@ class ResponseGate:
         self.metadata |= {key: value for key, value in (response.metadata or {}).items() if key in known}
         sources = self.preparation.of(evidence)
         stream = AnswerStream(self.guard, question=self.question, sources=lambda: sources)
+        stream.stand_in = "Empty Response"
         tokens = getattr(response, "response_gen", None)
         tell(stream, next((model for written, model in self._writers if written is tokens), None))
         return stream

@@ -203,11 +203,13 @@ def test_preparing_never_loads_a_model_behind_the_callers_back(tiny_folder):
     assert not scorer.handle.ready and not sources.work
 
 
+@pytest.mark.model
 def test_a_missing_model_names_the_fix(tmp_path):
     with pytest.raises(SetupError, match="hf download"):
         Guard(ArcJsd(tmp_path / "absent")).check(answer=GOOD, sources=SOURCES)
 
 
+@pytest.mark.model
 def test_remote_code_runs_only_on_request(tmp_path):
     (tmp_path / "config.json").write_text(
         '{"model_type": "own", "auto_map": {"AutoConfig": "own.C", "AutoModelForCausalLM": "own.M"}}'

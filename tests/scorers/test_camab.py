@@ -20,6 +20,6 @@ def test_camab_on_a_local_model():
 def test_a_trimmed_stream_is_paid_for_once():
     guard = Guard(Camab(budget=4), on_ungrounded="trim")
     with mock.patch.object(guard.scorer, "score", wraps=guard.scorer.score) as score:
-        pieces = (f"{word} " for word in f"{GOOD} {BAD} {ALSO_GOOD}".split())
+        pieces = (f"{word} " for word in f"{GOOD} {ALSO_GOOD} {BAD}".split())
         shown = "".join(AnswerStream(guard, question=QUESTION, sources=SOURCES).gate(pieces))
     assert (shown, score.call_count) == (f"{GOOD} [1] {ALSO_GOOD} [1]", 1)

@@ -19,7 +19,7 @@ class Watch:
 
     def begin(self, rows: int) -> Callable[[int, Tensor], None]:
         """Start a forward call whose last `rows` are watched."""
-        total = torch.zeros(rows, self._sources.stop - self._sources.start)
+        total = torch.zeros(rows, self._sources.stop - self._sources.start, dtype=torch.float32)
         self._calls.append(total)
 
         def see(layer: int, weights: Tensor) -> None:

@@ -101,7 +101,7 @@ class Network:
         """[query, key]: the row of the position table. Distances are exact up to `near`, and logarithmic beyond."""
         span, furthest = self.config["position_buckets"], self.config["max_position_embeddings"]
         near, distance = span // 2, torch.arange(count)[:, None] - torch.arange(count)
-        far = torch.ceil(torch.log(distance.abs() / near) / math.log((furthest - 1) / near) * (near - 1)) + near
+        far = torch.ceil(torch.log(distance.abs().float() / near) / math.log((furthest - 1) / near) * (near - 1)) + near
         bucket = torch.where(distance.abs() <= near, distance, far * distance.sign())
         return (bucket.long() + span).clamp(0, 2 * span - 1)
 
