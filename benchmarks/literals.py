@@ -4,7 +4,6 @@ The evidence is chosen as the guard chooses it, but on words alone.
 """
 
 import argparse
-import json
 import random
 import re
 from collections import defaultdict
@@ -21,7 +20,6 @@ from rag_attrib.text.claims import parse_answer
 
 from .data import CHAT, RAGTRUTH, by_group, part_of, read
 
-ANSWERS = Path(__file__).with_name("literal_answers.jsonl")
 KINDS = ("invented-link", "invented-number", "wrong-arithmetic", "arithmetic")
 _NUMBER = re.compile(r"(?<![0-9])[1-9][0-9]*(?:[.,:][0-9]+)*")
 
@@ -94,18 +92,13 @@ def measure(found: list[Case]) -> dict[str, list[bool]]:
     return outcomes
 
 
-def fresh_rows() -> list[dict]:
-    groups = map(json.loads, ANSWERS.read_text("utf-8").splitlines())
-    return [{**group, **answer} for group in groups for answer in group["answers"]]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of labelled sets")
     folder = parser.parse_args().data
     sets = {name: [row for row in read(folder, name) if part_of(row) == "report"] for name in RAGTRUTH + CHAT}
     print("| Set | Measure | Share | Count |\n|---|---|---|---|")
-    for name, rows in {**sets, ANSWERS.stem: fresh_rows()}.items():
+    for name, rows in {**sets, "literal_answers": read(folder, "literal_answers")}.items():
         wanted = [row for row in rows if row["supported"] or row.get("kind") in KINDS]
         for label, hits in measure(list(cases(wanted))).items():
             print(f"| {name} | {label} | {sum(hits) / len(hits):.1%} | {sum(hits)} of {len(hits)} |")

@@ -108,11 +108,12 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=9)
     parser.add_argument("--slow-rows", type=int, default=1, help="for the methods that take a minute or more a row")
     parser.add_argument("--checks", type=int, default=1000, help="for the test of flat memory")
+    parser.add_argument("--first-table", action="store_true", help="stop after the cost of a check")
     options = parser.parse_args()
     guard, stock = Guard(ArcJsd(options.model)), on_model_thread(lambda: Stock(options.model))
     hotpot = read(options.data, "hotpotqa")[:150]
     long = list({r["group"]: r for r in load(options.data, "ragtruth_qa") if len(r["answer"]) > 500}.values())
-    sets = {"hotpotqa": hotpot, "ragtruth_qa, long answers": long, "musique": load(options.data, "musique")}
+    sets = {"hotpotqa": hotpot, "ragtruth_qa, long answers": long, "chat_en": load(options.data, "chat_en")[::4]}
 
     def check(row):
         assert guard.check(**request(row)).status != "error"
@@ -121,7 +122,7 @@ def main() -> None:
     stock.plain(hotpot[-1])
     lines = []
     for name, rows in sets.items():
-        own = rows[: options.rows // 3 if name == "musique" else options.rows]
+        own = rows[: options.rows]
         times = [
             (seconds(lambda r=r: stock.plain(r)), *peak_of(lambda r=r: check(r)), prepared_wait(guard, r)) for r in own
         ]
@@ -145,6 +146,9 @@ def main() -> None:
         lines,
     )
 
+    if options.first_table:
+        return
+
     lines = []
     for name, rows in list(sets.items())[:2]:
         runs = [
@@ -162,16 +166,13 @@ def main() -> None:
         "ContextCite": lambda r: on_model_thread(lambda: stock.context_cite(r)),
         "exact=True": lambda r: exact.check(**request(r)),
     }
-    for name, method, count in (
-        *(("hotpotqa", m, options.slow_rows) for m in slow),
-        ("musique", "the paper's loop", 1),
-    ):
+    for method in slow:
         runs = [
             (seconds(lambda r=r: check(r)), seconds(lambda r=r, m=method: slow[m](r)), seconds(lambda r=r: check(r)))
-            for r in sets[name][:count]
+            for r in hotpot[: options.slow_rows]
         ]
         ratio = median(2 * other / (before + after) for before, other, after in runs)
-        lines.append([name, method, len(runs), f"{median(run[1] for run in runs):.0f}", f"{ratio:.0f}"])
+        lines.append(["hotpotqa", method, len(runs), f"{median(run[1] for run in runs):.0f}", f"{ratio:.0f}"])
     table("Other methods", ["", "method", "n", "seconds", "times the default check"], lines)
 
     levels = []
