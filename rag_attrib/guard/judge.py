@@ -31,16 +31,15 @@ class Judge:
         spans = [request.answer.original(start, end) for start, end, _ in request.answer.segments]
         if attribution and [(scores.start, scores.end) for scores in attribution.claims] != spans:
             raise ScoringError("The scorer did not score every claim.")
-        findings = Inquiry.of(request, self.verifier).findings(
-            request.answer, attribution.claims if attribution else ()
-        )
+        inquiry = Inquiry.of(request, self.verifier)
+        findings = inquiry.findings(request.answer, attribution.claims if attribution else ())
         claims: list[Claim | None] = []
         for number, finding in enumerate(findings):
             if asserts_nothing(request.answer, number, finding) and not request.unanswered:
                 claims.append(None)
             else:
                 support = self._support(finding, attribution.claims[number], attribution) if attribution else None
-                claims.append(self._claim(request, number, finding, support))
+                claims.append(self._claim(request, inquiry, number, finding, support))
         return claims
 
     def _support(self, finding: Finding, scores: ClaimScores, attribution: Attribution) -> float:
@@ -51,21 +50,23 @@ class Judge:
             raise ScoringError("A claim's support is not a number.")
         return support
 
-    def _claim(self, request: Request, number: int, finding: Finding, support: float | None) -> Claim:
+    def _claim(self, request: Request, inquiry: Inquiry, number: int, finding: Finding, support: float | None) -> Claim:
         answer, draft, citations = request.answer, request.draft, finding.ranking.citations
         start, end = answer.original(*answer.segments[number][:2])
         if support is not None and support >= self.threshold and not finding.wrong_literals:
-            citations = Inquiry.of(request, self.verifier).citations(answer, number, finding.ranking)
+            citations = inquiry.citations(answer, number, finding.ranking)
             return Claim(start, end, draft[start:end], support, True, citations, label=Label.SUPPORTED)
-        doubted = finding.entailment.faults if finding.entailment else ()
-        offset, spans = (
-            answer.segments[number].start,
-            finding.wrong_literals or whole_words(answer.text(number), doubted),
-        )
-        places = [answer.original(offset + left, offset + right) for left, right in spans]
-        faults = tuple(Fault(left, right, draft[left:right]) for left, right in places)
+        faults = _faults(request, number, finding)
         nearest, label = next(iter(citations), None), label_of_unsupported(finding.entailment if citations else None)
         return Claim(start, end, draft[start:end], support or 0.0, False, (), faults, nearest, label=label)
+
+
+def _faults(request: Request, number: int, finding: Finding) -> tuple[Fault, ...]:
+    """The wrong literals, or else the words that the verifier doubts, as spans of the draft."""
+    answer, doubted = request.answer, finding.entailment.faults if finding.entailment else ()
+    spans, offset = finding.wrong_literals or whole_words(answer.text(number), doubted), answer.segments[number].start
+    places = [answer.original(offset + left, offset + right) for left, right in spans]
+    return tuple(Fault(left, right, request.draft[left:right]) for left, right in places)
 
 
 def asserts_nothing(answer: Answer, number: int, finding: Finding) -> bool:
