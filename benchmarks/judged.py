@@ -8,7 +8,7 @@ from rich.progress import track
 from rag_attrib.core.request import Request
 from rag_attrib.core.sources import Sources
 from rag_attrib.gate.support import Gate, signals
-from rag_attrib.guard.judge import asserts_nothing
+from rag_attrib.guard.claims import asserts_nothing
 from rag_attrib.guard.verifying import Inquiry
 
 

@@ -33,6 +33,10 @@ class ScoringError(RagAttribError):
     """A check could not be completed. `Guard` turns this into a refusal."""
 
 
+class DeadlineError(ScoringError):
+    """The check took longer than it may."""
+
+
 class LimitError(ScoringError):
     """The input is past a stated limit."""
 

@@ -1,65 +1,273 @@
-"""Stopping a check that nobody waits for any more, and the threads that checks run on."""
+"""Whose turn it is, and stopping work that nobody waits for any more.
+
+Work that waits, for an API or for a model, gets a thread of its own, so a hung call holds up nothing else. Local
+models run on one thread, since torch spreads each pass over every core. There, the work that is due first goes first.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import contextvars
+import atexit
+import heapq
+import inspect
+import itertools
+import math
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from .errors import ScoringError
+from .errors import DeadlineError, ScoringError
 
 T = TypeVar("T")
 
-_stop: contextvars.ContextVar[threading.Event | None] = contextvars.ContextVar("rag_attrib_stop", default=None)
+# A check is due as long after it came as it would take at this rate, which is far below any machine's. So a short one
+# overtakes a long one, equals go in order, and nothing waits for ever.
+_CHARACTERS_A_SECOND = 300
+_AT_ONCE = 2  # one prepares its next pass while the other has the model; more would only fight over the interpreter
+_DEEPEST = 8
+_POLL = 0.05
+
+_stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("rag_attrib_stops", default=())
+_due: ContextVar[float | None] = ContextVar("rag_attrib_due", default=None)
+_yields: ContextVar[bool] = ContextVar("rag_attrib_yields", default=False)
 # The event loop that awaits the current check, if one does.
-caller_loop: contextvars.ContextVar[asyncio.AbstractEventLoop | None] = contextvars.ContextVar(
-    "rag_attrib_loop", default=None
-)
+caller_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("rag_attrib_loop", default=None)
+_exiting = threading.Event()
 
 
 def checkpoint() -> None:
     """Raise if the request that this code works for was cancelled or ran out of time."""
-    stop = _stop.get()
-    if stop is not None and stop.is_set():
+    if _yields.get():
+        model_thread.give_way()
+    if _exiting.is_set() or any(stop.is_set() for stop in _stops.get()):
         raise ScoringError("The check was cancelled.")
 
 
-class Pool:
-    """Threads that carry the caller's context. They start on first use, and again in a forked process."""
-
-    def __init__(self, size: int, name: str) -> None:
-        self._size, self._name = size, name
-        self._executors: dict[int, ThreadPoolExecutor] = {}
-
-    def submit(self, work: Callable[[], T], stop: threading.Event | None = None) -> Future[T]:
-        """Run `work`. Once `stop` is set, its next `checkpoint` raises."""
-        context = contextvars.copy_context()
-        if stop is not None:
-            context.run(_stop.set, stop)
-        pid = os.getpid()
-        if pid not in self._executors:
-            self._executors.setdefault(pid, ThreadPoolExecutor(self._size, self._name))
-        return self._executors[pid].submit(context.run, work)
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """On the model thread: work that is due sooner may run at each `checkpoint`."""
+    with _setting(_yields, True):
+        yield
 
 
-# Torch spreads one pass over every core, so passes take turns on one thread, whichever model they belong to.
-model_thread = Pool(1, "rag-attrib-model")
-checks = Pool(64, "rag-attrib-check")
-callers = Pool(64, "rag-attrib-caller")  # they wait on `checks`, so the two can't be one pool
+@contextmanager
+def stopped_by(stop: threading.Event | None) -> Iterator[None]:
+    """Once `stop` is set, the next `checkpoint` of this work raises, on whichever thread it goes on."""
+    with _setting(_stops, (*_stops.get(), stop) if stop else _stops.get()):
+        yield
+
+
+@contextmanager
+def sized(characters: int) -> Iterator[None]:
+    """Give the model work inside its place in the queue."""
+    with _setting(_due, time.monotonic() + characters / _CHARACTERS_A_SECOND):
+        yield
+
+
+@contextmanager
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def _job(work: Callable[[], T], stop: threading.Event | None, context: Context) -> tuple[Future[T], Callable[[], None]]:
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                with stopped_by(stop):
+                    future.set_result(work())
+            except BaseException as error:
+                future.set_exception(error)
+
+    return future, partial(context.run, run)
+
+
+def spawn(work: Callable[[], T], stop: threading.Event | None = None, context: Context | None = None) -> Future[T]:
+    """Run `work` on a new thread, in the caller's context. The interpreter's exit doesn't wait for it."""
+    future, run = _job(work, stop, copy_context() if context is None else context)
+    threading.Thread(target=run, name="rag-attrib", daemon=True).start()
+    return future
+
+
+def until(ends: float | None, work: Callable[[], T]) -> T:
+    """`work`'s result, or `DeadlineError` when the monotonic clock reaches `ends`. Work that is left is stopped."""
+    stop = threading.Event()
+    try:
+        with stopped_by(stop):
+            if ends is None:
+                return work()
+            future = spawn(work)
+        if not wait([future], max(0, ends - time.monotonic())).done:
+            raise DeadlineError("The check ran past its deadline.")
+        return future.result()
+    finally:
+        stop.set()
 
 
 async def off_loop(work: Callable[[threading.Event], T]) -> T:
     """Await `work` on another thread. It gets an event that is set if the waiting task is cancelled."""
-    stop, token = threading.Event(), caller_loop.set(asyncio.get_running_loop())
-    future = callers.submit(partial(work, stop))
-    caller_loop.reset(token)
+    stop = threading.Event()
+    with _setting(caller_loop, asyncio.get_running_loop()):
+        future = spawn(partial(work, stop))
     try:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:
         stop.set()
         raise
+
+
+def resolved(value: T | Awaitable[T]) -> T:
+    """What a plain or an async function returned. A coroutine runs on the loop that awaits the check, if one does."""
+    if not inspect.isawaitable(value):
+        return value
+
+    async def awaited() -> T:
+        return await value
+
+    loop = caller_loop.get()
+    if loop is None:
+        return spawn(lambda: asyncio.run(awaited())).result()
+    future = asyncio.run_coroutine_threadsafe(awaited(), loop)
+    try:
+        while not wait([future], _POLL).done:
+            checkpoint()
+        return future.result()
+    finally:
+        future.cancel()
+
+
+class ModelThread:
+    """Runs passes of local models, whichever guard they belong to. It starts on first use, and again after a fork."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed, self._order = threading.Condition(), itertools.count()
+        self._waiting: list[tuple[float, int, Callable[[], None]]] = []
+        self._running: list[float] = []  # when each is due: the last has overtaken those before it
+        self._thread: threading.Thread | None = None
+
+    def submit(self, work: Callable[[], T], stop: threading.Event | None = None) -> Future[T]:
+        context = copy_context()
+        context.run(_yields.set, False)
+        future, run = _job(work, stop, context)
+        with self._changed:
+            heapq.heappush(self._waiting, (_due.get() or time.monotonic(), next(self._order), run))
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._serve, name="rag-attrib-model", daemon=True)
+                self._thread.start()
+            self._changed.notify_all()
+        return future
+
+    def give_way(self) -> None:
+        while len(self._running) < _DEEPEST and self._run_next(self._running[-1]):
+            pass
+
+    def finish(self, seconds: float | None = None) -> bool:
+        """Wait until there is nothing to do."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not (self._waiting or self._running), seconds)
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting)
+            self._run_next(math.inf)
+
+    def _run_next(self, due_before: float) -> bool:
+        with self._changed:
+            if not self._waiting or self._waiting[0][0] >= due_before:
+                return False
+            due, _, run = heapq.heappop(self._waiting)
+            self._running.append(due)
+        run()
+        del run  # it holds the request
+        with self._changed:
+            self._running.pop()
+            self._changed.notify_all()
+        return True
+
+
+@dataclass(eq=False)
+class _Ticket:
+    due: float
+    stale_at: float
+    stops: tuple[threading.Event, ...]
+    called: threading.Event = field(default_factory=threading.Event)
+
+
+class Turns:
+    """Lets a few checks at a time work on local models, and any that is due before them."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: list[_Ticket] = []
+        self._working: list[_Ticket] = []
+
+    @contextmanager
+    def turn(self, ends: float | None = None) -> Iterator[None]:
+        """Those that have waited away half of their time go last. Else, under lasting overload, none would finish."""
+        now = time.monotonic()
+        ticket = _Ticket(_due.get() or now, math.inf if ends is None else (now + ends) / 2, _stops.get())
+        with self._lock:
+            (self._working if self._has_room(ticket) else self._waiting).append(ticket)
+            waits = ticket not in self._working
+        try:
+            if waits:
+                ticket.called.wait()
+            checkpoint()
+            yield
+        finally:
+            self._leave(ticket)
+
+    def _has_room(self, ticket: _Ticket) -> bool:
+        return sum(other.due <= ticket.due for other in self._working) < _AT_ONCE
+
+    def _leave(self, ticket: _Ticket) -> None:
+        with self._lock:
+            if ticket not in self._working:
+                if not ticket.called.is_set():
+                    self._waiting.remove(ticket)
+                return
+            self._working.remove(ticket)
+            now, waiting = time.monotonic(), []
+            for other in sorted(self._waiting, key=lambda other: (other.stale_at < now, other.due)):
+                if any(stop.is_set() for stop in other.stops):
+                    other.called.set()
+                elif len(self._working) < _AT_ONCE or (other.stale_at >= now and self._has_room(other)):
+                    self._working.append(other)
+                    other.called.set()
+                else:
+                    waiting.append(other)
+            self._waiting = waiting
+
+
+model_thread, turns = ModelThread(), Turns()
+
+
+@atexit.register
+def _finish() -> None:
+    """A thread that is inside torch when the interpreter ends aborts the process."""
+    _exiting.set()
+    model_thread.finish(30)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=model_thread.reset)
+    os.register_at_fork(after_in_child=turns.reset)

@@ -1,9 +1,11 @@
 import os
+from typing import get_args
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from rag_attrib import ArcJsd, Guard
+from rag_attrib.guard.policy import Policy
 from rag_attrib.models.local.handle import DEFAULT_MODEL, ModelHandle
 from rag_attrib.models.verifier.verifier import Verifier
 from rag_attrib.scorers.base import Scorer
@@ -102,4 +104,4 @@ class Remembering(Scorer):
 @pytest.fixture(scope="session")
 def remembering(scorer):
     shared = Remembering(scorer)
-    return {policy: Guard(shared, on_ungrounded=policy) for policy in ("refuse", "trim", "raise")}
+    return {policy: Guard(shared, on_ungrounded=policy) for policy in get_args(Policy)}

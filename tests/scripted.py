@@ -25,7 +25,7 @@ class ScriptedGuard(Guard):
     def __init__(self, on_ungrounded="trim", **options):
         super().__init__(NoScorer(), on_ungrounded=on_ungrounded, **options)
 
-    def judge(self, request):
+    def assess(self, request):
         return self.scorer.score(request), [_claim(request, n) for n in range(len(request.answer.segments))]
 
     def shows(self, answer, sources=SOURCES):

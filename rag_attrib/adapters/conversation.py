@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ..core.sources import Sources
+from ..core.sources import Source, Sources
 from ..guard.guard import Guard
 
 _EARLIER_TURNS = 2
+_EARLIER_CHARACTERS, _EARLIER_SOURCES = 300_000, 1_000
 
 
 def question_with_history(user_turns: Sequence[str]) -> str:
@@ -17,6 +19,22 @@ def question_with_history(user_turns: Sequence[str]) -> str:
     The assistant's turns stay out. With them, the scorer would predict a repeated answer without any source.
     """
     return "\n".join([turn for turn in user_turns if turn.strip()][-1 - _EARLIER_TURNS :])
+
+
+def chat_evidence(earlier: Iterable[Any], current: Iterable[Any], standing: Iterable[str] = ()) -> list[Source]:
+    """Earlier turns' sources, oldest first, then this turn's, then the fixed text of the app's prompt.
+
+    A chunk that came again counts once. Past a limit the oldest go, or a long chat would end in refusals for size.
+    """
+    fresh = list(Sources.of(current))
+    seen, kept, room = {(source.heading, source.text) for source in fresh}, [], _EARLIER_CHARACTERS
+    for source in reversed(Sources.of(earlier)):
+        if (source.heading, source.text) not in seen and len(source.heading) + len(source.text) <= room:
+            seen.add((source.heading, source.text))
+            kept.append(replace(source, earlier=True))
+            room -= len(source.heading) + len(source.text)
+    fixed = [Source(text, standing=True) for text in standing if text.strip()]
+    return [*reversed(kept[:_EARLIER_SOURCES]), *fresh, *fixed]
 
 
 class Preparation:

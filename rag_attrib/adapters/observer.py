@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Callable
 
 from ..core.verdict import Verdict
-from ..guard.guard import Guard, checked_callback, ensure_guard, notify
+from ..guard.callbacks import checked_callback, notify
+from ..guard.guard import Guard, ensure_guard
 
 _KEPT_VERDICTS = 100
 

@@ -7,11 +7,16 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ..cite.markers import strip_markers
+from ..core.sources import Source
 from ..core.verdict import Verdict
 from ..errors import SetupError
+from ..guard.case import Case
 from ..guard.guard import Guard
+from ..text.words import split_words
 
 HIDDEN_ERROR = "The tool failed. Its error is left out, since it repeats what a model wrote."
+_MOST_WORDS, _LONGEST_ARGUMENT = 3, 120
+_LONGEST_ANSWER = 400  # a longer result is a document, which speaks for itself
 
 
 def tool_names(tools: Collection[Any] | None) -> frozenset[str] | None:
@@ -24,14 +29,29 @@ def _name(tool: Any) -> str:
     return tool if isinstance(tool, str) else getattr(tool, "name", None) or tool.metadata.name
 
 
+def tool_source(name: str, arguments: Mapping[str, Any], result: str) -> Source:
+    """A plain result under its call, without which "391" says nothing.
+
+    A model wrote the arguments. So only figures, names and the like are kept, and nothing that could state a claim.
+    """
+    if len(result) > _LONGEST_ANSWER:
+        return Source(result, title=name)
+    kept = [f"{key}={value}" for key, value in arguments.items() if _states_nothing(str(value))]
+    return Source(result, title=name, header=f"{name}({', '.join(kept)}) returned")
+
+
+def _states_nothing(value: str) -> bool:
+    return len(value) <= _LONGEST_ARGUMENT and sum(word.kind != "number" for word in split_words(value)) <= _MOST_WORDS
+
+
 def delivered_whole(guard: Guard, verdict: Verdict) -> bool:
     """If not, whatever else may repeat the draft has to go too."""
-    return verdict.passed or guard.on_ungrounded == "flag"
+    return verdict.passed or not guard.gates
 
 
 def checked_prose(guard: Guard, question: str, text: str, sources: Iterable[Any], stop: threading.Event | None) -> str:
     """Prose beside a tool call, as far as it passes. It is no answer, so no refusal takes its place."""
-    verdict = guard.decide(question, text, sources, stop)
+    verdict = guard.decide(Case.of(question, text, sources), stop)
     return verdict.text if delivered_whole(guard, verdict) or any(claim.shown for claim in verdict.claims) else ""
 
 
@@ -40,5 +60,5 @@ def checked_result(
 ) -> str:
     """What a model wrote inside a tool, as the agent may read it: without markers, which it would copy."""
     question = " ".join(value for value in arguments.values() if isinstance(value, str))
-    verdict = guard.decide(question, text, sources, stop)
+    verdict = guard.decide(Case.of(question, text, sources), stop)
     return text if delivered_whole(guard, verdict) else strip_markers(verdict.text)

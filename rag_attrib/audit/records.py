@@ -10,6 +10,7 @@ from typing import Any
 from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
 from ..errors import InputError
+from ..guard.case import Case
 from ..guard.guard import Guard
 from .reading import Row
 
@@ -23,10 +24,10 @@ def check_rows(guard: Guard, rows: Iterable[Row]) -> Iterator[Record]:
         try:
             request = row.request()
         except InputError as error:
-            verdict, bad = Verdict(Status.ERROR, guard.refusal, 0.0, guard.threshold, reason=str(error)), True
+            verdict, bad = Verdict(Status.ERROR, "", 0.0, guard.threshold, reason=str(error)), True
         else:
             previous = previous if list(request.sources) == list(previous) else request.sources
-            verdict, bad = guard.review(request.question, request.answer, previous), False
+            verdict, bad = guard.review(Case.of(request.question, request.answer, previous)), False
         yield {"id": row.id, "line": row.line, **verdict.to_dict(), "bad_row": bad, "digest": row.digest}
 
 

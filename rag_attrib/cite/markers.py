@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 from urllib.parse import quote
 
 from ..core.sources import Source
@@ -30,7 +31,8 @@ def write_answer(
     for number in (number for number, stays in enumerate(kept) if stays):
         segment, claim, gap = answer.segments[number], claims[number], _between(answer, previous, number)
         at, space = _marker_place(text, answer.verbatim, segment)
-        own = sorted({numbers.setdefault(c.source, len(numbers) + 1) for c in claim.citations}) if claim else []
+        cited = [c.source for c in claim.citations if not sources[c.source].standing] if claim else []
+        own = sorted({numbers.setdefault(source, len(numbers) + 1) for source in cited})
         marker = space + " ".join(f"[{n}]" for n in own) if own and space and markers else ""
         pieces += [gap, text[segment.start : at], marker, text[at : segment.end]]
         start = written + len(gap)
@@ -105,9 +107,13 @@ def _literal(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def strip_markers(text: str) -> str:
+def strip_markers(text: str, verdict: Mapping[str, Any] | None = None) -> str:
     """An earlier reply without our markers and list, so that the LLM doesn't learn to write its own.
-    Brackets that stand where we write none are the reply's own words, and stay."""
+
+    The reply's stored `verdict` says where they are. Without it, brackets that stand where we write none stay.
+    """
+    if verdict and verdict.get("text") == text:
+        return _without_recorded(text, verdict)
     text = _OUR_LIST.sub("", text)
     bare, found = _OUR_MARKERS.subn("", text)
     if not found:
@@ -121,3 +127,16 @@ def strip_markers(text: str) -> str:
         return "" if marker[0].partition("[")[0] == places.get(at) else marker[0]
 
     return _OUR_MARKERS.sub(stripped, text)
+
+
+def _without_recorded(text: str, verdict: Mapping[str, Any]) -> str:
+    if not verdict["references"]:
+        return text
+    ours = "|".join(str(reference["number"]) for reference in verdict["references"])
+    marker = re.compile(rf"(?: |\n\n *)\[(?:{ours})\](?: \[(?:{ours})\])*")
+    in_cell, text = re.compile(marker.pattern + r"(?=[| \t]*\Z)"), _OUR_LIST.sub("", text)
+    for claim in reversed([claim for claim in verdict["claims"] if claim["shown"] and claim["citations"]]):
+        start, end = claim["shown"]
+        found = marker.match(text, end) or (text[start:end] != claim["text"] and in_cell.search(text, start, end))
+        text = text[: found.start()] + text[found.end() :] if found else text
+    return text

@@ -10,6 +10,8 @@ from ..text.sentences import Segment, split_sentences
 from ..text.words import Word, keys, split_words
 from .sources import Sources
 
+_RECENT_SOURCES = 4
+
 
 class Sentence(NamedTuple):
     source: int
@@ -24,6 +26,7 @@ class Context:
     def __init__(self, sources: Sources) -> None:
         self.texts = [source.text for source in sources]
         self.headings = [source.heading for source in sources]
+        self._sources = tuple(sources)
         self.segments: list[Segment] = []
         self.sentences: list[Sentence] = []
         self.parents: list[int | None] = []
@@ -49,12 +52,21 @@ class Context:
         return sources.work[cls]
 
     @cached_property
+    def read(self) -> list[int]:
+        """The sources that a scorer reads. Of earlier turns' it reads only the last, and only if this turn has none."""
+        filled = [source for source, members in enumerate(self.by_source) if members]
+        fresh = [source for source in filled if not self._sources[source].earlier]
+        if all(self._sources[source].standing for source in fresh):
+            fresh += [source for source in filled if self._sources[source].earlier][-_RECENT_SOURCES:]
+        return sorted(fresh)
+
+    @cached_property
     def distinct_sources(self) -> list[int]:
-        """The sources worth reading: not empty, and not a copy of an earlier one."""
+        """Those of `read` that are no copy of another."""
         first: dict[tuple[str, tuple[int, ...]], int] = {}
-        for source, members in enumerate(self.by_source):
-            if members:
-                first.setdefault((self.headings[source], tuple(self.original[index] for index in members)), source)
+        for source in self.read:
+            members = tuple(self.original[index] for index in self.by_source[source])
+            first.setdefault((self.headings[source], members), source)
         return list(first.values())
 
     @cached_property

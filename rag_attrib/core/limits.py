@@ -33,3 +33,8 @@ def check_request(question: str, answer: str, sources: Iterable[Any]) -> Sources
         if size > limit:
             raise LimitError(f"The request has {size:,} {what}, and the limit is {limit:,}. Send less in one check.")
     return given
+
+
+def work_of(question: str, answer: str, sources: Sources) -> int:
+    """About what a check costs, in characters of sources. Each of the answer's is read many times."""
+    return len(question) + 10 * len(answer) + sum(len(source.text) for source in sources if not source.earlier)

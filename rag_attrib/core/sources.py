@@ -16,6 +16,9 @@ class Source:
 
     `header` is any further text that the LLM saw with the chunk, such as a LlamaIndex node's metadata. Like the
     title, it can support a claim but is never quoted.
+
+    A `standing` source is the app's own word, such as its system prompt. It supports claims, and gets no marker.
+    An `earlier` one is from an earlier turn of the chat. The scorer skips it, so a long chat costs no more.
     """
 
     text: str
@@ -24,6 +27,8 @@ class Source:
     url: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
     header: str = ""
+    standing: bool = field(default=False, kw_only=True)
+    earlier: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -40,7 +45,8 @@ class Source:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON. A metadata value that JSON lacks is stored as its str."""
-        return json.loads(json.dumps(vars(self), default=str, skipkeys=True), parse_constant=str)
+        fields = {name: value for name, value in vars(self).items() if value is not False}
+        return json.loads(json.dumps(fields, default=str, skipkeys=True), parse_constant=str)
 
     def _look_up(self, *keys: str) -> str | None:
         return next((str(self.metadata[key]) for key in keys if self.metadata.get(key) not in (None, "")), None)
@@ -98,9 +104,9 @@ class Sources(Sequence[Source]):
     The work lives as long as this object does, so dropping it frees the work.
     """
 
-    def __init__(self, items: Iterable[Any]) -> None:
+    def __init__(self, items: Iterable[Any], name: str = "sources") -> None:
         if isinstance(items, str | bytes | Mapping) or hasattr(items, "metadata") or not isinstance(items, Iterable):
-            raise InputError(f"sources must be a list, not {type(items).__name__}. Put a single source in a list.")
+            raise InputError(f"{name} must be a list, not {type(items).__name__}. Put a single source in a list.")
         self._items = tuple(as_source(item) for item in items)
         self.work: dict[object, Any] = {}
 

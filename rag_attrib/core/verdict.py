@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
 from ..errors import InputError, RagAttribError
 from .attribution import Attribution
+from .feedback import Objection, feedback
 from .sources import Source
 
 FORMAT_VERSION = 2
 METADATA_KEY = "rag_attrib"
+_PLAIN = ("support", "threshold", "text", "reason", "question", "answer")
+_SINCE_2 = ("repairs", "run_id", "thread_id", "metadata")
 
 
 class Status(StrEnum):
@@ -21,6 +25,7 @@ class Status(StrEnum):
     NO_CLAIMS = "no_claims"
     NO_SOURCES = "no_sources"
     ERROR = "error"
+    UNCHECKED = "unchecked"  # what "shadow" returns at once
 
 
 class Label(StrEnum):
@@ -53,7 +58,8 @@ class Fault:
 class Claim:
     """A span of the answer. An unsupported claim has `faults` and a `nearest` sentence in place of citations.
 
-    `shown` is the claim's span in `Verdict.text`, or None if it was withheld.
+    `shown` is the claim's span in `Verdict.text`, or None if it was withheld. `decided_by` is "gate", "literals" or
+    "judge".
     """
 
     start: int
@@ -66,6 +72,7 @@ class Claim:
     nearest: Citation | None = None
     shown: tuple[int, int] | None = None
     label: Label = field(kw_only=True)
+    decided_by: str = field(default="gate", kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,10 @@ class Reference:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`text` is what to show. `support` is that of the weakest claim, and `reason` says why an answer didn't pass."""
+    """`text` is what to show. `support` is that of the weakest claim, and `reason` says why an answer didn't pass.
+
+    `repairs` counts the drafts before this one. The ids and `metadata` are the caller's.
+    """
 
     status: Status
     text: str
@@ -95,17 +105,29 @@ class Verdict:
     question: str = field(default="", repr=False)
     answer: str = field(default="", repr=False)
     sources: tuple[Source, ...] = field(default=(), repr=False)
+    repairs: int = 0
+    notes: tuple[str, ...] = ()
+    run_id: str | None = None
+    thread_id: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
 
     @property
     def passed(self) -> bool:
         return self.status in (Status.GROUNDED, Status.NO_CLAIMS)
 
+    @property
+    def feedback(self) -> str:
+        """A message that asks the LLM to mend its draft. Empty if no claim is unsupported, or the draft is left out."""
+        return feedback(
+            Objection(claim.text, claim.label == Label.CONTRADICTED, claim.nearest.quote if claim.nearest else "")
+            for claim in self.claims
+            if claim.text and not claim.supported
+        )
+
     def redacted(self) -> Verdict:
         """A copy that is safe to hand to the end user: it has no text of the draft that `text` doesn't show."""
         claims = tuple(
-            claim
-            if claim.shown
-            else Claim(claim.start, claim.end, "", claim.support, claim.supported, label=claim.label)
+            claim if claim.shown else replace(claim, text="", citations=(), faults=(), nearest=None)
             for claim in self.claims
         )
         attribution = self.attribution and replace(self.attribution, claims=())
@@ -117,7 +139,7 @@ class Verdict:
             "version": FORMAT_VERSION,
             "status": self.status.value,
             "passed": self.passed,
-            **{name: getattr(self, name) for name in ("support", "threshold", "text", "reason", "question", "answer")},
+            **{name: getattr(self, name) for name in (*_PLAIN, *_SINCE_2, "notes")},
             "claims": [asdict(claim) for claim in self.claims],
             "references": [asdict(reference) for reference in self.references],
             "sources": [source.to_dict() for source in self.sources],
@@ -132,7 +154,9 @@ class Verdict:
         try:
             return cls(
                 Status(data["status"]),
-                **{name: data[name] for name in ("support", "threshold", "text", "reason", "question", "answer")},
+                **{name: data[name] for name in _PLAIN},
+                **{name: data[name] for name in _SINCE_2 if name in data},
+                notes=tuple(data.get("notes", ())),
                 claims=tuple(_claim(claim) for claim in data["claims"]),
                 references=tuple(Reference(**reference) for reference in data["references"]),
                 sources=tuple(Source(**source) for source in data["sources"]),

@@ -17,6 +17,7 @@ from ..gate.corrupt import change_name, change_number, names_in, negate
 from ..gate.support import GateName, fitted
 from ..scorers.base import Scorer
 from ..text.claims import parse_answer
+from .case import Case
 from .guard import Guard
 
 _DEFAULT_RATE = 0.1
@@ -102,7 +103,7 @@ def _supports(
     supports: dict[bool, list[float]] = {True: [], False: []}
     signal = ""
     for done, request in enumerate(requests, 1):
-        verdict = guard.decide(**request.arguments())
+        verdict = guard.decide(Case.of(**request.arguments()))
         if verdict.status == Status.ERROR:
             raise ScoringError(f"Example {done} could not be scored: {verdict.reason}")
         if verdict.attribution:

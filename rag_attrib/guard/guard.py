@@ -2,35 +2,37 @@
 
 from __future__ import annotations
 
-import inspect
-import logging
 import os
 import threading
+import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, get_args
+from typing import Any
 
 from ..core.attribution import Attribution
-from ..core.limits import check_request, check_types
+from ..core.limits import check_request, work_of
 from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Claim, Status, UngroundedError, Verdict
-from ..errors import InputError, LimitError, ScoringError, SetupError, describe
+from ..errors import DeadlineError, InputError, LimitError, ScoringError, SetupError
 from ..gate.calibration import Calibration
-from ..gate.support import DEFAULT_THRESHOLD, PAPER_THRESHOLD, GateName
+from ..gate.support import GateName
 from ..models.verifier.names import BASE_MODEL
 from ..models.verifier.verifier import Verifier
-from ..runtime import callers, checks, off_loop
+from ..runtime import off_loop, resolved, sized, spawn, stopped_by, turns, until
 from ..scorers.arc_jsd import ArcJsd
 from ..scorers.base import Scorer
-from .judge import Judge
-from .policy import Policy, apply_policy
+from .callbacks import cause, checked_callback, notify, with_refusal
+from .case import Case, Rewrite, Trace
+from .claims import ClaimGate, summed_up
+from .options import chosen_threshold, fitting_calibration, one_of, require, within
+from .policy import WATCHING, Policy, apply_policy
+from .shadow import Backlog, Counts
 from .telemetry import observe_check
-
-logger = logging.getLogger("rag_attrib")
 
 DEFAULT_REFUSAL = "I can't answer that from the available sources."
 
@@ -43,18 +45,23 @@ class Guard:
     Args:
         scorer: `ArcJsd` or `Camab`. The default is ARC-JSD on a small local model.
         threshold: The least support, 0 to 1, that a claim needs. The default is the calibration's.
-        on_ungrounded: "refuse" the answer, "trim" its unsupported claims, "flag" it and deliver it, or "raise".
-        refusal: What is shown in place of a refused answer.
+        on_ungrounded: "refuse" the answer, "trim" its unsupported claims, have the LLM "repair" it, or "raise".
+            "flag" and "shadow" deliver every answer as it was written, and "shadow" doesn't wait for the check.
+        refusal: What is shown in place of a refused answer, or a function of the verdict that gives it.
         on_verdict: Called with every verdict, draft included, on a worker thread or the caller's.
+        facts: Sources for every check, after the given ones.
         calibration: A `Calibration`, or the path of one.
         gate: "calibrated" combines JSD, the verifier and the literals. "jsd" is JSD alone, and "paper" the ARC-JSD
             paper's rule, whose threshold is in bits. Those two load no verifier.
         verifier: A folder with the verifier's base model, for use offline.
         markers: Whether to write `[1]` after each supported claim.
         references: Whether to end the text with a list of the cited sources.
-        deadline: Seconds after which a check gives up and refuses.
+        deadline: Seconds after which a check, with its repairs, gives up and refuses.
         reasoning: Whether the LLM's chat template opens a reasoning block, so that a draft starts inside one. While
             that is not known, a trimmed stream is held.
+        max_repairs: How often "repair" asks for a new answer before it refuses.
+        sample: The share of answers that "shadow" checks.
+        queue_size: The most answers that wait for a "shadow" check. More are dropped.
     """
 
     def __init__(
@@ -63,8 +70,9 @@ class Guard:
         *,
         threshold: float | None = None,
         on_ungrounded: Policy = "refuse",
-        refusal: str = DEFAULT_REFUSAL,
+        refusal: str | Callable[[Verdict], str] = DEFAULT_REFUSAL,
         on_verdict: Callable[[Verdict], object] | None = None,
+        facts: Iterable[Any] = (),
         calibration: Calibration | str | os.PathLike[str] | None = None,
         gate: GateName = "calibrated",
         verifier: str | os.PathLike[str] | None = None,
@@ -72,39 +80,175 @@ class Guard:
         references: bool = False,
         deadline: float | None = None,
         reasoning: bool | None = None,
+        max_repairs: int = 1,
+        sample: float = 1.0,
+        queue_size: int = 256,
     ) -> None:
         self.scorer: Scorer = ArcJsd() if scorer is None else scorer
-        for wrong, message in (
-            (not isinstance(self.scorer, Scorer), "scorer must be ArcJsd(...) or Camab(...). Give a model to them."),
-            (on_ungrounded not in get_args(Policy), f"on_ungrounded must be one of {get_args(Policy)}."),
-            (gate not in get_args(GateName), f"gate must be one of {get_args(GateName)}."),
-            (verifier is not None and gate != "calibrated", f"gate={gate!r} uses no verifier. Drop one of the two."),
-            (not _within(threshold, 0, 1), f"threshold must be a number from 0 to 1, not {threshold!r}."),
-            (not _within(deadline, 1e-9, threading.TIMEOUT_MAX), "deadline must be a positive number of seconds."),
-            (not isinstance(refusal, str), "refusal must be a string."),
-            (not isinstance(reasoning, bool | None), "reasoning must be True, False or None."),
-        ):
-            if wrong:
-                raise SetupError(message)
-        if gate == "paper" and (not self.scorer.leaves_one_out or calibration):
-            raise SetupError("gate='paper' needs ArcJsd's sentence scores, and takes no calibration.")
-        self.calibration = _fitting(calibration, self.scorer, gate)
-        if threshold is None:
-            default = PAPER_THRESHOLD if gate == "paper" else DEFAULT_THRESHOLD
-            threshold = self.calibration.threshold if self.calibration else default
-        self.threshold, self.gate, self.deadline = threshold, gate, deadline
+        require(isinstance(self.scorer, Scorer), "scorer must be ArcJsd(...) or Camab(...). Give a model to them.")
+        one_of("on_ungrounded", on_ungrounded, Policy)
+        one_of("gate", gate, GateName)
+        require(verifier is None or gate == "calibrated", f"gate={gate!r} uses no verifier. Drop one of the two.")
+        require(within(deadline, 1e-9, threading.TIMEOUT_MAX), "deadline must be a positive number of seconds.")
+        require(isinstance(refusal, str) or checked_callback(refusal, "refusal"), "refusal must be a string.")
+        require(isinstance(reasoning, bool | None), "reasoning must be True, False or None.")
+        require(isinstance(max_repairs, int) and max_repairs >= 0, "max_repairs must be a whole number, 0 or more.")
+        require(isinstance(queue_size, int) and queue_size > 0, "queue_size must be a whole number, 1 or more.")
+        require(sample is not None and within(sample, 0, 1), "sample must be a share from 0 to 1.")
+        require(sample == 1 or on_ungrounded == "shadow", "sample= needs 'shadow'. Other policies check every answer.")
+        self.calibration = fitting_calibration(calibration, self.scorer, gate)
+        self.threshold, self.gate = chosen_threshold(threshold, self.calibration, gate), gate
         self.verifier = Verifier(verifier or BASE_MODEL, self.scorer.device) if gate == "calibrated" else None
+        self.facts = tuple(replace(fact, standing=not (fact.name or fact.url)) for fact in Sources(facts, "facts"))
         self.on_ungrounded, self.refusal, self.on_verdict = on_ungrounded, refusal, checked_callback(on_verdict)
         self.markers, self.references, self.reasoning = markers, references, reasoning
+        self.deadline, self.max_repairs = deadline, max_repairs
         self.plain_models: dict[Hashable, bool] = {}  # whose streamed replies never started inside reasoning
+        self._backlog = Backlog(sample, queue_size)
 
-    def check(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Verdict:
-        """Judge `answer`. A failure to score gives a refusal; a wrong set-up or argument raises."""
-        return self._enforce(self.review(question, answer, sources))
+    def check(
+        self,
+        *,
+        question: str = "",
+        answer: str,
+        sources: Iterable[Any],
+        repair_with: Rewrite | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: object = None,
+        thread_id: object = None,
+    ) -> Verdict:
+        """Judge `answer`. A failure to score gives a refusal; a wrong set-up or argument raises.
 
-    async def acheck(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Verdict:
-        """`check`, off the event loop. Cancelling it stops the scoring."""
-        return self._enforce(await self.areview(question, answer, sources))
+        Under "repair", `repair_with` gets a verdict that failed and returns a new answer; see `Verdict.feedback`.
+        `metadata` and the ids go into the verdict.
+        """
+        case = Case.of(question, answer, sources, trace=Trace.of(run_id, thread_id, metadata), repair_with=repair_with)
+        return self._enforce(self.submit(case))
+
+    async def acheck(
+        self,
+        *,
+        question: str = "",
+        answer: str,
+        sources: Iterable[Any],
+        repair_with: Rewrite | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: object = None,
+        thread_id: object = None,
+    ) -> Verdict:
+        """`check`, off the event loop. `repair_with` may be async. Cancelling it stops the scoring."""
+        case = Case.of(question, answer, sources, trace=Trace.of(run_id, thread_id, metadata), repair_with=repair_with)
+        return self._enforce(await off_loop(partial(self.submit, case)))
+
+    def submit(self, case: Case, stop: threading.Event | None = None) -> Verdict:
+        """`review`, which under "shadow" is left for later."""
+        if self.on_ungrounded != "shadow":
+            return self.review(case, stop)
+        self._backlog.add(partial(self.review, case, lenient=True))
+        return replace(self._blank(case), status=Status.UNCHECKED, reason="Under 'shadow' the check comes later.")
+
+    def review(self, case: Case, stop: threading.Event | None = None, lenient: bool = False) -> Verdict:
+        """Judge the answer and each repair of it, and report each verdict. If `lenient`, nothing raises."""
+        ends, failed = self._ends(), None
+        while True:
+            with stopped_by(stop), observe_check(self.scorer.method, self.scorer.model_name) as record:
+                work = (
+                    partial(self._decide, case, ends) if failed is None else partial(self._repair, case, failed, ends)
+                )
+                record(verdict := self._settle(case, work, ends, lenient))
+            repairs = self.on_ungrounded == "repair" and case.repair_with and case.repairs < self.max_repairs
+            if not (repairs and verdict.status == Status.UNGROUNDED):
+                break
+            notify(self.on_verdict, verdict)
+            case, failed = replace(case, parse=None, awaited=None, repairs=case.repairs + 1), verdict
+        if callable(self.refusal) and self.gates and not (verdict.passed or any(c.shown for c in verdict.claims)):
+            verdict = with_refusal(self.refusal, verdict)
+        notify(self.on_verdict, verdict)
+        return verdict
+
+    def decide(self, case: Case, stop: threading.Event | None = None) -> Verdict:
+        """A verdict that is neither reported nor repaired: on a part of a draft, or on text that is no answer."""
+        with stopped_by(stop):
+            ends = self._ends()
+            return self._settle(case, partial(self._decide, case, ends), ends)
+
+    def _settle(self, case: Case, work: Callable[[], Verdict], ends: float | None, lenient: bool = False) -> Verdict:
+        """Fail closed: whatever goes wrong, or takes too long, gives a verdict that doesn't pass."""
+        blank = self._blank(case)
+        try:
+            check_request(case.question, case.answer, blank.sources)
+            return until(ends, work)
+        except DeadlineError:
+            return replace(blank, reason=f"The check ran past its deadline of {self.deadline} seconds.")
+        except Exception as error:
+            if isinstance(error, SetupError | InputError) and not lenient:
+                raise
+            return replace(blank, reason=cause(error, blank))
+
+    def _decide(self, case: Case, ends: float | None) -> Verdict:
+        """The way of a check: parse, score, gate, and write what the policy shows."""
+        sources = self.with_facts(case.sources)
+        if case.awaited:
+            wait([case.awaited])
+        with self.turn(case.question, case.answer, sources, ends):
+            request = case.parse() if case.parse else Request.parse(case.question, case.answer, sources, self.reasoning)
+            attribution, claims = self.assess(request)
+        verdict = summed_up(self._blank(case), attribution, claims)
+        return apply_policy(verdict, request.answer, claims, self.on_ungrounded, self.markers, self.references)
+
+    def assess(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
+        """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
+        attribution = self.scorer.score(request) if request.answer.segments and request.context.sentences else None
+        if attribution and self.calibration:
+            self.calibration.check_signal(attribution)
+        return attribution, ClaimGate(self.gate, self.threshold, self.verifier).claims(request, attribution)
+
+    def _repair(self, case: Case, failed: Verdict, ends: float | None) -> Verdict:
+        assert case.repair_with
+        try:
+            answer = resolved(case.repair_with(failed))
+        except SetupError:
+            raise
+        except Exception as error:
+            raise ScoringError(f"The repair failed: {cause(error, failed)}") from None
+        if not isinstance(answer, str):
+            raise SetupError(f"repair_with must return the new answer as a string, not {type(answer).__name__}.")
+        verdict = self._decide(replace(case, answer=answer), ends)
+        if verdict.passed and not verdict.text.strip():
+            raise ScoringError("The repair failed: the new answer is empty.")
+        return verdict
+
+    def _blank(self, case: Case) -> Verdict:
+        """The verdict of a check that failed."""
+        refusal = self.refusal if isinstance(self.refusal, str) else DEFAULT_REFUSAL
+        blank = Verdict(Status.ERROR, refusal if self.gates else case.answer, 0.0, self.threshold, **vars(case.trace))
+        sources = tuple(self.with_facts(case.sources))
+        return replace(blank, question=case.question, answer=case.answer, sources=sources, repairs=case.repairs)
+
+    def _enforce(self, verdict: Verdict) -> Verdict:
+        if self.on_ungrounded == "raise" and not verdict.passed:
+            raise UngroundedError(verdict)
+        return verdict
+
+    def _ends(self) -> float | None:
+        return None if self.deadline is None else time.monotonic() + self.deadline
+
+    @property
+    def gates(self) -> bool:
+        """Whether the policy may change or hold an answer."""
+        return self.on_ungrounded not in WATCHING
+
+    @property
+    def shadow_counts(self) -> Counts:
+        return self._backlog.counts
+
+    def drain(self, timeout: float | None = None) -> bool:
+        """Wait for the checks that "shadow" has queued. Returns False if `timeout` seconds were not enough."""
+        return self._backlog.drain(timeout)
+
+    def deliverable(self, verdict: Verdict) -> Verdict:
+        """What an adapter may hand on: the verdict without the draft. Raises if that is the policy."""
+        return self._enforce(verdict.redacted())
 
     def check_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Verdict]:
         """Check rows with `question`, `answer` and `sources`, in order. Neighbours share equal sources' reading."""
@@ -116,7 +260,7 @@ class Guard:
                 raise InputError("Each request must be a dict with 'answer' and 'sources', and maybe 'question'.")
             sources = Sources.of(row["sources"])
             previous = previous if list(sources) == list(previous) else sources
-            pending.append(callers.submit(partial(self.review, row.get("question", ""), row["answer"], previous)))
+            pending.append(spawn(partial(self.review, Case.of(row.get("question", ""), row["answer"], previous))))
             if len(pending) > _BATCH_AHEAD:
                 verdicts.append(self._enforce(pending.popleft().result()))
         return verdicts + [self._enforce(future.result()) for future in pending]
@@ -124,136 +268,34 @@ class Guard:
     def prepare(self, sources: Iterable[Any]) -> Sources:
         """Start reading `sources` in the background. Pass the result as `sources=`, or drop it to free the work."""
         given = Sources.of(sources)
+        whole = self.with_facts(given)
         try:
-            check_request("", "", given)
+            check_request("", "", whole)
         except LimitError:
             return given  # the check will refuse them, and say why
-        if given:
-            self.scorer.prepare(given)
+        if given and self.on_ungrounded != "shadow":
+            with sized(work_of("", "", whole)):
+                self.scorer.prepare(whole)
         return given
 
     def warm_up(self) -> None:
         """Load the models, and probe the API, so that the first user doesn't wait for it."""
-        self.judge(Request.parse("", "It is open.", ["It is open."]))
+        self.assess(Request.parse("", "It is open.", ["It is open."]))
 
-    def review(
-        self,
-        question: str,
-        answer: str,
-        sources: Iterable[Any],
-        stop: threading.Event | None = None,
-        parse: Callable[[], Request] | None = None,
-    ) -> Verdict:
-        """`check` for adapters: it reports the verdict, and leaves the "raise" policy to them."""
-        with observe_check(self.scorer.method, self.scorer.model_name) as record:
-            verdict = self.decide(question, answer, sources, stop, parse)
-            record(verdict)
-        notify(self.on_verdict, verdict)
-        return verdict
+    def with_facts(self, given: Sources) -> Sources:
+        """The sources as a check reads them. Without a verifier, the scorer has to read those of earlier turns too."""
+        if not self.facts and (self.verifier or not any(source.earlier for source in given)):
+            return given
+        if self not in given.work:
+            own = given if self.verifier else [replace(source, earlier=False) for source in given]
+            given.work.setdefault(self, Sources([*own, *self.facts]))
+        return given.work[self]
 
-    async def areview(self, question: str, answer: str, sources: Iterable[Any]) -> Verdict:
-        return await off_loop(partial(self.review, question, answer, sources))
-
-    def decide(
-        self,
-        question: str,
-        answer: str,
-        sources: Iterable[Any],
-        stop: threading.Event | None = None,
-        parse: Callable[[], Request] | None = None,
-    ) -> Verdict:
-        """A verdict that is reported nowhere. A stream has its own way to `parse` the request."""
-        given = check_types(question, answer, sources)
-        refused = Verdict(
-            Status.ERROR, self.refusal, 0.0, self.threshold, question=question, answer=answer, sources=tuple(given)
-        )
-        stop = stop or threading.Event()
-        parse = parse or partial(Request.parse, question, answer, given, self.reasoning)
-        future = checks.submit(partial(self._decide, refused, parse), stop)
-        try:
-            if not wait([future], self.deadline).done:
-                raise ScoringError(f"The check ran past its deadline of {self.deadline} seconds.")
-            return future.result()
-        except (SetupError, InputError):
-            raise
-        except Exception as error:
-            return replace(refused, reason=describe(error, [question, answer, *(source.text for source in given)]))
-        finally:
-            if not future.done():
-                stop.set()
-
-    def _decide(self, refused: Verdict, parse: Callable[[], Request]) -> Verdict:
-        """The way of a check: parse, score, judge, and write what the policy shows."""
-        request = parse()
-        attribution, judged = self.judge(request)
-        verdict = _judged(refused, attribution, judged)
-        return apply_policy(verdict, request.answer, judged, self.on_ungrounded, self.markers, self.references)
-
-    def judge(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
-        """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
-        attribution = self.scorer.score(request) if request.answer.segments and request.context.sentences else None
-        if attribution and self.calibration:
-            self.calibration.check_signal(attribution)
-        return attribution, Judge(self.gate, self.threshold, self.verifier).claims(request, attribution)
-
-    def _enforce(self, verdict: Verdict) -> Verdict:
-        if self.on_ungrounded == "raise" and not verdict.passed:
-            raise UngroundedError(verdict)
-        return verdict
-
-    def deliverable(self, verdict: Verdict) -> Verdict:
-        """What an adapter may hand on: the verdict without the draft. Raises if that is the policy."""
-        return self._enforce(verdict.redacted())
-
-
-def _judged(refused: Verdict, attribution: Attribution | None, judged: list[Claim | None]) -> Verdict:
-    """The verdict before the policy has a say."""
-    claims = tuple(claim for claim in judged if claim)
-    if not claims:
-        return replace(refused, status=Status.NO_CLAIMS, support=1.0)
-    if attribution is None:
-        reason = "The answer makes claims, and there are no sources to check them against."
-        return replace(refused, status=Status.NO_SOURCES, claims=claims, reason=reason)
-    failed = sum(not claim.supported for claim in claims)
-    scored = tuple(scores for scores, claim in zip(attribution.claims, judged, strict=True) if claim)
-    return replace(
-        refused,
-        status=Status.UNGROUNDED if failed else Status.GROUNDED,
-        support=min(claim.support for claim in claims),
-        claims=claims,
-        reason=f"The sources don't support {failed} of {len(claims)} claims." if failed else None,
-        attribution=replace(attribution, claims=scored),
-    )
-
-
-def _fitting(calibration: object, scorer: Scorer, gate: GateName) -> Calibration | None:
-    if calibration is None:
-        return None
-    loaded = Calibration.load(calibration) if isinstance(calibration, str | os.PathLike) else calibration
-    if not isinstance(loaded, Calibration):
-        raise SetupError("calibration must be a Calibration or the path of one.")
-    loaded.check_fits(scorer.method, scorer.model_name, gate)
-    return loaded
-
-
-def _within(value: object, low: float, high: float) -> bool:
-    return value is None or (isinstance(value, int | float) and low <= value <= high)
-
-
-def checked_callback(callback: Callable[[Verdict], object] | None) -> Callable[[Verdict], object] | None:
-    if callback is not None and (not callable(callback) or inspect.iscoroutinefunction(callback)):
-        raise SetupError("on_verdict must be a plain function of one Verdict. It is never run on the event loop.")
-    return callback
-
-
-def notify(callback: Callable[[Verdict], object] | None, verdict: Verdict) -> None:
-    """A fault in the user's logging should not cost their user the answer."""
-    try:
-        if callback:
-            callback(verdict)
-    except Exception as error:
-        texts = [verdict.question, verdict.answer, *(source.text for source in verdict.sources)]
-        logger.error("on_verdict failed: %s", describe(error, texts))
+    @contextmanager
+    def turn(self, question: str, answer: str, sources: Sources, ends: float | None = None) -> Iterator[None]:
+        """A place in the queue for local models. A scorer that waits for an API must not keep others out meanwhile."""
+        with sized(work_of(question, answer, sources)), turns.turn(ends) if self.scorer.local else nullcontext():
+            yield
 
 
 def ensure_guard(guard: Guard | None) -> Guard:

@@ -12,17 +12,20 @@ from ..core.verdict import Claim, Status, Verdict
 from ..text.claims import Answer
 from ..text.sentences import is_json
 
-Policy = Literal["refuse", "trim", "flag", "raise"]
+Policy = Literal["refuse", "trim", "repair", "flag", "shadow", "raise"]
+WATCHING = ("flag", "shadow")
 
 
 def apply_policy(
     verdict: Verdict, answer: Answer, judged: Sequence[Claim | None], policy: Policy, markers: bool, references: bool
 ) -> Verdict:
     """`verdict` comes with the refusal as its text. `judged` has an entry for each of the answer's segments."""
+    if policy in WATCHING:
+        cited = write_answer(answer, judged, [True] * len(judged), verdict.sources, markers=False)[2]
+        claims = tuple(replace(claim, shown=(claim.start, claim.end)) for claim in verdict.claims)
+        return replace(verdict, text=verdict.answer, claims=claims, references=cited)
     if verdict.status == Status.NO_SOURCES:
         return verdict
-    if policy == "flag" and not verdict.passed:
-        return _unchanged(verdict, answer.start)
     structured, kept = is_json(answer.clean), [verdict.passed] * len(judged)
     if policy == "trim" and not structured and not (verdict.passed and answer.finished):  # half a JSON value is none
         kept = kept_segments(answer, judged)
@@ -32,9 +35,3 @@ def apply_policy(
     if references and answer.finished and not structured:
         text += reference_list(cited)
     return replace(verdict, text=text, claims=claims, references=cited)
-
-
-def _unchanged(verdict: Verdict, start: int) -> Verdict:
-    """The draft from the end of its reasoning."""
-    claims = tuple(replace(claim, shown=(claim.start - start, claim.end - start)) for claim in verdict.claims)
-    return replace(verdict, text=verdict.answer[start:], claims=claims)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from itertools import dropwhile
@@ -15,9 +16,10 @@ from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
 from ..errors import LimitError, SetupError
-from ..runtime import off_loop
+from ..runtime import off_loop, spawn
 from ..text.reasoning import CLOSING_TAG, OPENING_TAG, answer_start
 from ..text.sentences import verbatim_mask
+from .case import Case, Rewrite, Trace
 from .guard import Guard
 
 _MAY_END = re.compile(r"[.!?\n。！？।؟|]")
@@ -28,8 +30,9 @@ _GROWTH = 1 / 32
 
 
 class AnswerStream:
-    """Holds a draft until it is checked. With the "trim" policy, each sentence is let out as soon as it is sure to
-    stay, once the draft is known not to start inside a reasoning block.
+    """Checks each claim as soon as it is written, and holds the draft until all are. Under "trim", each sentence is
+    let out as soon as it is sure to stay, once the draft is known not to start inside a reasoning block. Under "flag"
+    and "shadow", every piece goes straight through.
 
     Args:
         question, sources: These may be functions, where they are only known once the draft has begun.
@@ -37,6 +40,7 @@ class AnswerStream:
             provider sends reasoning in a field of its own.
         model: Whatever tells this LLM and its reasoning settings from the others that the guard serves. After one
             grounded reply that did not start inside reasoning, its streams are not held.
+        repair_with, metadata, run_id, thread_id: As for `Guard.check`.
     """
 
     def __init__(
@@ -47,18 +51,26 @@ class AnswerStream:
         sources: Iterable[Any] | Callable[[], Sources],
         reasoning: bool | None = None,
         model: Hashable | None = None,
+        repair_with: Rewrite | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        run_id: object = None,
+        thread_id: object = None,
     ) -> None:
         if not isinstance(reasoning, bool | None) or not isinstance(model, Hashable):
             raise SetupError("reasoning must be True, False or None, and model a name or another hashable value.")
         self.guard, self.model = guard, model
+        self.repair_with, self.trace = repair_with, Trace.of(run_id, thread_id, metadata)
         self.reasoning = guard.reasoning if reasoning is None else reasoning
         self._question, self._sources = question, sources if callable(sources) else guard.prepare(sources)
         self._pieces: list[str] = []
         self._length, self._looked, self._stop_at = 0, 0, -_LOOKAHEAD
         self._released = ""
         self._settled: Request | None = None
+        self._known: Sources | None = None
+        self._ahead: Future[None] | None = None
         # CAMAB would spend its whole budget again on each sentence, and the paper's gate judges only whole answers.
-        self._holding = guard.on_ungrounded != "trim" or not guard.scorer.incremental or guard.gate == "paper"
+        self._looking = guard.scorer.incremental and guard.on_ungrounded != "shadow"
+        self._trims = guard.on_ungrounded == "trim" and guard.gate != "paper"
         self.stand_in: str | None = None
         """What a framework writes when nothing was retrieved. It makes no claim, but is no answer to show either."""
         self.verdict: Verdict | None = None
@@ -81,22 +93,27 @@ class AnswerStream:
 
     def feed(self, piece: str) -> str:
         """Add to the draft. Returns the text that may be shown now, which is often none."""
-        return self._release() if self._add(piece) else ""
+        return self._release() if self._add(piece) else self._passed(piece)
 
     async def afeed(self, piece: str) -> str:
-        return await off_loop(self._release) if self._add(piece) else ""
+        return await off_loop(self._release) if self._add(piece) else self._passed(piece)
 
     def close(self, draft: str | None = None, stop: threading.Event | None = None) -> str:
         """Judge the whole draft, or `draft` in its place. Returns the rest of the text to show."""
-        (question, sources), draft = self._given(), "".join(self._pieces) if draft is None else draft
+        self._looking, written, guard = False, "".join(self._pieces), self.guard
+        (question, sources), draft = self._given(), written if draft is None else draft
 
         def parse() -> Request:
-            request = Request.parse(question, draft, sources, self.reasoning)
+            request = Request.parse(question, draft, guard.with_facts(sources), self.reasoning)
             return replace(request, unanswered=not sources and draft == self.stand_in)
 
-        verdict = self.guard.review(question, draft, sources, stop, parse)
+        case = Case.of(question, draft, sources, trace=self.trace, repair_with=self.repair_with)
+        case = replace(case, parse=parse, awaited=self._ahead)
+        verdict = guard.review(case, stop, lenient=True) if guard.on_ungrounded == "flag" else guard.submit(case, stop)
         self._learn(draft, verdict)
-        self.verdict = self.guard.deliverable(verdict)
+        self.verdict = guard.deliverable(verdict)
+        if not guard.gates:
+            return draft[len(written) :] if draft.startswith(written) else ""
         if verdict.text.startswith(self._released):
             return verdict.text[len(self._released) :]
         # What is out passed, but the end of the draft changed its reading, or could not be scored.
@@ -108,13 +125,14 @@ class AnswerStream:
 
     def _given(self) -> tuple[str, Sources]:
         question = self._question() if callable(self._question) else self._question
-        sources = Sources.of(self._sources()) if callable(self._sources) else self._sources
-        known = self._settled.sources if self._settled else sources  # equal sources keep what was read of them
-        return question, known if known is sources or list(known) == list(sources) else sources
+        sources, known = Sources.of(self._sources()) if callable(self._sources) else self._sources, self._known
+        if known is None or (known is not sources and list(known) != list(sources)):
+            self._known = known = sources  # equal sources keep what was read of them
+        return question, known
 
     def _learn(self, draft: str, verdict: Verdict) -> None:
         """One stray closing tag counts for good. Reasoning that was cut off has none, but is hardly grounded."""
-        if self.model is None:
+        if self.model is None or verdict.repairs:
             return
         if CLOSING_TAG.search(draft, answer_start(draft, False)):
             self.guard.plain_models[self.model] = False
@@ -122,20 +140,39 @@ class AnswerStream:
             self.guard.plain_models.setdefault(self.model, True)
 
     def _add(self, piece: str) -> bool:
-        """Whether a sentence may have ended since the last look."""
+        """Whether to look for text to let out. Where none can go out early, new claims are read in the background."""
         self._pieces.append(piece)
         self._length += len(piece)
         if _MAY_END.search(piece):
             self._stop_at = self._length
-        due = self._length - self._looked > self._looked * _GROWTH and self._looked < self._stop_at + _LOOKAHEAD
-        return due and not self._holding
+        if not self._trims and self._due() and (self._ahead is None or self._ahead.done()):
+            self._ahead = spawn(self._read_ahead)
+        return self._trims and self._due()
+
+    def _due(self) -> bool:
+        """Whether a sentence may have ended since the last look."""
+        grown = self._length - self._looked > self._looked * _GROWTH
+        return self._looking and grown and self._looked < self._stop_at + _LOOKAHEAD
+
+    def _passed(self, piece: str) -> str:
+        return "" if self.guard.gates else piece
+
+    def _read_ahead(self) -> None:
+        """What the models find is kept with the sources, for `close`. That also meets again whatever fails here."""
+        try:
+            while self._due():
+                if request := self._extended():
+                    with self.guard.turn(request.question, request.draft, request.sources):
+                        self.guard.assess(request)
+        except Exception:
+            self._looking = False
 
     def _release(self, stop: threading.Event | None = None) -> str:
         request = self._extended()
-        if request is None:
+        if request is None or self._known is None:
             return ""
-        verdict = self.guard.decide(request.question, request.draft, request.sources, stop, lambda: request)
-        self._holding = verdict.status == Status.ERROR
+        verdict = self.guard.decide(Case(request.question, request.draft, self._known, parse=lambda: request), stop)
+        self._looking = verdict.status != Status.ERROR
         if not any(claim.shown for claim in verdict.claims) or not verdict.text.startswith(self._released):
             return ""
         fresh, self._released = verdict.text[len(self._released) :], verdict.text
@@ -143,11 +180,12 @@ class AnswerStream:
 
     def _extended(self) -> Request | None:
         """The request, if it has settled segments that it had not before."""
-        (question, sources), draft, self._looked = self._given(), "".join(self._pieces), self._length
+        (question, given), draft = self._given(), "".join(self._pieces)
+        sources, self._looked = self.guard.with_facts(given), len(draft)
         try:
             check_request(question, draft, sources)
         except LimitError:
-            self._holding = True
+            self._looking = False
             return None
         start = self._answer_start(draft)
         if start is None:
@@ -159,8 +197,9 @@ class AnswerStream:
         return self._settled if len(self._settled.answer.segments) > len(known.answer.segments) else None
 
     def _answer_start(self, draft: str) -> int | None:
-        """None for as long as the text so far may be reasoning."""
-        plain = self.reasoning is False or (self.reasoning is None and self.guard.plain_models.get(self.model))
+        """None for as long as the text so far may be reasoning. Text that stays held is read on the chance."""
+        known = self.guard.plain_models.get(self.model, not self._trims)
+        plain = self.reasoning is False or (self.reasoning is None and known)
         start = answer_start(draft, self.reasoning)
         # A tag that reads as a word may yet be closed, and a closing tag in an open fence may turn out to be code.
         unpaired = start and self.reasoning is None and not answer_start(draft, False)

@@ -16,6 +16,7 @@ from ..adapters.observer import Observer
 from ..adapters.written import appears_in, letters
 from ..core.sources import Sources
 from ..core.verdict import Verdict
+from ..guard.case import Case
 from ..guard.guard import Guard
 from . import outputs
 from .collector import Collector, Generation
@@ -77,7 +78,7 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
         if tree := self._close(run_id):
             tree.given = run.get("inputs") or tree.given  # a streamed run learns its input last
             for question, answer, sources in self._answers(tree, outputs):
-                self.report(self.guard.review(question, answer, sources))
+                self.report(self.guard.review(Case.of(question, answer, sources)))
 
     def _close(self, run_id: UUID) -> _Tree | None:
         """Forget the tree, and return it, if this run was its root."""

@@ -26,6 +26,7 @@ from ..adapters.reasoning import model_key, note_reply, tell
 from ..adapters.tools import HIDDEN_ERROR, checked_prose, checked_result, tool_names
 from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
+from ..guard.case import Case
 from ..guard.guard import Guard, ensure_guard
 from ..guard.streaming import AnswerStream
 from ..runtime import off_loop
@@ -93,7 +94,8 @@ class _GuardedTools(AgentHooks):
             await evidence.remember(ctx, found)
         if tool.metadata.return_direct:
             question = await ctx.store.get("user_msg_str", default="") or ""
-            verdict = guard.deliverable(await guard.areview(question, output.content, await evidence.recall(ctx)))
+            case = Case.of(question, output.content, await evidence.recall(ctx))
+            verdict = guard.deliverable(await off_loop(partial(guard.submit, case)))
             await ctx.store.set(_VERDICT_KEY, verdict.to_dict())
             _stream(ctx, await ctx.store.get("current_agent_name", default=getattr(self, "name", "")), "", verdict.text)
             text = verdict.text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from llama_index.core.async_utils import asyncio_run
@@ -10,7 +11,9 @@ from llama_index.core.evaluation import BaseEvaluator, EvaluationResult
 
 from ..core.verdict import Status
 from ..errors import InputError
+from ..guard.case import Case
 from ..guard.guard import Guard, ensure_guard
+from ..runtime import off_loop
 from .nodes import Trail
 
 
@@ -31,7 +34,7 @@ class GroundingEvaluator(BaseEvaluator):
     ) -> EvaluationResult:
         if response is None or contexts is None:
             raise InputError("GroundingEvaluator needs a response and its contexts.")
-        verdict = await self.guard.areview(query or "", response, contexts)
+        verdict = await off_loop(partial(self.guard.review, Case.of(query or "", response, contexts)))
         failed = verdict.status == Status.ERROR
         unsupported = [f"Unsupported: {claim.text}" for claim in verdict.claims if not claim.supported]
         return EvaluationResult(

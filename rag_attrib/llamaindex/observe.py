@@ -22,13 +22,13 @@ from ..adapters.observer import Observer
 from ..core.sources import Sources
 from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import describe
+from ..guard.case import Case
 from ..guard.guard import Guard, ensure_guard
-from ..runtime import Pool, off_loop
+from ..runtime import off_loop, spawn
 from .nodes import Trail, mark, own_copy, text_of
 
 logger = logging.getLogger("rag_attrib")
 
-_background = Pool(16, "rag-attrib-observer")
 # The nodes that a postprocessor let through, by identity. They travel with their request, so they pair it with its
 # answer whatever thread or task it runs on. An entry goes when it is used, or when its first node does.
 _captured: dict[int, Sources] = {}
@@ -118,7 +118,7 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
             node.node = own_copy(node).node
 
         def check(answer: str, stop: threading.Event | None = None) -> None:
-            verdict = self.guard.review(question, answer, sources, stop)
+            verdict = self.guard.review(Case.of(question, answer, sources), stop)
             mark(nodes, verdict)
             response.metadata = {**(response.metadata or {}), METADATA_KEY: verdict.redacted().to_dict()}
             self.report(verdict)
@@ -136,7 +136,7 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
         except RuntimeError:
             pass
         else:
-            future = _background.submit(partial(check, answer))
+            future = spawn(partial(check, answer))
             self._pending.add(future)
             future.add_done_callback(self._finished)
             return

@@ -1,20 +1,7 @@
-"""The scoring prompt, and how users' text is kept from acting as part of its structure."""
-
-from __future__ import annotations
-
-import re
-from collections.abc import Iterable
-
-from ..text.sentences import without_surrogates
+"""The scoring prompt."""
 
 OPENING = "Context:\n"
 SOURCE_END = "\n\n"
-
-# The shapes that chat control tokens take, for servers whose vocabulary we can't see.
-_CONTROL = (
-    r"<[|｜][^<>\s]{1,40}>|<[^<>\s]{1,40}[|｜]>|</?(?:s|bos|eos|pad|unk|think|tool_call|tool_response)>"
-    r"|<(?:start|end)_of_\w{1,20}>|<</?SYS>>|\[/?(?:INST|SYSTEM_PROMPT|TOOL_\w{1,12}|AVAILABLE_TOOLS)\]"
-)
 
 
 def closing(question: str) -> str:
@@ -22,17 +9,3 @@ def closing(question: str) -> str:
     if not question.strip():
         return "Summarize the context."
     return f"Answer the question using only the context.\nQuestion: {question.strip()}"
-
-
-class Defuser:
-    """Breaks up control tokens by changing one character of each, so that offsets carry over."""
-
-    def __init__(self, tokens: Iterable[str] = ()) -> None:
-        own = sorted((token for token in tokens if len(token.strip()) > 1), key=len, reverse=True)
-        self._pattern = re.compile("|".join([_CONTROL, *map(re.escape, own)]))
-
-    def __call__(self, text: str) -> str:
-        text, changed = without_surrogates(text), 1
-        while changed:  # one token may hide inside another
-            text, changed = self._pattern.subn(lambda token: ("‹" if token[0][0] != "‹" else "«") + token[0][1:], text)
-        return text

@@ -15,6 +15,7 @@ from ..core.request import Request
 from ..core.sources import Sources
 from ..errors import ScoringError, SetupError
 from ..models.local.handle import DEFAULT_MODEL, ModelHandle
+from ..runtime import giving_way
 from ..text.asides import Span
 from ..text.claims import Answer
 from ..text.sentences import Segment
@@ -40,7 +41,7 @@ class ArcJsd(Scorer):
     """
 
     method = "arc-jsd"
-    incremental = leaves_one_out = True
+    local = incremental = leaves_one_out = True
 
     def __init__(
         self,
@@ -81,7 +82,9 @@ class ArcJsd(Scorer):
             Context.of(given).sentence_keys  # noqa: B018 (computed now, so that the check needn't)
             reading = self._reading(given, model, layout)
             del given
-            if reading.read_ahead(number, effort):  # one window at a time lets waiting checks go in between
+            with giving_way():
+                more = reading.read_ahead(number, effort)
+            if more:
                 self.handle.submit(partial(read_ahead, number + 1), stop)
 
         self.handle.submit(partial(read_ahead, 0), stop)
@@ -99,7 +102,8 @@ class ArcJsd(Scorer):
         tail, cut = layout.tail(request.question)
         ids, spans = layout.encode(answer.clean)
         fragments = split_fragments(answer, spans, layout.answer_room, gaps=self.exact) if sentences else []
-        scored = reading.score(tail, ids, fragments, effort)
+        with giving_way():
+            scored = reading.score(tail, ids, fragments, effort)
         if not all(np.isfinite(part.tokens).all() and np.isfinite(part.scores).all() for part in scored):
             raise ScoringError("The model gave values that are not finite. Try dtype='float32'.")
         parts: list[list[tuple[Fragment, Scored]]] = [[] for _ in answer.segments if sentences]

@@ -16,6 +16,8 @@ class Scorer(ABC):
     model_name: str
     device: str | None = None
     """Where the user wants local models to run. None is the best device there is."""
+    local = False
+    """Whether it works on this machine's processors, so that its checks should take turns."""
     incremental = False
     """Whether a longer draft costs only its new claims, so that a stream can be checked as it grows."""
     leaves_one_out = False

@@ -83,6 +83,7 @@ class Camab(Scorer):
         self.model_name = self._backend.name if isinstance(self._backend, ModelHandle) else model
         self.device = self._backend.device if isinstance(self._backend, ModelHandle) else device
         self.budget, self.seed, self.concurrency, self.max_calls = budget, seed, concurrency, max_calls
+        self.local = client is None
         self._named_route = route
         self._route: LogprobSource | None = None
         self._probing = threading.Lock()
@@ -122,7 +123,8 @@ class Camab(Scorer):
     def _search(self, queries: Queries) -> _Found:
         """A claim is judged in the window that makes it likeliest, and those windows share the budget."""
         context, nothing = queries.context, queries.values(_NOTHING)
-        windows = queries.windows(sorted(set(context.original)), self.budget)
+        read = [at for source in context.read for at in context.by_source[source]]
+        windows = queries.windows(sorted({context.original[at] for at in read}), self.budget)
         best = queries.by_claim(np.array([queries.values(window) for window in windows])).argmax(0)
         chosen, rng = [windows[number] for number in sorted(set(best))], np.random.default_rng(self.seed)
         means, deviations = np.zeros((2, len(context.sentences)))

@@ -13,14 +13,12 @@ from ..core.context import Context
 from ..errors import ScoringError
 from ..models.logprobs import BadReplyError, Logprobs, PromptTooLongError
 from ..models.meter import CallCapError, Meter
-from ..models.prompt import OPENING, SOURCE_END, Defuser, closing
-from ..runtime import Pool
+from ..models.prompt import OPENING, SOURCE_END, closing
+from ..runtime import spawn
 from ..text.claims import Answer
+from ..text.control import defuse
 from .bandit import Subset
 from .fragments import token_range
-
-_requests = Pool(64, "rag-attrib-query")
-_defuse = Defuser()
 
 
 class LogprobSource(Protocol):
@@ -37,7 +35,7 @@ class Queries:
 
     def __init__(self, route: LogprobSource, meter: Meter, context: Context, question: str, answer: Answer) -> None:
         self.route, self.meter, self.context, self.question, self.answer = route, meter, context, question, answer
-        self.text = _defuse(answer.clean[: max((claim.end for claim in answer.segments), default=0)])
+        self.text = defuse(answer.clean[: max((claim.end for claim in answer.segments), default=0)])
         self.results: dict[Subset, Logprobs] = {}
         self.capped = False
 
@@ -52,7 +50,7 @@ class Queries:
                 end = sentence.end
             if pieces:
                 parts.append(f"{context.headings[source]}\n{''.join(pieces).strip()}".strip() + SOURCE_END)
-        return _defuse(OPENING + "".join(parts) + closing(self.question))
+        return defuse(OPENING + "".join(parts) + closing(self.question))
 
     def ask(self, subset: Subset) -> Logprobs:
         if subset not in self.results:
@@ -79,7 +77,7 @@ class Queries:
 
     def values_of_all(self, subsets: list[Subset]) -> list[np.ndarray]:
         """Ask side by side. At the cap on calls, the results so far are returned."""
-        futures = [_requests.submit(partial(self.values, subset)) for subset in subsets]
+        futures = [spawn(partial(self.values, subset)) for subset in subsets]
         wait(futures)
         results = []
         for future in futures:

@@ -58,7 +58,7 @@ class Reading:
         self, model: LocalModel, layout: Layout, context: Context, exact: bool, size: int | None, shortlist: int | None
     ) -> None:
         self.model, self.layout, self.shortlist = model, layout, shortlist
-        sources = [s for s, members in enumerate(context.by_source) if members] if exact else context.distinct_sources
+        sources = context.read if exact else context.distinct_sources
         self.windows = layout.windows(context, sources, size)
         # Sentences with one unit are removed together. The last entry is for tokens outside sentences.
         self.unit = np.array([*(range(len(context.sentences)) if exact else context.original), -1])

@@ -91,7 +91,7 @@ def raising(message):
     return Failing(fail)
 
 
-@pytest.mark.parametrize("policy", ["refuse", "trim", "flag"])
+@pytest.mark.parametrize("policy", ["refuse", "trim", "repair"])
 def test_a_failure_to_score_fails_closed_and_is_logged(policy, caplog):
     verdict = Guard(raising("the disk is full"), on_ungrounded=policy).check(**MIXED)
     assert (verdict.status, verdict.passed, verdict.text) == ("error", False, DEFAULT_REFUSAL)
@@ -218,7 +218,8 @@ def test_a_saved_verdict_of_format_1_opens_whole():
     saved = json.loads((DATA / "verdict-v1.json").read_text("utf-8"))
     again = Verdict.from_dict(saved).to_dict()
     assert [claim.pop("label") for claim in again["claims"]] == ["supported", "not_stated"]
-    assert again == {**saved, "version": 2}
+    assert {claim.pop("decided_by") for claim in again["claims"]} == {"gate"}
+    assert {name: again[name] for name in saved} == {**saved, "version": 2}
 
 
 def test_a_saved_verdict_of_format_2_opens_whole():

@@ -114,12 +114,12 @@ def test_the_work_grows_in_step_with_the_answer():
     def work(sentences):
         guard, draft = ScriptedGuard(reasoning=False), " ".join([ONE] * sentences)
         with (
-            mock.patch.object(guard, "judge", wraps=guard.judge) as judge,
+            mock.patch.object(guard, "assess", wraps=guard.assess) as assess,
             mock.patch.object(sentencex, "get_sentence_boundaries", wraps=sentencex.get_sentence_boundaries) as split,
         ):
             assert len(streamed(guard, draft)) > 30
         assert sum(len(call.args[1]) for call in split.call_args_list) < 6 * len(draft)
-        return sum(len(call.args[0].answer.segments) for call in judge.call_args_list)
+        return sum(len(call.args[0].answer.segments) for call in assess.call_args_list)
 
     assert work(400) < 5 * work(100)
 
@@ -127,11 +127,11 @@ def test_the_work_grows_in_step_with_the_answer():
 def stalling(**options):
     """A guard that judges one sentence, and then works until it is stopped."""
     guard, began, ended = ScriptedGuard(reasoning=False, **options), threading.Event(), threading.Event()
-    judge = guard.judge
+    assess = guard.assess
 
     def stall(request):
         if len(request.answer.segments) == 1:
-            return judge(request)
+            return assess(request)
         began.set()
         try:
             while not threading.Event().wait(0.005):
@@ -139,7 +139,7 @@ def stalling(**options):
         finally:
             ended.set()
 
-    guard.judge = stall
+    guard.assess = stall
     return guard, began, ended
 
 

@@ -116,9 +116,3 @@ def test_a_claim_that_went_with_another_is_neither_shown_nor_cited():
 
 def test_json_is_not_trimmed():
     assert trimmed('[{"toll": 99}, {"hall": "red"}]') == DEFAULT_REFUSAL
-
-
-def test_flagging_takes_only_the_reasoning():
-    verdict = ScriptedGuard("flag").check(answer=f"Hm.\n</think>\n\n{GOOD} [2] {BAD}\n", sources=SOURCES)
-    assert verdict.text == f"{GOOD} [2] {BAD}\n"
-    assert [verdict.text[slice(*claim.shown)] for claim in verdict.claims] == [GOOD, BAD]

@@ -11,7 +11,8 @@ import numpy as np
 
 from ...core.context import Context
 from ...errors import SetupError
-from ..prompt import OPENING, SOURCE_END, Defuser, closing
+from ...text.control import Defuser
+from ..prompt import OPENING, SOURCE_END, closing
 
 _SLOT = "RAG-ATTRIB-SLOT"
 _MAX_ANSWER = 768

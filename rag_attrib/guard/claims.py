@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..core.attribution import Attribution, ClaimScores
 from ..core.request import Request
-from ..core.verdict import Claim, Fault, Label
+from ..core.verdict import Claim, Fault, Label, Status, Verdict
 from ..errors import ScoringError
 from ..gate.faults import whole_words
 from ..gate.support import GateName, fitted, label_of_unsupported, makes_no_claim, paper_support, signals
@@ -21,7 +21,7 @@ _FIGURE_OR_LINK = re.compile(r"\d|\w[.@]\w\w")
 
 
 @dataclass(frozen=True)
-class Judge:
+class ClaimGate:
     gate: GateName
     threshold: float
     verifier: Verifier | None
@@ -58,7 +58,28 @@ class Judge:
             return Claim(start, end, draft[start:end], support, True, citations, label=Label.SUPPORTED)
         faults = _faults(request, number, finding)
         nearest, label = next(iter(citations), None), label_of_unsupported(finding.entailment if citations else None)
-        return Claim(start, end, draft[start:end], support or 0.0, False, (), faults, nearest, label=label)
+        claim = Claim(start, end, draft[start:end], support or 0.0, False, (), faults, nearest, label=label)
+        return replace(claim, decided_by="literals") if finding.wrong_literals else claim
+
+
+def summed_up(blank: Verdict, attribution: Attribution | None, judged: list[Claim | None]) -> Verdict:
+    """The verdict before the policy has a say."""
+    claims = tuple(claim for claim in judged if claim)
+    if not claims:
+        return replace(blank, status=Status.NO_CLAIMS, support=1.0)
+    if attribution is None:
+        reason = "The answer makes claims, and there are no sources to check them against."
+        return replace(blank, status=Status.NO_SOURCES, claims=claims, reason=reason)
+    failed = sum(not claim.supported for claim in claims)
+    scored = tuple(scores for scores, claim in zip(attribution.claims, judged, strict=True) if claim)
+    return replace(
+        blank,
+        status=Status.UNGROUNDED if failed else Status.GROUNDED,
+        support=min(claim.support for claim in claims),
+        claims=claims,
+        reason=f"The sources don't support {failed} of {len(claims)} claims." if failed else None,
+        attribution=replace(attribution, claims=scored),
+    )
 
 
 def _faults(request: Request, number: int, finding: Finding) -> tuple[Fault, ...]:

@@ -1,0 +1,54 @@
+"""One answer that is put before a guard."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..core.limits import check_types
+from ..core.request import Request
+from ..core.sources import Sources
+from ..core.verdict import Verdict
+from ..errors import InputError
+
+Rewrite = Callable[[Verdict], str | Awaitable[str]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What joins a verdict to the app's own records."""
+
+    run_id: str | None = None
+    thread_id: str | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run_id: object = None, thread_id: object = None, metadata: Mapping[str, Any] | None = None) -> Trace:
+        """Copies `metadata` as plain JSON. A value that JSON lacks is kept as its str."""
+        if not isinstance(metadata, Mapping | None):
+            raise InputError(f"metadata must be a dict, not {type(metadata).__name__}.")
+        plain = json.loads(json.dumps(dict(metadata or {}), default=str, skipkeys=True), parse_constant=str)
+        return cls(None if run_id is None else str(run_id), None if thread_id is None else str(thread_id), plain)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A stream has its own way to `parse` the request, and may have work on it under way, which is `awaited`."""
+
+    question: str
+    answer: str
+    sources: Sources
+    trace: Trace = field(default_factory=Trace)
+    repair_with: Rewrite | None = None
+    parse: Callable[[], Request] | None = None
+    awaited: Future[Any] | None = None
+    repairs: int = 0
+
+    @classmethod
+    def of(cls, question: str, answer: str, sources: Iterable[Any], **rest: Any) -> Case:
+        if rest.get("repair_with") is not None and not callable(rest["repair_with"]):
+            raise InputError("repair_with must be a function from a Verdict to the new answer.")
+        return cls(question, answer, check_types(question, answer, sources), **rest)

@@ -1,0 +1,43 @@
+"""Refuse a guard's wrong options, with the cause."""
+
+from __future__ import annotations
+
+import os
+from typing import get_args
+
+from ..errors import SetupError
+from ..gate.calibration import Calibration
+from ..gate.support import DEFAULT_THRESHOLD, PAPER_THRESHOLD, GateName
+from ..scorers.base import Scorer
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise SetupError(message)
+
+
+def one_of(name: str, value: object, choices: object) -> None:
+    require(value in get_args(choices), f"{name} must be one of {get_args(choices)}.")
+
+
+def within(value: object, low: float, high: float) -> bool:
+    return value is None or (isinstance(value, int | float) and low <= value <= high)
+
+
+def fitting_calibration(calibration: object, scorer: Scorer, gate: GateName) -> Calibration | None:
+    if gate == "paper" and (not scorer.leaves_one_out or calibration):
+        raise SetupError("gate='paper' needs ArcJsd's sentence scores, and takes no calibration.")
+    if calibration is None:
+        return None
+    loaded = Calibration.load(calibration) if isinstance(calibration, str | os.PathLike) else calibration
+    if not isinstance(loaded, Calibration):
+        raise SetupError("calibration must be a Calibration or the path of one.")
+    loaded.check_fits(scorer.method, scorer.model_name, gate)
+    return loaded
+
+
+def chosen_threshold(threshold: float | None, calibration: Calibration | None, gate: GateName) -> float:
+    require(within(threshold, 0, 1), f"threshold must be a number from 0 to 1, not {threshold!r}.")
+    if threshold is not None:
+        return threshold
+    return calibration.threshold if calibration else PAPER_THRESHOLD if gate == "paper" else DEFAULT_THRESHOLD
