@@ -77,7 +77,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Reference:
-    """What the marker `[number]` stands for."""
+    """What the marker `[number]` stands for. `sources` are the cited chunks that share it, `source` the first."""
 
     number: int
     source: int
@@ -85,6 +85,10 @@ class Reference:
     page: str | None = None
     url: str | None = None
     id: str | None = None
+    sources: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sources", tuple(self.sources) or (self.source,))
 
 
 @dataclass(frozen=True)
