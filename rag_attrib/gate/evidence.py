@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat
@@ -16,6 +17,7 @@ EVIDENCE_TOKENS = 224
 _HEADING_CHARACTERS = 300
 _CANDIDATES = 24
 _LEAD_LEVELS = 3
+_JSON_SYNTAX = re.compile(r'((?:\\u[\da-fA-F]{4}|\\["\\/bfnrt])+)|"(:\s?)[\s\[{]*|"')
 
 
 def select(
@@ -104,9 +106,16 @@ def _readable(context: Context, index: int) -> str:
     if kind == "row" and above is not None and context.kinds[above] == "header":
         names, values = cells(context.sentences[above].text), cells(sentence.text)
         return "; ".join(f"{n}: {v}" if n else v for n, v in zip(chain(names, repeat("")), values, strict=False)) + "."
+    if kind == "json":
+        return _plain_json(sentence.text, context.texts[sentence.source][sentence.end : sentence.end + 40])
     mark = bullet(context.texts[sentence.source], context.segments[index]).strip() if kind == "prose" else ""
-    stop = "," if kind == "json" else "." if sentence.text[-1].isalnum() else ""
-    return f"{mark} {sentence.text}{stop}".lstrip()
+    return f"{mark} {sentence.text}{'.' if sentence.text[-1].isalnum() else ''}".lstrip()
+
+
+def _plain_json(members: str, after: str) -> str:
+    """Without the quotes and escapes, which take a third of the room. The end of an object gets a full stop."""
+    text = _JSON_SYNTAX.sub(lambda mark: json.loads(f'"{mark[1]}"') if mark[1] else mark[2] or "", members).strip()
+    return text + ("" if text.endswith((".", "!", "?", ",")) else "," if after.lstrip().startswith(",") else ".")
 
 
 def statement(answer: Answer, number: int, evidence: str, question: str) -> Statement:

@@ -49,6 +49,7 @@ _AFTER_ORDINAL = re.compile(
     r" *(?:Jahrhundert|Januar\b|Februar\b|März|April|Mai\b|Juni|Juli\b|August|September|Oktober|November|Dezember)"
 )
 _JSON_STRING = r'"(?:[^"\\]|\\.)*+"'
+_JSON_BREAK = re.compile(r"((?:\\[rn])++)|\\.")
 _JSON_MEMBER = re.compile(rf'(?:{_JSON_STRING}\s*:\s*[\[{{\s]*+)*+(?:{_JSON_STRING}|[^\s,\[\]{{}}"]+)?', re.S)
 _MEANINGFUL = regex.compile(r"[\p{L}\p{N}]")
 _VERBATIM = re.compile(
@@ -178,7 +179,10 @@ def _json_members(work: str, start: int, end: int) -> Iterator[Segment]:
         else:
             spans.append(member.span())
     for left, right in spans:
-        yield from (_prose if right - left > _JSON_SEGMENT else _capped)(work, left, right, "json")
+        breaks = [edge for gap in _JSON_BREAK.finditer(work, left, right) if gap[1] for edge in gap.span()]
+        edges = [left, *breaks, right]
+        for first, last in zip(edges[::2], edges[1::2], strict=True):
+            yield from (_prose if right - left > _JSON_SEGMENT else _capped)(work, first, last, "json")
 
 
 def _prose(work: str, start: int, end: int, kind: Kind) -> Iterator[Segment]:

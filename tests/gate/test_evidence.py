@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from rag_attrib import Source
@@ -74,3 +76,14 @@ def test_faults_are_whole_words_joined_into_phrases():
     spans = whole_words(claim, [(11, 15), (19, 22), (31, 32)])
     assert [claim[start:end] for start, end in spans] == ["refundable in", "二"]
     assert whole_words(claim, []) == [(0, len(claim))]
+
+
+def test_json_is_read_without_its_syntax():
+    record = {"name": 'Café "Nord"', "hours": {"Mon": "9-17", "Sun": None}, "tags": ["tea", "cake"], "path": "C:\\new"}
+    read, _ = evidence("Café Nord sells tea.", json.dumps(record))
+    assert read == '§ name: Café "Nord", hours: Mon: 9-17, Sun: null. tags: tea, cake. path: C:\\new.'
+
+
+def test_a_line_break_in_a_json_string_ends_a_sentence():
+    read, cited = evidence("The soup was cold.", json.dumps({"note": f"{FILLER}\n\nThe soup was cold\nNo tip"}), room=4)
+    assert (read, cited) == ("§ The soup was cold.", ["The soup was cold"])
