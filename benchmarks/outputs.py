@@ -67,12 +67,13 @@ class CachedScorer(Scorer):
 
 
 class CachedVerifier(Verifier):
-    def __init__(self, adapter: Path | None = ADAPTER) -> None:
-        super().__init__(adapter=adapter)
+    def __init__(self, adapter: Path | None = ADAPTER, int8: bool = True) -> None:
+        super().__init__(adapter=adapter, int8=int8)
+        self._label = ["int8"] if int8 else []
         self.digest = adapter and hashlib.sha256(adapter.read_bytes()).hexdigest()[:12]
 
     def read(self, statement):
-        return cached([self.digest, statement], lambda: Verifier.read(self, statement))
+        return cached([self.digest, statement, *self._label], lambda: Verifier.read(self, statement))
 
 
 def queries_of(row: dict, route) -> Queries:

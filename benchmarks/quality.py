@@ -18,7 +18,7 @@ from .outputs import CachedScorer, CachedVerifier, arguments
 from .released import released_supports
 
 ENTAILMENT = Gate(0.0, {"entailment": 1.0})
-THRESHOLDED = ("default", "released gate", "JSD alone")
+THRESHOLDED = ("default", "without int8", "released gate", "JSD alone")
 
 
 class Bm25(Scorer):
@@ -59,7 +59,8 @@ def methods(model: str) -> dict:
         "answer length": lambda rows: [-len(row["answer"]) for row in rows],
         "released gate": released_supports,
         "BM25's evidence, no scorer": through(Bm25(), verifier, ENTAILMENT),
-        "untuned verifier and literals": through(scorer, CachedVerifier(None), ENTAILMENT),
+        "untuned verifier and literals": through(scorer, CachedVerifier(None, int8=False), ENTAILMENT),
+        "without int8": through(scorer, CachedVerifier(int8=False), gate),
     }
 
 
@@ -102,11 +103,11 @@ def _with(rows: list[dict], field: str, value) -> list[dict]:
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--sets", nargs="+", default=list(REPORTED))
-    parser.add_argument("--slow", nargs="*", default=CHAT[:1], help="the sets for the last two methods")
+    parser.add_argument("--slow", nargs="*", default=CHAT[:1], help="the sets for the last three methods")
     parser.add_argument("--released", nargs="*", default=CHAT, help="the sets for the released gate")
     options = parser.parse_args()
     known = methods(options.model)
-    only = {"released gate": options.released, **dict.fromkeys(list(known)[-2:], options.slow)}
+    only = {"released gate": options.released, **dict.fromkeys(list(known)[-3:], options.slow)}
     sets = {name: load(options.data, name, REPORTED[name]) for name in options.sets}
     for name, rows in sets.items():
         for method in [method for method in known if name in only.get(method, sets)]:

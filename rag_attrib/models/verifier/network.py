@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .encoding import Encoded, Role
+from .int8 import Int8Linear, usable_operators
 
 Weights = Mapping[str, Tensor]
 
@@ -36,6 +37,8 @@ class Network:
         self._words = named.pop(_WORDS)  # two thirds of the weights, and only ever looked up
         self._base = {name: tensor.to(device, dtype) for name, tensor in named.items() if tensor.is_floating_point()}
         self._layers = [f"encoder.layer.{number}." for number in range(config["num_hidden_layers"])]
+        self._int8: dict[str, Int8Linear] = {}
+        self._sampled: dict[str, Tensor] | None = None
         places = self._norm("encoder.LayerNorm", self._base["encoder.rel_embeddings.weight"])
         self._places = {
             layer + name: self._heads(self._linear(layer + name, places, {})).mT
@@ -67,6 +70,17 @@ class Network:
             change = _SCALE * rest.pop(f"{name}.up") @ rest.pop(f"{name}.down")
             self._base[f"{name}.weight"] = (self._base[f"{name}.weight"] + change).to(self.dtype)
         return rest
+
+    def quantize(self, sample: Encoded, adapter: Weights) -> None:
+        """After `merge`, go over to 8 bits if that is faster here. `sample` shows each channel's usual range."""
+        if self.device.type != "cpu" or self.dtype != torch.float32 or not (operators := usable_operators()):
+            return
+        self._sampled = sampled = {}
+        self(sample, adapter)
+        self._sampled = None
+        for name in [layer + name for layer in self._layers for name in _ADAPTED]:
+            weight, bias = (self._base.pop(f"{name}.{part}") for part in ("weight", "bias"))
+            self._int8[name] = Int8Linear(weight, bias, sampled[name], operators)
 
     def __call__(self, encoded: Encoded, adapter: Weights) -> tuple[Tensor, Tensor]:
         """Log-probabilities in `Entailment`'s order, and a logit of being at fault for each of the claim's tokens."""
@@ -106,6 +120,10 @@ class Network:
         return (bucket.long() + span).clamp(0, 2 * span - 1)
 
     def _linear(self, name: str, rows: Tensor, adapter: Weights) -> Tensor:
+        if name in self._int8:
+            return self._int8[name](rows)
+        if self._sampled is not None:
+            self._sampled[name] = rows
         result = functional.linear(rows, self._base[f"{name}.weight"], self._base[f"{name}.bias"])
         if f"{name}.down" not in adapter:
             return result

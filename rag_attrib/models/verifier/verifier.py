@@ -17,17 +17,38 @@ if TYPE_CHECKING:
     from .encoding import Encoder
     from .network import Network, Weights
 
+# Text of the usual kinds, on which the layers' ranges are measured.
+_SAMPLE = Statement(
+    "§ Returns: Unused items can be returned within 30 days, unless they were on sale. Refunds take 5 to 7 working "
+    "days. … Plan: Basic; Price: €12.50 a month. § Öffnungszeiten: Sonntags bleibt das Lager geschlossen. "
+    "§ 配送は通常三営業日以内です。 § Доставка не входит в цену. § name: Lamp, in_stock: false.",
+    "Can I send back a lamp that I bought last week?",
+    "Sorry to hear that!",
+    "",
+    "Yes, you can return it within 30 days, and the **refund** is always paid on the same day.",
+)
+
 
 class Verifier:
-    """`base` is the public model's hub name or folder. Without an `adapter` that model is used untuned."""
+    """`base` is the public model's hub name or folder. Without an `adapter` that model is used untuned.
+
+    `int8` allows 8-bit products where they are faster.
+    """
 
     def __init__(
-        self, base: str | os.PathLike[str] = BASE_MODEL, device: str | None = None, adapter: Path | None = ADAPTER
+        self,
+        base: str | os.PathLike[str] = BASE_MODEL,
+        device: str | None = None,
+        adapter: Path | None = ADAPTER,
+        int8: bool = True,
     ) -> None:
         if not isinstance(base, str | os.PathLike):
             raise SetupError(f"verifier must be the name or the folder of {BASE_MODEL}, not {type(base).__name__}.")
-        self._recipe = os.fspath(base), device, adapter
+        self._recipe = os.fspath(base), device, adapter, int8
         self._encoder: Encoder | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_encoder": None}
 
     def size(self, text: str) -> int:
         """In tokens."""
@@ -52,7 +73,7 @@ class Verifier:
 
 
 @cache
-def _load(base: str, device: str | None, adapter: Path | None) -> tuple[Encoder, Network, Weights]:
+def _load(base: str, device: str | None, adapter: Path | None, int8: bool) -> tuple[Encoder, Network, Weights]:
     """Only called on the model thread, so never twice at once."""
     import torch
     from safetensors.torch import load_file
@@ -60,4 +81,7 @@ def _load(base: str, device: str | None, adapter: Path | None) -> tuple[Encoder,
     from .loading import load_base
 
     encoder, network = load_base(base, device)
-    return encoder, network, network.merge(load_file(adapter) if adapter else network.blank_adapter(torch.Generator()))
+    heads = network.merge(load_file(adapter) if adapter else network.blank_adapter(torch.Generator()))
+    if int8:
+        network.quantize(encoder.encode(_SAMPLE), heads)
+    return encoder, network, heads

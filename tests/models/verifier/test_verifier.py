@@ -2,6 +2,7 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
 from rag_attrib import Guard, SetupError
 from rag_attrib.core.entailment import Statement
 from rag_attrib.gate.support import FITTED
+from rag_attrib.models.verifier import int8
 from rag_attrib.models.verifier.encoding import Encoded, Encoder, Role
 from rag_attrib.models.verifier.names import ADAPTER, BASE_MODEL
 from rag_attrib.models.verifier.network import Network
@@ -85,3 +87,29 @@ def test_a_folder_gives_the_same_verdict_and_another_model_is_refused(rememberin
     save_file({"classifier.weight": torch.ones(3, 768)}, other / "model.safetensors")
     with pytest.raises(SetupError, match="is not a copy of"):
         Guard(scorer, verifier=other).check(answer=GOOD, sources=SOURCES)
+
+
+def quantized(stock):
+    network = Network(CONFIG, stock.state_dict(), torch.device("cpu"), torch.float32)
+    heads = network.merge(network.blank_adapter(torch.Generator()))
+    exact = network(encoded(21), heads)[0]
+    network.quantize(encoded(49), heads)
+    return exact, network(encoded(21), heads)[0]
+
+
+@pytest.mark.skipif(not int8.usable_operators(), reason="this CPU has no fast 8-bit products")
+def test_eight_bits_follow_float32_though_one_channel_dwarfs_the_rest():
+    generator = torch.Generator().manual_seed(0)
+    weight, sample, rows = torch.randn(3, 61, 61, generator=generator)
+    sample[:, 7], rows[:, 7] = 300 + 9 * sample[:, 7], 300 + 9 * rows[:, 7]
+    result = int8.Int8Linear(weight, torch.ones(61), sample, int8.usable_operators())(rows)
+    assert (result - (rows @ weight.T + 1)).abs().mean() < 0.03 * rows[:, 8:].mm(weight[:, 8:].T).std()
+
+
+@pytest.mark.parametrize("name", ["qlinear_prepack", "qlinear_pointwise"])
+@pytest.mark.parametrize("fate", ["gone", "takes other arguments"])
+def test_without_torchs_private_operators_it_stays_in_float32(stock, name, fate, monkeypatch):
+    operators = {n: getattr(torch.ops.onednn, n, None) for n in ("qlinear_prepack", "qlinear_pointwise") if n != name}
+    monkeypatch.setattr(torch.ops, "onednn", SimpleNamespace(**operators, **({} if fate == "gone" else {name: tuple})))
+    exact, result = quantized(stock)
+    assert torch.equal(exact, result)

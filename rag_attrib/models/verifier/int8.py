@@ -1,0 +1,51 @@
+"""Linear layers in 8 bits, for x86 CPUs without bfloat16, where that halves the time of a product."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ._private import Int8Operators, int8_operators
+
+_WEIGHT_STEPS = 63  # AVX2 adds pairs of products in 16 bits, which larger weights would overflow
+_ROW_STEP = 8  # oneDNN compiles a kernel for each number of rows
+
+
+class Int8Linear:
+    """Each token is scaled on its own. A few of DeBERTa's channels dwarf the rest, so each is first centred, and half
+    of its range moved into the weights (SmoothQuant, Xiao et al., arXiv 2211.10438), by the rows of a `sample`.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor, sample: Tensor, operators: Int8Operators) -> None:
+        centre = sample.median(0).values
+        reach = (sample - centre).abs().amax(0)
+        moved = (reach.clamp(min=reach.median()) / weight.abs().amax(0)).sqrt()
+        self._gain, self._shift, self._bias = 1 / moved, -centre / moved, bias + weight @ centre
+        self._scales = (weight * moved).abs().amax(1) / _WEIGHT_STEPS
+        whole = (weight * moved / self._scales[:, None]).round()
+        self._sums, self._zeros = whole.sum(1) * self._scales, torch.zeros(len(weight), dtype=torch.long)
+        self._packed, self._linear = operators.pack(whole.to(torch.int8), None), operators.linear
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        rows = torch.addcmul(self._shift, rows, self._gain)
+        low = rows.amin(1, keepdim=True)
+        step = ((rows.amax(1, keepdim=True) - low) / 255).clamp_(min=1e-12)
+        whole = rows.mul_(1 / step).add_(0.5 - low / step).to(torch.uint8)
+        whole = functional.pad(whole, (0, 0, 0, -len(rows) % _ROW_STEP))
+        plain = None, 1.0, 0, torch.float32, "none", [], ""  # no bias, output scale or further step
+        product = self._linear(whole, 1.0, 0, self._packed, self._scales, self._zeros, *plain)[: len(rows)]
+        return product.mul_(step).add_(self._bias).addmm_(low, self._sums[None])
+
+
+def usable_operators() -> Int8Operators | None:
+    """The operators, if this CPU has fast ones and they still give what they should."""
+    operators = int8_operators()
+    if operators is None or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return None
+    weight, rows = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0))
+    try:
+        error = Int8Linear(weight, torch.zeros(64), rows, operators)(rows) - rows @ weight.T
+    except (RuntimeError, TypeError):
+        return None
+    return operators if error.abs().max() < 1 else None
