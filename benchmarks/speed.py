@@ -1,18 +1,17 @@
 """What a check costs, beside a plain pass, the paper's loop and ContextCite: python -m benchmarks.speed DATA
 
-Methods take turns on each row, and ratios are medians over rows. Run it on an idle machine.
+Methods take turns on each row, and ratios are medians over rows. The causal model is in float32 on every side. Run it
+on an idle machine.
 """
 
-import gc
 import re
-import resource
 import time
-from pathlib import Path
+from functools import partial
 from statistics import median
 
 import torch
 
-from rag_attrib import ArcJsd, Guard
+from rag_attrib import AnswerStream, ArcJsd, Guard
 from rag_attrib.core.context import Context
 from rag_attrib.core.sources import Sources
 from rag_attrib.models.local import loading
@@ -37,24 +36,11 @@ def on_model_thread(work):
     return model_thread.submit(work).result()
 
 
-def resident(field: str) -> float:
-    """In GB. Without /proc, it is the peak of the whole run."""
-    if not Path("/proc/self/status").exists():
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
-    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1e6
-
-
-def peak_of(work) -> tuple[float, float]:
-    if Path("/proc/self/clear_refs").exists():
-        Path("/proc/self/clear_refs").write_text("5")
-    return seconds(work), resident("VmHWM")
-
-
 class Stock:
-    """Unchanged transformers, with the default check's dtype. It too makes logits for the answer alone."""
+    """Unchanged transformers. It too makes logits for the answer alone."""
 
     def __init__(self, name: str) -> None:
-        self.model, self.tokenizer = loading.load(name, None, None, False), loading.load_tokenizer(name, False)
+        self.model, self.tokenizer = loading.load(name, None, torch.float32, False), loading.load_tokenizer(name, False)
 
     def plain(self, row: dict) -> None:
         on_model_thread(lambda: self._logits(row))
@@ -83,105 +69,78 @@ class Stock:
         context_cite_scores(self.model, self.tokenizer, sentences, row["question"], row["answer"])
 
 
-def prepared_wait(guard: Guard, row: dict) -> float:
-    sources = guard.prepare(row["sources"])
-    for _ in range(3):
-        model_thread.submit(lambda: None).result()
-    return seconds(lambda: guard.check(**{**request(row), "sources": sources}))
+def wait_after_last_word(guard: Guard, row: dict, words_a_second: float) -> float:
+    """The sources are known when the LLM starts, and it writes at a steady rate."""
+    stream, started = AnswerStream(guard, question=row["question"], sources=row["sources"]), time.perf_counter()
+    for number, word in enumerate(re.findall(r"\s*\S+|\s+", row["answer"]), 1):
+        time.sleep(max(0, started + number / words_a_second - time.perf_counter()))
+        stream.feed(word)
+    stream.close()
+    assert stream.verdict.status != "error"
+    return time.perf_counter() - started - number / words_a_second
 
 
-def tenfold(row: dict, others: list[dict]) -> dict:
-    """The row among other rows' sources, ten times its own in characters."""
+def check(guard: Guard, row: dict) -> float:
+    started = time.perf_counter()
+    assert guard.check(**request(row)).status != "error"
+    return time.perf_counter() - started
 
-    def size(sources):
-        return sum(len(source["text"]) for source in sources)
 
-    sources = list(row["sources"])
-    for source in {s["text"]: s for other in others for s in other["sources"]}.values():
-        if size(sources) < 10 * size(row["sources"]) and source not in sources:
-            sources.append(source)
-    return {**row, "sources": sources}
+def with_ratio(times: list[float], bases: list[float]) -> list[str]:
+    return [f"{median(times):.2f}", f"{median(a / b for a, b in zip(times, bases, strict=True)):.2f}"]
+
+
+def costs(guard: Guard, stock: Stock, sets: dict[str, list[dict]]) -> None:
+    lines = []
+    for name, rows in sets.items():
+        plain, whole = zip(*[(seconds(partial(stock.plain, row)), check(guard, row)) for row in rows], strict=True)
+        lines.append([name, len(rows), f"{median(plain):.2f}", *with_ratio(whole, plain)])
+    table("A whole check", ["", "n", "plain pass, s", "check, s", "in passes"], lines)
+
+
+def waits(guard: Guard, sets: dict[str, list[dict]], rates: list[float]) -> None:
+    lines = []
+    for name, rows in sets.items():
+        runs = [(check(guard, row), *(wait_after_last_word(guard, row, rate) for rate in rates)) for row in rows]
+        whole, *waited = zip(*runs, strict=True)
+        lines += [[name, len(rows), rate, *with_ratio(own, whole)] for rate, own in zip(rates, waited, strict=True)]
+    table("The wait after the last word", ["", "n", "words a second", "wait, s", "of a whole check"], lines)
+
+
+def four_paragraphs(row: dict) -> dict:
+    """Those with the evidence, and the first of the others. Both other methods cost more the longer the sources."""
+    needed = {evidence["source"] for evidence in row["evidence"]}
+    kept = sorted(sorted(range(len(row["sources"])), key=lambda number: number not in needed)[:4])
+    return {**row, "sources": [row["sources"][number] for number in kept]}
+
+
+def peers(guard: Guard, stock: Stock, rows: list[dict]) -> None:
+    lines, rows = [], list(map(four_paragraphs, rows))
+    for name, method in (("the paper's loop", stock.paper_loop), ("ContextCite", stock.context_cite)):
+        runs = [(seconds(partial(on_model_thread, partial(method, row))), check(guard, row)) for row in rows]
+        lines.append([name, len(rows), *with_ratio(*zip(*runs, strict=True))])
+    table("Attribution alone, on hotpotqa cut to four paragraphs", ["", "n", "s", "times a whole check"], lines)
 
 
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--rows", type=int, default=9)
-    parser.add_argument("--slow-rows", type=int, default=1, help="for the methods that take a minute or more a row")
-    parser.add_argument("--checks", type=int, default=1000, help="for the test of flat memory")
-    parser.add_argument("--first-table", action="store_true", help="stop after the cost of a check")
+    parser.add_argument("--rates", type=float, nargs="+", default=[40, 20], help="words a second")
+    parser.add_argument("--tables", nargs="+", default=["costs", "waits", "peers"])
     options = parser.parse_args()
-    guard, stock = Guard(ArcJsd(options.model)), on_model_thread(lambda: Stock(options.model))
-    hotpot = read(options.data, "hotpotqa")[:150]
+    guard, stock = Guard(ArcJsd(options.model, dtype="float32")), on_model_thread(lambda: Stock(options.model))
+    hotpot = read(options.data, "hotpotqa")
     long = list({r["group"]: r for r in load(options.data, "ragtruth_qa") if len(r["answer"]) > 500}.values())
-    sets = {"hotpotqa": hotpot, "ragtruth_qa, long answers": long, "chat_en": load(options.data, "chat_en")[::4]}
-
-    def check(row):
-        assert guard.check(**request(row)).status != "error"
-
-    check(hotpot[-1])
+    streamed = {"chat_en": load(options.data, "chat_en")[::4], "ragtruth_qa, long answers": long}
+    streamed = {name: rows[: options.rows] for name, rows in streamed.items()}
+    check(guard, hotpot[-1])
     stock.plain(hotpot[-1])
-    lines = []
-    for name, rows in sets.items():
-        own = rows[: options.rows]
-        times = [
-            (seconds(lambda r=r: stock.plain(r)), *peak_of(lambda r=r: check(r)), prepared_wait(guard, r)) for r in own
-        ]
-        plain, whole, peak, wait = zip(*times, strict=True)
-        passes = [f"{median(a / b for a, b in zip(column, plain, strict=True)):.2f}" for column in (whole, wait)]
-        lines.append(
-            [
-                name,
-                len(own),
-                f"{median(plain):.2f}",
-                f"{median(whole):.2f}",
-                passes[0],
-                f"{median(wait):.2f}",
-                passes[1],
-                f"{max(peak):.1f}",
-            ]
-        )
-    table(
-        f"A check ({stock.model.dtype})",
-        ["", "n", "plain pass, s", "check, s", "passes", "prepared, s", "passes", "peak GB"],
-        lines,
-    )
-
-    if options.first_table:
-        return
-
-    lines = []
-    for name, rows in list(sets.items())[:2]:
-        runs = [
-            (seconds(lambda r=r: check(r)), *peak_of(lambda r=r, rows=rows: check(tenfold(r, rows)))) for r in rows[:3]
-        ]
-        lines.append(
-            [name, len(runs), f"{median(big / usual for usual, big, _ in runs):.1f}", f"{max(r[2] for r in runs):.1f}"]
-        )
-    table("Ten times the sources", ["", "n", "times the usual check", "peak GB"], lines)
-
-    exact, lines = Guard(ArcJsd(options.model, exact=True)), []
-    exact.warm_up()
-    slow = {
-        "the paper's loop": lambda r: on_model_thread(lambda: stock.paper_loop(r)),
-        "ContextCite": lambda r: on_model_thread(lambda: stock.context_cite(r)),
-        "exact=True": lambda r: exact.check(**request(r)),
-    }
-    for method in slow:
-        runs = [
-            (seconds(lambda r=r: check(r)), seconds(lambda r=r, m=method: slow[m](r)), seconds(lambda r=r: check(r)))
-            for r in hotpot[: options.slow_rows]
-        ]
-        ratio = median(2 * other / (before + after) for before, other, after in runs)
-        lines.append(["hotpotqa", method, len(runs), f"{median(run[1] for run in runs):.0f}", f"{ratio:.0f}"])
-    table("Other methods", ["", "method", "n", "seconds", "times the default check"], lines)
-
-    levels = []
-    for n in range(options.checks):
-        guard.check(answer=f"Its code is {n}.", sources=[f"Locker {n % 97} has the code {n}."])
-        if (n + 1) % max(1, options.checks // 5) == 0:
-            gc.collect()
-            levels.append(f"{resident('VmRSS'):.2f}")
-    print(f"\nGB in use after each fifth of {options.checks} checks: {', '.join(levels)}")
+    if "costs" in options.tables:
+        costs(guard, stock, {"hotpotqa": hotpot[: options.rows], **streamed})
+    if "waits" in options.tables:
+        waits(guard, streamed, options.rates)
+    if "peers" in options.tables:
+        peers(guard, stock, hotpot[:5])
 
 
 if __name__ == "__main__":
