@@ -1,105 +1,134 @@
-"""Stream the rows of a JSON Lines file or a JSON array."""
+"""Stream the rows of a log. Its format is told from its first bytes, whatever it is called."""
 
 from __future__ import annotations
 
-import codecs
+import gzip
 import hashlib
 import io
 import json
-import re
+import logging
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
-import ijson
+from charset_normalizer import from_bytes
 
-from ..core.rows import LoggedRequest, read_request
+from ..core.rows import Layout, LoggedRequest, LoggedRow
 from ..errors import InputError
+from .json_files import is_json, read_json
+from .lines import Entry
+from .tables import read_parquet, read_table
 
-MAX_LINE_BYTES = 32_000_000
+logger = logging.getLogger("rag_attrib.audit")
+
 STANDARD_INPUT = "-"
-_ARRAY = re.compile(rb"\[\s*(?:[{\]]|$)")  # and not a stray first line such as "[INFO] started"
+_HEAD_BYTES = 1 << 20
+_FROM_PANDAS = "Load it in pandas, and write it with to_json(path, orient='records', lines=True)"
+_FOREIGN = {
+    (b"PK\x03\x04",): (
+        "an Excel or OpenDocument workbook, or a ZIP archive",
+        "Save the sheet as CSV UTF-8, or unzip it",
+    ),
+    (b"\xd0\xcf\x11\xe0",): ("an Excel 97 workbook", "Save the sheet as CSV UTF-8"),
+    (b"BZh9",): ("compressed with bzip2", "Unpack it with bunzip2"),
+    (b"\xfd7zXZ",): ("compressed with xz", "Unpack it with unxz"),
+    (b"\x28\xb5\x2f\xfd",): ("compressed with Zstandard", "Unpack it with unzstd"),
+    (b"SQLite format",): ("an SQLite database", "Export the table with sqlite3 -header -csv"),
+    (b"ARROW1", b"\xff\xff\xff\xff"): ("an Arrow or Feather file", _FROM_PANDAS),
+    (b"\x80\x04", b"\x80\x05"): ("a Python pickle", _FROM_PANDAS),
+    (b"<?xml", b"<!DOCTYPE", b"<!doctype", b"<html"): ("XML or HTML", "Export the rows as CSV or JSON Lines"),
+    (b"%PDF",): ("a PDF", "Export the rows as CSV or JSON Lines"),
+}
 
 
 class Row(NamedTuple):
-    """`line` is the line number, or the item's number in an array. A row that can't be read has an `error`."""
+    """`line` is where the row starts, or its number in an array or a Parquet file.
+
+    A row that can't be read has an `error` and no `request`. One that has both was read but for its label.
+    """
 
     line: int
-    data: Any
+    request: LoggedRequest | None = None
+    id: Any = None
     error: str | None = None
-
-    @property
-    def id(self) -> Any:
-        return self.data.get("id") if isinstance(self.data, dict) else None
-
-    def request(self, labelled: bool = False) -> LoggedRequest:
-        try:
-            if self.error:
-                raise InputError(self.error)
-            return read_request(self.data, labelled)
-        except InputError as error:
-            raise InputError(f"Line {self.line}: {error}") from None
+    file: str | None = None
 
     @property
     def digest(self) -> str:
         """Tells a resumed audit that its input is still the same."""
-        return hashlib.sha256(json.dumps(self.data, sort_keys=True).encode()).hexdigest()[:12]
+        read = self.request and self.request._replace(sources=[source.to_dict() for source in self.request.sources])  # type: ignore[arg-type]
+        return hashlib.sha256(json.dumps([self.id, read], sort_keys=True).encode()).hexdigest()[:12]
+
+
+def read_rows(path: str, layout: Layout) -> Iterator[Row]:
+    return (row_of(entry, layout) for entry in read_entries(path, layout))
+
+
+def row_of(entry: Entry, layout: Layout) -> Row:
+    row = Row(entry.line)
+    try:
+        logged = LoggedRow(entry.value(), layout)
+        row = row._replace(id=logged.id)
+        row = row._replace(request=(request := logged.request()))
+        return row._replace(request=request._replace(supported=logged.label))
+    except InputError as error:
+        return row._replace(error=f"Line {entry.line}: {error}")
+
+
+def read_entries(path: str, layout: Layout) -> Iterator[Entry]:
+    with _opened(path) as raw:
+        stream = io.BufferedReader(raw, _HEAD_BYTES)
+        try:
+            if stream.peek().startswith(b"\x1f\x8b"):
+                stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _HEAD_BYTES)
+            yield from read_parquet(stream) if stream.peek().startswith(b"PAR1") else _read_text(stream, layout)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"{path}: The gzip file is cut off or damaged. Copy it again.") from error
+        except UnicodeError as error:
+            raise InputError(f"{path}: The text is cut off or damaged. Save it again as UTF-8.") from error
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
 
 
 @contextmanager
-def open_input(path: str) -> Iterator[IO[bytes]]:
+def _opened(path: str) -> Iterator[Any]:
     if path == STANDARD_INPUT:
-        yield sys.stdin.buffer
+        yield getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)  # unbuffered, so a row is read as soon as it comes
         return
     try:
-        stream = open(path, "rb")  # noqa: SIM115 (only a failure to open is the input's fault)
+        stream = open(path, "rb", buffering=0)  # noqa: SIM115 (only a failure to open is the input's fault)
     except OSError as error:
         raise InputError(f"Could not open {path}: {error.strerror}.") from error
     with stream:
         yield stream
 
 
-def read_rows(raw: IO[bytes]) -> Iterator[Row]:
-    stream: Any = raw if hasattr(raw, "peek") else io.BufferedReader(raw)  # type: ignore[type-var]
-    if stream.peek(3).startswith(codecs.BOM_UTF8):
-        stream.read(3)
-    if b"\0" in stream.peek(4)[:4]:
-        raise InputError("The input is not UTF-8 text. If it is UTF-16, save it again as UTF-8.")
-    line = 1
-    while stream.peek(1)[:1].isspace():
-        line += stream.read(1) == b"\n"
-    first = stream.peek(4096).split(b"\n", 1)[0].strip()
-    if first == b"{":  # one object, spread over many lines
-        return _json_values(stream, "")
-    return _json_values(stream, "item") if _ARRAY.match(first) else _json_lines(stream, line)
+def _read_text(stream: io.BufferedReader[Any], layout: Layout) -> Iterator[Entry]:
+    head = stream.peek()
+    for marks, (name, remedy) in _FOREIGN.items():
+        if head.startswith(marks):
+            raise InputError(f"The file is {name}, which can't be read. {remedy}.")
+    encoding = layout.encoding or json.detect_encoding(head)
+    start = head.decode(encoding, "replace").lstrip("\ufeff")
+    if is_json(start):
+        return read_json(_decoding(stream, encoding), start, layout)
+    if "\0" in start[:1000]:
+        raise InputError("The file is not text. Export the rows as CSV, JSON Lines or Parquet.")
+    return read_table(
+        _decoding(stream, _table_encoding(head) if encoding == "utf-8" and not layout.encoding else encoding), layout
+    )
 
 
-def _json_lines(stream: IO[bytes], first: int) -> Iterator[Row]:
-    for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_BYTES), b""), first):
-        if len(line) == MAX_LINE_BYTES and not line.endswith(b"\n"):
-            while line and not line.endswith(b"\n"):
-                line = stream.readline(MAX_LINE_BYTES)
-            yield Row(number, None, f"The line is over the limit of {MAX_LINE_BYTES:,} bytes.")
-        elif line.strip():
-            yield _parsed(number, line)
+def _table_encoding(head: bytes) -> str:
+    """JSON is Unicode by its standard, but Excel saves a table in the machine's code page."""
+    found = from_bytes(head.rpartition(b"\n")[0] or head, preemptive_behaviour=False).best()
+    if found is None or found.encoding in ("ascii", "utf_8"):
+        return "utf-8"
+    logger.warning("The table is not UTF-8, and is read as %s. If that is wrong, pass --encoding.", found.encoding)
+    return found.encoding
 
 
-def _parsed(number: int, line: bytes) -> Row:
-    try:
-        return Row(number, json.loads(line.decode("utf-8-sig"), parse_constant=lambda _: None))
-    except UnicodeDecodeError:
-        return Row(number, None, "The line is not UTF-8. Save the file as UTF-8.")
-    except json.JSONDecodeError as error:
-        return Row(number, None, f"The line is not JSON: {error.msg} at column {error.colno}.")
-    except (ValueError, RecursionError):
-        return Row(number, None, "The line is nested too deeply, or holds too long a number.")
-
-
-def _json_values(stream: IO[bytes], prefix: str) -> Iterator[Row]:
-    number = 0
-    try:
-        for number, item in enumerate(ijson.items(stream, prefix, use_float=True, multiple_values=True), 1):
-            yield Row(number, item)
-    except (ijson.JSONError, UnicodeDecodeError):
-        yield Row(number + 1, None, "The JSON breaks off in this item, so nothing after it could be read.")
+def _decoding(stream: io.BufferedReader[Any], encoding: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")

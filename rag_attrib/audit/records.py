@@ -9,7 +9,6 @@ from typing import Any
 
 from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
-from ..errors import InputError
 from ..guard.case import Case
 from ..guard.guard import Guard
 from .reading import Row
@@ -18,27 +17,50 @@ Record = dict[str, Any]
 
 
 def check_rows(guard: Guard, rows: Iterable[Row]) -> Iterator[Record]:
-    """Each row's `Verdict.to_dict()`, with its `id`, its `line`, and whether it was a `bad_row`."""
+    """Each row's `Verdict.to_dict()`, with its `id`, its `line`, its label, and whether it was a `bad_row`."""
     previous = Sources([])
     for row in rows:
-        try:
-            request = row.request()
-        except InputError as error:
-            verdict, bad = Verdict(Status.ERROR, "", 0.0, guard.threshold, reason=str(error)), True
-        else:
+        record = {"id": row.id, "line": row.line, **({"file": row.file} if row.file else {})}
+        if request := row.request:
             previous = previous if list(request.sources) == list(previous) else request.sources
-            verdict, bad = guard.review(Case.of(request.question, request.answer, previous)), False
-        yield {"id": row.id, "line": row.line, **verdict.to_dict(), "bad_row": bad, "digest": row.digest}
+            record |= guard.review(Case.of(request.question, request.answer, previous)).to_dict()
+            record |= {
+                "bad_row": False,
+                "supported": request.supported,
+                **({"bad_label": row.error} if row.error else {}),
+            }
+        else:
+            record |= bad_row(row.error, guard.threshold)
+        yield with_empty({**record, "digest": row.digest})
+
+
+def bad_row(reason: str | None, threshold: float) -> Record:
+    return {**Verdict(Status.ERROR, "", 0.0, threshold, reason=reason).to_dict(), "bad_row": True}
+
+
+def with_empty(record: Record) -> Record:
+    """A guard lets a blank answer through, since it claims nothing. In a log it is an outage, and no pass."""
+    if record["status"] != Status.NO_CLAIMS or record["text"].strip():
+        return {**record, "empty": record.get("empty", False)}
+    return {
+        **record,
+        "empty": True,
+        "status": Status.UNCHECKED.value,
+        "passed": False,
+        "reason": "The answer is empty.",
+    }
 
 
 @dataclass
 class Summary:
     statuses: Counter[str] = field(default_factory=Counter)
     bad_rows: int = 0
+    empty: int = 0
 
     def add(self, record: Record) -> None:
         self.statuses[record["status"]] += 1
-        self.bad_rows += record["bad_row"]
+        self.bad_rows += record.get("bad_row", False)
+        self.empty += record["empty"]
 
     @property
     def rows(self) -> int:
@@ -49,6 +71,7 @@ class Summary:
         return (self.statuses[Status.GROUNDED] + self.statuses[Status.NO_CLAIMS]) / max(1, self.rows)
 
     def __str__(self) -> str:
-        counts = Counter({**self.statuses, "error": self.statuses["error"] - self.bad_rows, "bad rows": self.bad_rows})
-        parts = ", ".join(f"{count} {status}" for status, count in (+counts).most_common())
+        counts = self.statuses - Counter(error=self.bad_rows, unchecked=self.empty)
+        counts += Counter({"bad rows": self.bad_rows, "empty": self.empty})
+        parts = ", ".join(f"{count} {status}" for status, count in counts.most_common())
         return f"{self.rows} {'row' if self.rows == 1 else 'rows'}, {self.pass_rate:.1%} passed: {parts}"

@@ -5,36 +5,49 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import shutil
+import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..errors import InputError
-from ..gate.support import fitted
+from ..core.verdict import Status
+from ..errors import InputError, SetupError
+from ..gate.calibration import gate_digest
 from ..guard.guard import Guard
-from .reading import Row
+from .reading import STANDARD_INPUT, Row
 from .records import Record
+
+_START = b'{"settings": "'
+_SCORER = ("method", "model_name", "exact", "window", "shortlist", "budget", "seed", "concurrency", "_named_route")
 
 
 def settings_of(guard: Guard) -> str:
     """A digest of what decides a verdict, so that one file never mixes two set-ups."""
-    scorer = {name: getattr(guard.scorer, name, None) for name in ("method", "model_name", "exact", "budget", "seed")}
-    gate = guard.gate if guard.gate == "paper" else fitted(guard.gate).digest
-    settings = scorer, guard.threshold, gate, guard.on_ungrounded, guard.reasoning
+    scorer = [getattr(guard.scorer, name, None) for name in _SCORER]
+    gate = guard.gate, gate_digest(guard.gate), guard.threshold
+    settings = scorer, gate, guard.on_ungrounded, guard.reasoning, guard.facts, guard.judge and guard.judge.band
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
 
 
-def refuse_overwrite(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
-    """`inputs` are paths or file descriptors."""
-    read = [os.stat(item) for item in inputs if isinstance(item, int) or os.path.exists(item)]
-    paths = [Path(output) for output in outputs if output is not None]
+def require_writable(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:
+    """Refuse, before any work is done, an output that can't be written or would overwrite an input."""
+    places = [0 if item == STANDARD_INPUT else item for item in inputs]
+    read = [os.stat(place) for place in places if os.path.exists(place)]
+    paths = [path for path in outputs if path is not None]
     for path in paths:
         if path.exists() and any(os.path.samestat(path.stat(), stat) for stat in read):
             raise InputError(f"{path} is the input. Choose another file for the output.")
-        if path.is_dir() or not path.resolve().parent.is_dir():
-            raise InputError(f"Can't write {path}: it is a folder, or its folder doesn't exist.")
+        try:
+            if path.is_file() or path.is_dir():
+                path.open("ab").close()
+            if path.is_file() or not path.exists():
+                tempfile.TemporaryFile(dir=path.resolve().parent).close()
+        except OSError as error:
+            raise InputError(f"Can't write {path}: {error.strerror}. Choose another place for it.") from error
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Two outputs name the same file.")
 
@@ -42,41 +55,107 @@ def refuse_overwrite(outputs: Iterable[Any], inputs: Iterable[Any]) -> None:
 def resumable(
     path: Path, rows: Iterator[Row], settings: str, check: Callable[[Iterator[Row]], Iterable[Record]]
 ) -> Iterator[Record]:
-    """Every row's record: first those that `path` already holds, then new ones, each appended before it is yielded."""
+    """Every row's record, in order. Those that `path` holds are kept, but for errors, which are checked again."""
+    routes: set[str] = set()
+    results = _Results(path, settings, routes)
+    # The second tries go to a file of their own, so that a kill loses neither them nor the first results.
+    retries = _Results(path.with_name(f"{path.name}.retry"), settings, routes)
+    with _locked(path):
+        if not path.exists():
+            retries.path.unlink(missing_ok=True)
+        failed = (row for row, record in results.held(rows) if record["status"] == Status.ERROR)
+        deque(retries.held(failed), 0)
+        deque(map(retries.append, check(failed)), 0)
+        if retries.path.exists():
+            results.replace_errors(retries)
+        yield from results.records()
+        yield from map(results.append, check(rows))
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
     lock = FileLock(f"{path}.lock", timeout=0)
     try:
         lock.acquire()
     except Timeout:
         raise InputError(f"Another audit is writing {path}.") from None
     try:
-        with open(path, "a+b") as results:
-            results.seek(0)
-            whole = 0
-            for number, line in enumerate(results, 1):
-                if not line.endswith(b"\n") and (line.startswith(_START) or _START.startswith(line)):
-                    break  # cut off by a kill
-                yield _earlier(line, next(rows, None), settings, f"Line {number} of {path}")
-                whole += len(line)
-            results.truncate(whole)
-            for record in check(rows):
-                results.write(json.dumps({"settings": settings, **record}).encode() + b"\n")
-                results.flush()
-                yield record
+        yield
     finally:
         lock.release()
         Path(lock.lock_file).unlink(missing_ok=True)
 
 
-_START = b'{"settings": "'
+class _Results:
+    def __init__(self, path: Path, settings: str, routes: set[str]) -> None:
+        self.path, self._settings, self._routes = path, settings, routes
 
+    def held(self, rows: Iterator[Row]) -> Iterator[tuple[Row, Record]]:
+        """Each saved record with its row, which is taken from `rows`. A last line that a kill cut off is dropped."""
+        whole = 0
+        for number, line in enumerate(self._lines(), 1):
+            if not line.endswith(b"\n") and (line.startswith(_START) or _START.startswith(line)):
+                os.truncate(self.path, whole)
+                return
+            yield self._matched(line, next(rows, None), f"Line {number} of {self.path}")
+            whole += len(line)
 
-def _earlier(line: bytes, row: Row | None, settings: str, place: str) -> Record:
-    try:
-        record = json.loads(line)
-        same_settings, same_row = record.pop("settings") == settings, row and record["digest"] == row.digest
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise InputError(f"{place} is not an audit's result. Choose another output file.") from None
-    if not same_settings or not same_row:
-        what = "another input" if same_settings else "other settings, or by another version of the gate"
-        raise InputError(f"{place} was made from {what}. Choose another output file, or delete this one.")
-    return record
+    def records(self) -> Iterator[Record]:
+        for record in map(json.loads, self._lines()):
+            del record["settings"]
+            yield record
+
+    def append(self, record: Record) -> Record:
+        self._require_one_route(record)
+        with self.path.open("ab") as results:
+            results.write(json.dumps({"settings": self._settings, **record}).encode() + b"\n")
+        return record
+
+    def replace_errors(self, retries: _Results) -> None:
+        target, again = self.path.resolve(), retries._lines()
+        part = target.with_name(f".{target.name}.part")
+        try:
+            with part.open("wb") as merged:
+                shutil.copymode(target, part)
+                merged.writelines(
+                    next(again) if json.loads(line)["status"] == Status.ERROR else line for line in self._lines()
+                )
+            deque(again, 0)  # closes the file
+            part.replace(target)
+            retries.path.unlink()
+        finally:
+            part.unlink(missing_ok=True)
+
+    def _lines(self) -> Iterator[bytes]:
+        if self.path.exists():
+            with self.path.open("rb") as results:
+                yield from results
+
+    def _matched(self, line: bytes, row: Row | None, place: str) -> tuple[Row, Record]:
+        try:
+            record = json.loads(line)
+            same_settings, digest, bad = record["settings"] == self._settings, record["digest"], record["bad_row"]
+            gate = record.get("gate")
+            outdated = record["version"] == 1 or (gate and record["gate_digest"] != gate_digest(gate))
+            self._require_one_route(record)
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+            raise InputError(f"{place} is not an audit's result. Choose another output file.") from None
+        if outdated:
+            raise InputError(
+                f"The gate has changed since {self.path} was written, so that audit can't be resumed. "
+                "Choose another output file. `rag-attrib report` still opens this one."
+            )
+        if not same_settings or row is None or (digest != row.digest and not bad):  # a bad row may have been mended
+            what = "another input" if same_settings else "other settings"
+            raise InputError(f"{place} was made from {what}. Choose another output file, or delete this one.")
+        return row, record
+
+    def _require_one_route(self, record: Record) -> None:
+        """A probe picks CAMAB's route, so the settings alone don't fix it."""
+        if (how := record["attribution"]) and how["method"] == "camab":
+            self._routes.add(how["path"])
+            if len(self._routes) > 1:
+                raise SetupError(
+                    f"The server's route has changed since {self.path} was begun, so its results would mix "
+                    f"{' and '.join(sorted(self._routes))}. Choose another output file."
+                )

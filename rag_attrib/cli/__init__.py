@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from ..errors import RagAttribError, ScoringError
-from . import calibrate, check, cluster, lens
+from . import calibrate, check, cluster, lens, report
 from .options import Exit
 
 
@@ -21,10 +21,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('rag-attrib')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (check, calibrate, lens, cluster):
+    for command in (check, report, calibrate, lens, cluster):
         command.register(commands)
     options = parser.parse_args(arguments)
     logging.getLogger("rag_attrib").addHandler(logging.NullHandler())  # each cause is printed with its row
+    for name in ("audit", "calibration"):
+        logging.getLogger(f"rag_attrib.{name}").addHandler(logging.lastResort or logging.NullHandler())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -6,21 +6,23 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from ..audit.reading import STANDARD_INPUT, Row, open_input, read_rows
+from ..audit.reading import STANDARD_INPUT, Row, read_rows
 from ..audit.records import Record, Summary, check_rows
-from ..audit.results import refuse_overwrite, resumable, settings_of
+from ..audit.results import require_writable, resumable, settings_of
+from ..audit.saved import keyed
+from ..core.rows import LoggedRequest
+from ..core.sources import Sources
 from ..core.verdict import Verdict
 from ..errors import InputError
 from ..report import refuse_foreign_page, write_page
 from .display import progress, show_verdict
-from .options import add_guard, exit_code, make_guard
+from .options import add_guard, add_layout, exit_code, make_guard, make_layout
 
 
 def register(commands: Any) -> None:
@@ -29,7 +31,9 @@ def register(commands: Any) -> None:
         help="check one answer, or audit a log",
         epilog="Exit codes: 0 done; 1 below --fail-under; 2 wrong usage or set-up; 3 some rows could not be checked.",
     )
-    parser.add_argument("file", nargs="?", help="JSON Lines or a JSON array; - for standard input")
+    parser.add_argument(
+        "file", nargs="?", help="JSON Lines, JSON, CSV, TSV or Parquet, also gzipped; - for standard input"
+    )
     one = parser.add_argument_group("one answer")
     one.add_argument("--question", default="")
     one.add_argument("--answer")
@@ -39,29 +43,42 @@ def register(commands: Any) -> None:
     out.add_argument("--json", action="store_true", help="print one verdict a line")
     out.add_argument("-o", "--output", type=Path, metavar="FILE", help="write JSON Lines here; run again to resume")
     out.add_argument("--html", type=Path, metavar="PAGE", help="write the evidence report")
+    add_layout(parser)
     add_guard(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
     _require_one_input(options)
-    guard, summary, kept = make_guard(options), Summary(), []
+    rows, summary, kept, asked = _rows(options), Summary(), [], False
     prints = options.json or not (options.output or options.html)
-    with _rows(options) as rows, progress("Checking", not (prints and sys.stdout.isatty())) as advance:
-        check = partial(check_rows, guard)
-        for record in resumable(options.output, rows, settings_of(guard), check) if options.output else check(rows):
-            summary.add(record)
-            advance(summary.rows)
-            _show(record, options, prints)
-            if options.html:
-                kept.append(record)
+    for record in _records(rows, options, not (prints and sys.stdout.isatty())):
+        summary.add(record)
+        _show(record, options, prints)
+        asked = asked or bool(record["question"])
+        if options.html:
+            kept.append(record)
     if not summary.rows:
         raise InputError("The input has no rows.")
     if options.html:
-        write_page(options.html, kept)
+        write_page(options.html, keyed(kept))
     if options.answer is None:
+        if not asked and summary.rows > summary.bad_rows:
+            print("No row had a question. If the log has them, pass --field question=NAME.", file=sys.stderr)
         print(summary, file=sys.stderr)
     return exit_code(summary, options.fail_under)
+
+
+def _records(rows: Iterator[Row], options: argparse.Namespace, with_progress: bool) -> Iterator[Record]:
+    guard, done = make_guard(options), count(1)
+    with progress("Checking", with_progress) as advance:
+
+        def check(pending: Iterator[Row]) -> Iterator[Record]:
+            for record in check_rows(guard, pending):
+                advance(next(done))
+                yield record
+
+        yield from resumable(options.output, rows, settings_of(guard), check) if options.output else check(rows)
 
 
 def _require_one_input(options: argparse.Namespace) -> None:
@@ -72,25 +89,19 @@ def _require_one_input(options: argparse.Namespace) -> None:
         raise InputError("Give a file, or one answer with --answer and --source.")
 
 
-@contextmanager
-def _rows(options: argparse.Namespace) -> Iterator[Iterator[Row]]:
-    """The rows to check, once it is known that no output would overwrite an input."""
-    with ExitStack() as stack:
-        inputs = [*options.source_file, *filter(None, [options.calibration])]
-        if options.answer is not None:
-            rows = iter([_from_flags(options)])
-        else:
-            stream = stack.enter_context(open_input(options.file or STANDARD_INPUT))
-            inputs += [stream.fileno()] if options.output or options.html else []
-            rows = read_rows(stream)
-        refuse_overwrite([options.output, options.html], inputs)
-        refuse_foreign_page(options.html)
-        yield rows
+def _rows(options: argparse.Namespace) -> Iterator[Row]:
+    """The rows to check, once it is known that the outputs can be written."""
+    log = [options.file or STANDARD_INPUT] if options.answer is None else []
+    require_writable([options.output, options.html], [*log, *options.source_file, *filter(None, [options.calibration])])
+    refuse_foreign_page(options.html)
+    return read_rows(log[0], make_layout(options)) if log else iter([_from_flags(options)])
 
 
 def _show(record: Record, options: argparse.Namespace, prints: bool) -> None:
     if record["status"] == "error" and (options.json or not prints):
         print(("" if record["bad_row"] else f"Line {record['line']}: ") + record["reason"], file=sys.stderr)
+    if "bad_label" in record:
+        print(record["bad_label"], file=sys.stderr)
     if options.json:
         print(json.dumps(record), flush=True)
     elif prints:
@@ -105,4 +116,4 @@ def _from_flags(options: argparse.Namespace) -> Row:
             sources.append({"text": path.read_text(encoding="utf-8-sig"), "metadata": {"file_name": path.name}})
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text.") from None
-    return Row(1, {"question": options.question, "answer": options.answer, "sources": sources})
+    return Row(1, LoggedRequest(options.question, options.answer, Sources(sources)))

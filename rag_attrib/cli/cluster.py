@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import SetupError
 from ..gate.calibration import Calibration
 from .display import progress
-from .options import add_guard, exit_code, make_guard
+from .options import add_guard, add_layout, exit_code, make_guard, make_layout
 
 
 def register(commands: Any) -> None:
@@ -22,7 +22,8 @@ def register(commands: Any) -> None:
     parser.add_argument("--address", default="auto", help="the cluster (default: the one running on this machine)")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--cpus", type=int, default=1, help="for each worker")
-    parser.add_argument("--gpus", type=float, default=0, help="for each worker")
+    parser.add_argument("--gpus", type=float, default=0, help="for each worker (default: none is used)")
+    add_layout(parser)
     add_guard(parser)
     parser.set_defaults(run=run)
 
@@ -30,6 +31,8 @@ def register(commands: Any) -> None:
 def run(options: argparse.Namespace) -> int:
     from ..audit.cluster import audit_on_ray, ray
 
+    if not options.gpus and (options.device or "").startswith("cuda"):
+        raise SetupError("--device cuda needs --gpus, so that Ray gives each worker a card or a share of one.")
     if options.calibration:  # the workers may not have the file
         options.calibration = Calibration.load(options.calibration)
     try:
@@ -47,6 +50,7 @@ def run(options: argparse.Namespace) -> int:
             workers=options.workers,
             cpus=options.cpus,
             gpus=options.gpus,
+            layout=make_layout(options),
             on_record=lambda _: advance(next(done)),
         )
     print(summary, file=sys.stderr)

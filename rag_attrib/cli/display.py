@@ -13,7 +13,7 @@ from rich.text import Text
 from ..core.verdict import Citation, Verdict
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_COLOURS = {"grounded": "green", "no_claims": "green", "error": "yellow"}
+_COLOURS = {"grounded": "green", "no_claims": "green", "error": "yellow", "unchecked": "yellow"}
 
 
 def plain(text: object) -> str:
@@ -40,7 +40,7 @@ def show_verdict(console: Console, verdict: Verdict, label: str) -> None:
         if claim.nearest:
             lines.append(_quoted(verdict, claim.nearest, "nearest, "))
     if verdict.answer:
-        lines.append(Text.assemble(("  shown: ", "bold"), plain(verdict.text)))
+        lines.append(Text.assemble(("  would show: ", "bold"), plain(verdict.text)))
     console.print(*lines, "", sep="\n", soft_wrap=True)
 
 

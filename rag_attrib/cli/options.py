@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import codecs
 import os
 from enum import IntEnum
 from typing import get_args
 
 from ..audit.records import Summary
+from ..core.rows import NAMES, Layout
 from ..errors import SetupError
 from ..gate.support import GateName
 from ..guard.guard import Guard
@@ -30,6 +32,33 @@ def share(text: str) -> float:
     if not 0 <= (value := float(text)) <= 1:
         raise argparse.ArgumentTypeError(f"must be from 0 to 1, not {text}")
     return value
+
+
+def encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name} is unknown. Examples are utf-8, cp1252 and shift_jis") from None
+
+
+def policy(name: str) -> str:
+    if name in ("repair", "shadow"):
+        same = "refuse" if name == "repair" else "flag"
+        raise argparse.ArgumentTypeError(f"a log has no live LLM to {name}. For the same verdicts, use {same}")
+    return name
+
+
+def add_layout(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the log")
+    where = f"where a row has its {', '.join(NAMES)}, as in answer=outputs.text; may be repeated"
+    group.add_argument("--field", action="append", default=[], metavar="NAME=PLACE", help=where)
+    group.add_argument("--source-separator", metavar="TEXT", help="what joins sources in one cell; '' keeps it whole")
+    group.add_argument("--encoding", type=encoding, help="default: told from the file")
+
+
+def make_layout(options: argparse.Namespace) -> Layout:
+    fields = {name.strip(): place.strip() for name, _, place in (text.partition("=") for text in options.field)}
+    return Layout(fields, options.source_separator, options.encoding)
 
 
 def add_model(parser: argparse._ActionsContainer) -> None:
@@ -68,7 +97,7 @@ def add_guard(parser: argparse.ArgumentParser) -> None:
     add_gate(group)
     group.add_argument("--threshold", type=share, help="the least support that a claim needs")
     group.add_argument("--calibration", metavar="FILE", help="a file from `rag-attrib calibrate`")
-    group.add_argument("--on-ungrounded", choices=("refuse", "trim", "flag"), default="refuse")
+    group.add_argument("--on-ungrounded", type=policy, choices=("refuse", "trim", "flag"), default="refuse")
     group.add_argument("--deadline", type=float, metavar="SECONDS", help="give up on a row after this long")
     group.add_argument("--fail-under", type=share, metavar="SHARE", help="exit with 1 if a smaller share passes")
 

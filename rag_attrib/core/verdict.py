@@ -16,7 +16,7 @@ from .sources import Source
 FORMAT_VERSION = 2
 METADATA_KEY = "rag_attrib"
 _PLAIN = ("support", "threshold", "text", "reason", "question", "answer")
-_SINCE_2 = ("repairs", "run_id", "thread_id", "metadata")
+_SINCE_2 = ("repairs", "run_id", "thread_id", "metadata", "gate", "gate_digest")
 
 
 class Status(StrEnum):
@@ -95,7 +95,8 @@ class Reference:
 class Verdict:
     """`text` is what to show. `support` is that of the weakest claim, and `reason` says why an answer didn't pass.
 
-    `repairs` counts the drafts before this one. The ids and `metadata` are the caller's.
+    `repairs` counts the drafts before this one. The ids and `metadata` are the caller's. `gate` and `gate_digest`
+    name the gate and its version, which give `support` its meaning.
     """
 
     status: Status
@@ -114,6 +115,8 @@ class Verdict:
     run_id: str | None = None
     thread_id: str | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    gate: str | None = field(default=None, repr=False)
+    gate_digest: str | None = field(default=None, repr=False)
 
     @property
     def passed(self) -> bool:

@@ -17,10 +17,11 @@ from ..core.attribution import Attribution
 from ..errors import SetupError
 from .support import DEFAULT_THRESHOLD, Gate, fitted
 
-logger = logging.getLogger("rag_attrib")
+logger = logging.getLogger("rag_attrib.calibration")
 
 FORMAT = "rag-attrib-calibration"
 FORMAT_VERSION = 2
+_ERRORS = {"false_refusal_rate": ("supported", "refused"), "miss_rate": ("unsupported", "let through")}
 _FIELDS_1 = {"method", "model", "signal", "threshold", "about", "citation_weights", "heads"}
 _HEADS_1 = {"claim", "clause", "contradiction", "dropped_negation", "name", "negation", "new_name", "number"}
 
@@ -55,6 +56,34 @@ class Calibration:
         if signal_of(attribution) != self.signal:
             raise SetupError(f"This calibration was made on another kind of route than {attribution.path!r}.")
 
+    def rate(self, name: str) -> float:
+        """The "false_refusal_rate" or "miss_rate" among the user's examples, or on our own data if they had none."""
+        if (observed := self.about.get(f"observed_{name}")) is not None:
+            return observed
+        refused = float(np.mean(np.less(getattr(fitted(self.gate), _ERRORS[name][0]), self.threshold)))
+        return 1 - refused if name == "miss_rate" else refused
+
+    def describe_rates(self) -> list[str]:
+        lines = []
+        for name, (kind, verb) in _ERRORS.items():
+            among = (
+                f"of these {count} {kind} answers" if (count := self.about.get(kind)) else f"of our own {kind} answers"
+            )
+            why = "" if count else " None of yours was labelled so."
+            lines.append(f"{name.replace('_', ' ').capitalize()}: {self.rate(name):.1%} {among} are {verb}.{why}")
+        return lines
+
+    @property
+    def warning(self) -> str | None:
+        """Set if the error rate that was not asked about is over a half."""
+        for name, (kind, verb) in _ERRORS.items():
+            if name not in self.about.get("guarantee", {}) and self.rate(name) > 0.5:
+                return (
+                    f"At this threshold most {kind} answers, {self.rate(name):.0%}, would be {verb}. "
+                    "Tolerate a higher rate, or check the labels."
+                )
+        return None
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """The old file stays if writing fails."""
         data = {"format": FORMAT, "version": FORMAT_VERSION, **asdict(self)}
@@ -66,6 +95,12 @@ class Calibration:
             part.replace(target)
         finally:
             part.unlink(missing_ok=True)
+
+    @staticmethod
+    def is_file(path: Path) -> bool:
+        """Whether `path` holds a calibration, of whatever version."""
+        with path.open("rb") as file:
+            return f'"{FORMAT}"'.encode() in file.read(200)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Calibration:
@@ -126,6 +161,11 @@ def _require_fields(data: dict[str, Any], names: set[str]) -> None:
     for kind, wrong in (("unknown", data.keys() - names), ("missing", names - data.keys())):
         if wrong:
             raise ValueError(f"{kind} fields: {sorted(wrong)}")
+
+
+def gate_digest(name: str) -> str:
+    """Changes with the gate's weights and the verifier's. The paper's rule has none."""
+    return name if name == "paper" else fitted(name).digest
 
 
 def model_key(name: str) -> str:

@@ -2,29 +2,83 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.context import Context
 from ..core.rows import LoggedRequest, read_request
-from ..core.verdict import Status
+from ..core.verdict import Status, Verdict
 from ..errors import InputError, ScoringError, SetupError
-from ..gate.calibration import Calibration, signal_of
+from ..gate.calibration import Calibration, gate_digest, model_key, signal_of
 from ..gate.corrupt import change_name, change_number, names_in, negate
-from ..gate.support import GateName, fitted
+from ..gate.support import GateName
 from ..scorers.base import Scorer
 from ..text.claims import parse_answer
 from .case import Case
 from .guard import Guard
 
+logger = logging.getLogger("rag_attrib")
+
 _DEFAULT_RATE = 0.1
 
 
-def rows_needed(rate: float) -> int:
-    return math.ceil(round(1 / rate - 1, 9))
+class Setup(NamedTuple):
+    """What gives a support its meaning."""
+
+    method: str
+    model: str
+    signal: str
+    gate: str
+
+
+class Example(NamedTuple):
+    """`setup` is None for an answer that passed without being scored."""
+
+    support: float
+    supported: bool
+    setup: Setup | None
+
+
+class Goal(NamedTuple):
+    """The tolerated rate, and whether it is the supported answers whose errors it bounds."""
+
+    rate: float
+    supported: bool
+
+    @classmethod
+    def of(cls, false_refusal_rate: float | None, miss_rate: float | None) -> Goal:
+        if false_refusal_rate is not None and miss_rate is not None:
+            raise SetupError("Give false_refusal_rate or miss_rate, not both: one threshold can guarantee only one.")
+        rate = next((given for given in (miss_rate, false_refusal_rate) if given is not None), _DEFAULT_RATE)
+        if not isinstance(rate, int | float) or not 0 < rate < 1:
+            raise SetupError(f"The tolerated rate must be between 0 and 1, not {rate!r}.")
+        return cls(rate, miss_rate is None)
+
+    @property
+    def name(self) -> str:
+        return "false_refusal_rate" if self.supported else "miss_rate"
+
+    @property
+    def kind(self) -> str:
+        return "supported" if self.supported else "unsupported"
+
+    @property
+    def needed(self) -> int:
+        return math.ceil(round(1 / self.rate - 1, 9))
+
+    def found_in(self, examples: Iterable[Example | LoggedRequest]) -> int:
+        return sum(example.supported is self.supported for example in examples)
+
+    def require(self, examples: Iterable[Example | LoggedRequest]) -> None:
+        if (count := self.found_in(examples)) < self.needed:
+            raise InputError(
+                f"Too few rows: a rate of {self.rate:g} needs at least {self.needed} "
+                f"{self.kind} answers with claims and sources, and there are {count}."
+            )
 
 
 def conformal_rank(count: int, rate: float) -> int:
@@ -51,35 +105,61 @@ def calibrate(
     supported, and wrong answers are made from them by rule. The guarantee is on average, for future answers that are
     drawn like these.
     """
-    rate, bounded = _tolerated(false_refusal_rate, miss_rate)
-    if gate == "paper":
-        raise SetupError("The paper's gate takes no calibration.")
+    goal = Goal.of(false_refusal_rate, miss_rate)
+    _require_fitted(gate)
     guard = Guard(scorer, gate=gate, verifier=verifier, reasoning=reasoning)
     requests, labels = _labelled(rows, reasoning, random.Random(seed))
-    _require(sum(request.supported is bounded for request in requests), rate, bounded)
-    supports, signal = _supports(guard, requests, on_progress)
-    threshold = _threshold(supports[bounded], rate, bounded)
-    about = {
-        "guarantee": {"false_refusal_rate" if bounded else "miss_rate": rate},
-        "labels": labels,
-        "supported": len(supports[True]),
-        "unsupported": len(supports[False]),
-        "observed_false_refusal_rate": _share([value < threshold for value in supports[True]]),
-        "observed_miss_rate": _share([value >= threshold for value in supports[False]]),
+    goal.require(requests)
+    calibration = calibration_from(list(_scored(guard, requests, on_progress)), goal, labels=labels)
+    if calibration.warning:
+        logger.warning(calibration.warning)
+    return calibration
+
+
+def example_of(verdict: Verdict, supported: bool) -> Example | None:
+    """No threshold changes a verdict without claims or sources, but a wrong answer that passes so is still a miss."""
+    if not (how := verdict.attribution):
+        return (
+            Example(verdict.support, False, None) if verdict.passed and verdict.text.strip() and not supported else None
+        )
+    _require_fitted(verdict.gate)
+    again = "Check them again with `rag-attrib check RESULTS -o NEW`; your labels fit the new results too."
+    if verdict.gate is None or verdict.gate_digest != gate_digest(verdict.gate):
+        raise InputError(f"The gate has changed since these results were made. {again}")
+    if any(claim.decided_by == "judge" for claim in verdict.claims):
+        raise InputError(f"A judge decided some of these results, so they lack the gate's own supports. {again}")
+    return Example(verdict.support, supported, Setup(how.method, how.model, signal_of(how), verdict.gate))
+
+
+def calibration_from(examples: Sequence[Example], goal: Goal, **about: object) -> Calibration:
+    """`about` says where the examples came from."""
+    goal.require(examples)
+    right, wrong = ([one.support for one in examples if one.supported is label] for label in (True, False))
+    threshold = _threshold(right if goal.supported else wrong, goal)
+    method, model, signal, gate = _one_setup(example.setup for example in examples if example.setup)
+    measured = {
+        "supported": len(right),
+        "unsupported": len(wrong),
+        "observed_false_refusal_rate": _share([support < threshold for support in right]),
+        "observed_miss_rate": _share([support >= threshold for support in wrong]),
     }
-    return Calibration(
-        guard.scorer.method, guard.scorer.model_name, signal, threshold, gate, fitted(gate).digest, about
-    )
+    about = {"guarantee": {goal.name: goal.rate}, **about, **measured}
+    return Calibration(method, model, signal, threshold, gate, gate_digest(gate), about)
 
 
-def _tolerated(false_refusal_rate: float | None, miss_rate: float | None) -> tuple[float, bool]:
-    """The rate, and whether it is the supported answers whose errors it bounds."""
-    if false_refusal_rate is not None and miss_rate is not None:
-        raise SetupError("Give false_refusal_rate or miss_rate, not both: one threshold can guarantee only one.")
-    rate = next((given for given in (miss_rate, false_refusal_rate) if given is not None), _DEFAULT_RATE)
-    if not isinstance(rate, int | float) or not 0 < rate < 1:
-        raise SetupError(f"The tolerated rate must be between 0 and 1, not {rate!r}.")
-    return rate, miss_rate is None
+def _require_fitted(gate: str | None) -> None:
+    if gate == "paper":
+        raise SetupError("The paper's gate takes no calibration.")
+
+
+def _one_setup(setups: Iterable[Setup]) -> Setup:
+    first, *others = {setup._replace(model=model_key(setup.model)): setup for setup in setups}.values()
+    if others:
+        raise InputError(
+            f"The results mix set-ups, ({', '.join(first)}) and ({', '.join(others[0])}), and a threshold is for one. "
+            "Calibrate on the results of each apart."
+        )
+    return first
 
 
 def _labelled(
@@ -96,30 +176,22 @@ def _labelled(
     return [*requests, *_made_wrong(requests, reasoning, rng)], "made by rule"
 
 
-def _supports(
+def _scored(
     guard: Guard, requests: list[LoggedRequest], on_progress: Callable[[int, int], object] | None
-) -> tuple[dict[bool, list[float]], str]:
-    """The supports by label, and the kind of JSD behind them."""
-    supports: dict[bool, list[float]] = {True: [], False: []}
-    signal = ""
+) -> Iterator[Example]:
     for done, request in enumerate(requests, 1):
         verdict = guard.decide(Case.of(**request.arguments()))
         if verdict.status == Status.ERROR:
             raise ScoringError(f"Example {done} could not be scored: {verdict.reason}")
-        if verdict.attribution:
-            signal = signal_of(verdict.attribution)
-        # No threshold changes a verdict without claims or sources, but a wrong answer that passes so is still a miss.
-        if verdict.attribution or (verdict.passed and not request.supported):
-            supports[bool(request.supported)].append(verdict.support)
+        if example := example_of(verdict, bool(request.supported)):
+            yield example
         if on_progress:
             on_progress(done, len(requests))
-    return supports, signal
 
 
-def _threshold(supports: list[float], rate: float, supported: bool) -> float:
-    _require(len(supports), rate, supported)
-    rank = conformal_rank(len(supports), rate)
-    threshold = sorted(supports)[rank - 1] if supported else math.nextafter(sorted(supports)[-rank], 2)
+def _threshold(supports: list[float], goal: Goal) -> float:
+    rank = conformal_rank(len(supports), goal.rate)
+    threshold = sorted(supports)[rank - 1] if goal.supported else math.nextafter(sorted(supports)[-rank], 2)
     if threshold == 0:
         raise InputError("Too many supported answers have a literal that no source has for any threshold to help.")
     if threshold > 1:
@@ -132,14 +204,6 @@ def _read(row: Mapping[str, Any], number: int) -> LoggedRequest:
         return read_request(row, labelled=True)
     except InputError as error:
         raise InputError(f"Row {number}: {error}") from error
-
-
-def _require(count: int, rate: float, supported: bool) -> None:
-    if count < rows_needed(rate):
-        raise InputError(
-            f"Too few rows: a rate of {rate:g} needs at least {rows_needed(rate)} "
-            f"{'supported' if supported else 'unsupported'} answers with claims and sources, and there are {count}."
-        )
 
 
 def _share(flags: Sequence[bool]) -> float | None:
