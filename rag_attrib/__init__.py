@@ -1,5 +1,6 @@
 """Cite the source sentences behind each claim of a RAG answer, and refuse answers that the sources don't support."""
 
+from .audit.log import VerdictLog
 from .core.attribution import Attribution
 from .core.rows import read_request
 from .core.sources import Source
@@ -9,6 +10,7 @@ from .gate.calibration import Calibration
 from .guard.calibrate import calibrate
 from .guard.guard import Guard
 from .guard.streaming import AnswerStream
+from .models.api.judge import LlmJudge
 from .scorers.arc_jsd import ArcJsd
 from .scorers.camab import Camab
 
@@ -21,11 +23,13 @@ __all__ = [
     "Citation",
     "Claim",
     "Guard",
+    "LlmJudge",
     "RagAttribError",
     "SetupError",
     "Source",
     "UngroundedError",
     "Verdict",
+    "VerdictLog",
     "calibrate",
     "read_request",
 ]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..core.verdict import Verdict
-from ..errors import SetupError, describe
+from ..errors import RagAttribError, SetupError, describe
 
 logger = logging.getLogger("rag_attrib")
 
@@ -44,3 +44,8 @@ def with_refusal(refusal: Callback, verdict: Verdict) -> Verdict:
 def cause(error: BaseException, verdict: Verdict) -> str:
     """Fit for a log: it quotes none of the verdict's text."""
     return describe(error, [verdict.question, verdict.answer, *(source.text for source in verdict.sources)])
+
+
+def without_message(error: BaseException) -> str:
+    """The cause, where an LLM's call failed. Another library's message may quote a reply that we never saw."""
+    return str(error) if isinstance(error, RagAttribError) else f"It raised {type(error).__name__}."

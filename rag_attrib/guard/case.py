@@ -30,7 +30,10 @@ class Trace:
         """Copies `metadata` as plain JSON. A value that JSON lacks is kept as its str."""
         if not isinstance(metadata, Mapping | None):
             raise InputError(f"metadata must be a dict, not {type(metadata).__name__}.")
-        plain = json.loads(json.dumps(dict(metadata or {}), default=str, skipkeys=True), parse_constant=str)
+        try:
+            plain = json.loads(json.dumps(dict(metadata or {}), default=str, skipkeys=True), parse_constant=str)
+        except ValueError as error:
+            raise InputError(f"metadata can't be written as JSON: {error}.") from None
         return cls(None if run_id is None else str(run_id), None if thread_id is None else str(thread_id), plain)
 
 

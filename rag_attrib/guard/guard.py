@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -19,17 +20,19 @@ from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Claim, Status, UngroundedError, Verdict
 from ..errors import DeadlineError, InputError, LimitError, ScoringError, SetupError
-from ..gate.calibration import Calibration
+from ..gate.calibration import Calibration, gate_digest
 from ..gate.support import GateName
+from ..models.api.judge import LlmJudge
 from ..models.verifier.names import BASE_MODEL
 from ..models.verifier.verifier import Verifier
-from ..runtime import off_loop, resolved, sized, spawn, stopped_by, turns, until
+from ..runtime import checkpoint, off_loop, resolved, sized, spawn, stopped_by, turns, until
 from ..scorers.arc_jsd import ArcJsd
 from ..scorers.base import Scorer
-from .callbacks import cause, checked_callback, notify, with_refusal
+from .callbacks import cause, checked_callback, notify, with_refusal, without_message
 from .case import Case, Rewrite, Trace
 from .claims import ClaimGate, summed_up
-from .options import chosen_threshold, fitting_calibration, one_of, require, within
+from .judging import doubtful, second_opinion
+from .options import as_facts, chosen_threshold, fitting_calibration, one_of, require, within
 from .policy import WATCHING, Policy, apply_policy
 from .shadow import Backlog, Counts
 from .telemetry import observe_check
@@ -37,6 +40,7 @@ from .telemetry import observe_check
 DEFAULT_REFUSAL = "I can't answer that from the available sources."
 
 _BATCH_AHEAD = 4
+_WRITING_SECONDS = 0.1
 
 
 class Guard:
@@ -50,6 +54,7 @@ class Guard:
         refusal: What is shown in place of a refused answer, or a function of the verdict that gives it.
         on_verdict: Called with every verdict, draft included, on a worker thread or the caller's.
         facts: Sources for every check, after the given ones.
+        judge: An `LlmJudge`, a LangChain chat model or a LlamaIndex LLM, which decides the doubtful claims.
         calibration: A `Calibration`, or the path of one.
         gate: "calibrated" combines JSD, the verifier and the literals. "jsd" is JSD alone, and "paper" the ARC-JSD
             paper's rule, whose threshold is in bits. Those two load no verifier.
@@ -73,6 +78,7 @@ class Guard:
         refusal: str | Callable[[Verdict], str] = DEFAULT_REFUSAL,
         on_verdict: Callable[[Verdict], object] | None = None,
         facts: Iterable[Any] = (),
+        judge: Any = None,
         calibration: Calibration | str | os.PathLike[str] | None = None,
         gate: GateName = "calibrated",
         verifier: str | os.PathLike[str] | None = None,
@@ -90,7 +96,8 @@ class Guard:
         one_of("gate", gate, GateName)
         require(verifier is None or gate == "calibrated", f"gate={gate!r} uses no verifier. Drop one of the two.")
         require(within(deadline, 1e-9, threading.TIMEOUT_MAX), "deadline must be a positive number of seconds.")
-        require(isinstance(refusal, str) or checked_callback(refusal, "refusal"), "refusal must be a string.")
+        require(isinstance(refusal, str) or callable(refusal), "refusal must be a string, or a function that gives it.")
+        checked_callback(refusal if callable(refusal) else None, "refusal")
         require(isinstance(reasoning, bool | None), "reasoning must be True, False or None.")
         require(isinstance(max_repairs, int) and max_repairs >= 0, "max_repairs must be a whole number, 0 or more.")
         require(isinstance(queue_size, int) and queue_size > 0, "queue_size must be a whole number, 1 or more.")
@@ -99,7 +106,8 @@ class Guard:
         self.calibration = fitting_calibration(calibration, self.scorer, gate)
         self.threshold, self.gate = chosen_threshold(threshold, self.calibration, gate), gate
         self.verifier = Verifier(verifier or BASE_MODEL, self.scorer.device) if gate == "calibrated" else None
-        self.facts = tuple(replace(fact, standing=not (fact.name or fact.url)) for fact in Sources(facts, "facts"))
+        self.facts = as_facts(facts)
+        self.judge = judge if isinstance(judge, LlmJudge | None) else LlmJudge(judge)
         self.on_ungrounded, self.refusal, self.on_verdict = on_ungrounded, refusal, checked_callback(on_verdict)
         self.markers, self.references, self.reasoning = markers, references, reasoning
         self.deadline, self.max_repairs = deadline, max_repairs
@@ -123,7 +131,7 @@ class Guard:
         `metadata` and the ids go into the verdict.
         """
         case = Case.of(question, answer, sources, trace=Trace.of(run_id, thread_id, metadata), repair_with=repair_with)
-        return self._enforce(self.submit(case))
+        return self._check(case)
 
     async def acheck(
         self,
@@ -138,30 +146,34 @@ class Guard:
     ) -> Verdict:
         """`check`, off the event loop. `repair_with` may be async. Cancelling it stops the scoring."""
         case = Case.of(question, answer, sources, trace=Trace.of(run_id, thread_id, metadata), repair_with=repair_with)
-        return self._enforce(await off_loop(partial(self.submit, case)))
+        return await off_loop(partial(self._check, case))
+
+    def _check(self, case: Case, stop: threading.Event | None = None) -> Verdict:
+        return self._enforce(self.submit(case) if self.on_ungrounded == "shadow" else self.review(case, stop))
 
     def submit(self, case: Case, stop: threading.Event | None = None) -> Verdict:
-        """`review`, which under "shadow" is left for later."""
+        """`review`, for an answer on its way to a user. Under "flag" nothing raises, and "shadow" does it later."""
         if self.on_ungrounded != "shadow":
-            return self.review(case, stop)
+            return self.review(case, stop, lenient=not self.gates)
         self._backlog.add(partial(self.review, case, lenient=True))
         return replace(self._blank(case), status=Status.UNCHECKED, reason="Under 'shadow' the check comes later.")
 
     def review(self, case: Case, stop: threading.Event | None = None, lenient: bool = False) -> Verdict:
         """Judge the answer and each repair of it, and report each verdict. If `lenient`, nothing raises."""
-        ends, failed = self._ends(), None
-        while True:
+        ends = self._ends()
+
+        def attempt(case: Case, work: Callable[[], Verdict]) -> Verdict:
             with stopped_by(stop), observe_check(self.scorer.method, self.scorer.model_name) as record:
-                work = (
-                    partial(self._decide, case, ends) if failed is None else partial(self._repair, case, failed, ends)
-                )
                 record(verdict := self._settle(case, work, ends, lenient))
-            repairs = self.on_ungrounded == "repair" and case.repair_with and case.repairs < self.max_repairs
-            if not (repairs and verdict.status == Status.UNGROUNDED):
-                break
+            return verdict
+
+        verdict = attempt(case, partial(self._decide, case, ends))
+        while verdict.status == Status.UNGROUNDED and self._may_repair(case):
             notify(self.on_verdict, verdict)
-            case, failed = replace(case, parse=None, awaited=None, repairs=case.repairs + 1), verdict
-        if callable(self.refusal) and self.gates and not (verdict.passed or any(c.shown for c in verdict.claims)):
+            case = replace(case, answer=verdict.answer, parse=None, awaited=None, repairs=case.repairs + 1)
+            verdict = attempt(case, partial(self._repair, case, verdict, ends))
+        refused = self.gates and not (verdict.passed or any(claim.shown for claim in verdict.claims))
+        if refused and callable(self.refusal) and not (stop and stop.is_set()):
             verdict = with_refusal(self.refusal, verdict)
         notify(self.on_verdict, verdict)
         return verdict
@@ -186,42 +198,56 @@ class Guard:
             return replace(blank, reason=cause(error, blank))
 
     def _decide(self, case: Case, ends: float | None) -> Verdict:
-        """The way of a check: parse, score, gate, and write what the policy shows."""
+        """The way of a check: parse, score, gate, ask the judge, and write what the policy shows."""
         sources = self.with_facts(case.sources)
         if case.awaited:
             wait([case.awaited])
         with self.turn(case.question, case.answer, sources, ends):
             request = case.parse() if case.parse else Request.parse(case.question, case.answer, sources, self.reasoning)
             attribution, claims = self.assess(request)
-        verdict = summed_up(self._blank(case), attribution, claims)
+        verdict = self._blank(case)
+        if self.judge and attribution and request.answer.finished:
+            band = self.judge.band if self.verifier else (0.0, 1.0)  # JSD alone is sure of nothing
+            if asked := doubtful(request.answer, claims, band, self.threshold, self.on_ungrounded):
+                claims, notes = second_opinion(self.judge, request, attribution, claims, asked, self._spare(case, ends))
+                verdict = replace(verdict, notes=verdict.notes + notes)
+        verdict = summed_up(verdict, attribution, claims)
         return apply_policy(verdict, request.answer, claims, self.on_ungrounded, self.markers, self.references)
 
     def assess(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
         """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
-        attribution = self.scorer.score(request) if request.answer.segments and request.context.sentences else None
+        scores = request.answer.segments and request.context.sentences and not request.unanswered
+        attribution = self.scorer.score(request) if scores else None
         if attribution and self.calibration:
             self.calibration.check_signal(attribution)
         return attribution, ClaimGate(self.gate, self.threshold, self.verifier).claims(request, attribution)
 
     def _repair(self, case: Case, failed: Verdict, ends: float | None) -> Verdict:
+        """Ask for a new answer, and check that in full."""
         assert case.repair_with
+        checkpoint()
         try:
             answer = resolved(case.repair_with(failed))
         except SetupError:
             raise
         except Exception as error:
-            raise ScoringError(f"The repair failed: {cause(error, failed)}") from None
+            raise ScoringError(f"The repair failed. {without_message(error)}") from None
         if not isinstance(answer, str):
             raise SetupError(f"repair_with must return the new answer as a string, not {type(answer).__name__}.")
-        verdict = self._decide(replace(case, answer=answer), ends)
+        case = replace(case, answer=answer)
+        verdict = self._settle(case, partial(self._decide, case, ends), None)
         if verdict.passed and not verdict.text.strip():
-            raise ScoringError("The repair failed: the new answer is empty.")
+            raise ScoringError("The repair failed. The new answer is empty.")
         return verdict
+
+    def _may_repair(self, case: Case) -> bool:
+        return self.on_ungrounded == "repair" and case.repair_with is not None and case.repairs < self.max_repairs
 
     def _blank(self, case: Case) -> Verdict:
         """The verdict of a check that failed."""
         refusal = self.refusal if isinstance(self.refusal, str) else DEFAULT_REFUSAL
         blank = Verdict(Status.ERROR, refusal if self.gates else case.answer, 0.0, self.threshold, **vars(case.trace))
+        blank = replace(blank, gate=self.gate, gate_digest=gate_digest(self.gate))
         sources = tuple(self.with_facts(case.sources))
         return replace(blank, question=case.question, answer=case.answer, sources=sources, repairs=case.repairs)
 
@@ -232,6 +258,11 @@ class Guard:
 
     def _ends(self) -> float | None:
         return None if self.deadline is None else time.monotonic() + self.deadline
+
+    def _spare(self, case: Case, ends: float | None) -> float:
+        """The seconds that the judge may take. The rest is for the local verdict to get out, or for a repair."""
+        left = math.inf if ends is None else ends - time.monotonic() - _WRITING_SECONDS
+        return left * (0.5 if self._may_repair(case) else 0.9)
 
     @property
     def gates(self) -> bool:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import get_args
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, get_args
 
+from ..core.sources import Source, Sources
 from ..errors import SetupError
 from ..gate.calibration import Calibration
 from ..gate.support import DEFAULT_THRESHOLD, PAPER_THRESHOLD, GateName
@@ -22,6 +25,11 @@ def one_of(name: str, value: object, choices: object) -> None:
 
 def within(value: object, low: float, high: float) -> bool:
     return value is None or (isinstance(value, int | float) and low <= value <= high)
+
+
+def as_facts(facts: Iterable[Any]) -> tuple[Source, ...]:
+    """A fact with no name or link has nothing for a marker to stand for."""
+    return tuple(fact if fact.name or fact.url else replace(fact, standing=True) for fact in Sources(facts, "facts"))
 
 
 def fitting_calibration(calibration: object, scorer: Scorer, gate: GateName) -> Calibration | None:

@@ -26,12 +26,18 @@ def apply_policy(
         return replace(verdict, text=verdict.answer, claims=claims, references=cited)
     if verdict.status == Status.NO_SOURCES:
         return verdict
-    structured, kept = is_json(answer.clean), [verdict.passed] * len(judged)
-    if policy == "trim" and not structured and not (verdict.passed and answer.finished):  # half a JSON value is none
-        kept = kept_segments(answer, judged)
+    kept = kept_under(policy, answer, judged)
     if not (verdict.passed or any(claim and stays for claim, stays in zip(judged, kept, strict=True))):
         return verdict
     text, claims, cited = write_answer(answer, judged, kept, verdict.sources, markers)
-    if references and answer.finished and not structured:
+    if references and answer.finished and not is_json(answer.clean):
         text += reference_list(cited)
     return replace(verdict, text=text, claims=claims, references=cited)
+
+
+def kept_under(policy: Policy, answer: Answer, judged: Sequence[Claim | None]) -> list[bool]:
+    """For each segment, whether it passes. Only "trim" passes a part of an answer, and half a JSON value is none."""
+    passed = all(claim.supported for claim in judged if claim)
+    if policy == "trim" and not (passed and answer.finished) and not is_json(answer.clean):
+        return kept_segments(answer, judged)
+    return [passed] * len(judged)

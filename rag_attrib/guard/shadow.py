@@ -9,10 +9,12 @@ import random
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from ..errors import describe
-from ..runtime import caller_loop, spawn
+from ..runtime import caller_loop, checkpoint, spawn
 
 logger = logging.getLogger("rag_attrib")
 
@@ -31,25 +33,26 @@ class Backlog:
 
     def __init__(self, sample: float, size: int) -> None:
         self._sample, self._size = sample, size
-        self._start()
+        self.reset()
+        _backlogs.add(self)
 
     def __reduce__(self) -> tuple[type, tuple[float, int]]:
         return type(self), (self._sample, self._size)
 
-    def _start(self) -> None:
-        self._pid, self._changed, self._chance = os.getpid(), threading.Condition(), random.Random()
+    def reset(self) -> None:
+        self._changed, self._chance = threading.Condition(), random.Random()
         self._queue: deque[Callable[[], Any]] = deque()
         self._checked = self._skipped = self._dropped = 0
 
     @property
     def counts(self) -> Counts:
-        with self._own():
+        with self._changed:
             return Counts(self._checked, len(self._queue), self._skipped, self._dropped)
 
     def add(self, check: Callable[[], object]) -> None:
         context = contextvars.copy_context()
         context.run(caller_loop.set, None)  # that loop may be closed by then
-        with self._own():
+        with self._changed:
             if self._chance.random() >= self._sample:
                 self._skipped += 1
             elif len(self._queue) >= self._size:
@@ -57,25 +60,23 @@ class Backlog:
                 if self._dropped.bit_count() == 1:
                     logger.warning("The shadow queue is full. %d answers went unchecked so far.", self._dropped)
             else:
-                self._queue.append(lambda: context.run(check))
-                if len(self._queue) == 1:
+                if not self._queue:
                     spawn(self._work, context=contextvars.Context())
+                self._queue.append(partial(context.run, check))
 
     def drain(self, timeout: float | None) -> bool:
-        with self._own():
+        with self._changed:
             return self._changed.wait_for(lambda: not self._queue, timeout)
 
-    def _own(self) -> threading.Condition:
-        """A forked process has the parent's queue, and not its worker."""
-        if self._pid != os.getpid():
-            self._start()
-        return self._changed
-
     def _work(self) -> None:
+        """A check stays in the queue until it is done, so an empty queue has no worker."""
+        with self._changed:
+            check = self._queue[0]
         while True:
             try:
-                self._queue[0]()
-            except Exception as error:
+                checkpoint()  # once the interpreter exits, each would give `on_verdict` an error
+                check()
+            except BaseException as error:  # even an exit in `on_verdict` must not leave the queue without a worker
                 logger.error("A shadow check failed: %s", describe(error))
             with self._changed:
                 self._queue.popleft()
@@ -83,3 +84,15 @@ class Backlog:
                 self._changed.notify_all()
                 if not self._queue:
                     return
+                check = self._queue[0]
+
+
+def _forget_all() -> None:
+    """A forked process has the parent's queues, and not their workers."""
+    for backlog in _backlogs:
+        backlog.reset()
+
+
+_backlogs: WeakSet[Backlog] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_all)

@@ -70,7 +70,7 @@ class AnswerStream:
         self._ahead: Future[None] | None = None
         # CAMAB would spend its whole budget again on each sentence, and the paper's gate judges only whole answers.
         self._looking = guard.scorer.incremental and guard.on_ungrounded != "shadow"
-        self._trims = guard.on_ungrounded == "trim" and guard.gate != "paper"
+        self._trims = guard.on_ungrounded == "trim" and guard.gate != "paper" and not guard.judge
         self.stand_in: str | None = None
         """What a framework writes when nothing was retrieved. It makes no claim, but is no answer to show either."""
         self.verdict: Verdict | None = None
