@@ -1,92 +1,76 @@
-function sourceView(source, index, claim) {
-  const own = (places) => places.filter((place) => place && place[0] === index);
-  const span = (place, more) => ({ start: place[1], end: place[2], ...more });
-  const spans = !claim ? [] : [
-    ...own(claim.cited).map((place) => span(place, { tag: `evidence ${claim.cited.indexOf(place) + 1}` })),
-    ...own([claim.nearest]).map((place) => span(place, { tag: "nearest" })),
-    ...own(claim.scores).map((place) => span(place, { score: place[3] })),
-  ];
-  const body = runs([...texts[source.text]], spans).map((run) => {
-    const tagged = run.spans.find((s) => s.tag), scored = run.spans.find((s) => s.score);
-    const title = scored ? `Score ${scored.score}` : null;
-    if (tagged) return el("mark", { class: tagged.tag === "nearest" && "nearest", "data-tag": tagged.tag, title }, run.text);
-    return scored ? el("span", { class: "scored", title }, run.text) : run.text;
-  });
-  const name = el("bdi", {}, source.name || `Source ${index + 1}`);
-  const link = /^https?:\/\//i.test(source.url || "") && el("a", { href: source.url, target: "_blank", rel: "noopener noreferrer" }, name);
-  return [el("h4", {}, link || name, source.page ? `, p. ${source.page}` : ""), el("div", { class: "text", dir: "auto" }, body)];
+// One answer beside its sources. The panes fill the window and scroll apart, so a claim and its evidence are both in view.
+let opened = null;
+const hasList = rows.length !== 1 || randomOrder.length > 0;
+
+function stepAnswer(step) {
+  const row = listed[listed.indexOf(opened.row) + step];
+  if (row) openAnswer(row);
 }
 
-function claimDetail(row, claim, letters, threshold) {
-  const passes = claim.support >= threshold && judged(row);
-  const quote = ([source, start, end]) => el("blockquote", { dir: "auto" }, [...texts[row.sources[source].text]].slice(start, end).join(""));
-  const faults = claim.faults.flatMap(([start, end], at) => [at ? ", " : "", el("bdi", { class: "fault" }, letters.slice(start, end).join(""))]);
-  return [
-    el("h3", {}, `Claim ${row.claims.indexOf(claim) + 1} of ${row.claims.length}`),
-    el("p", {}, el("span", { class: `status ${passes ? "good" : "bad"}` }, passes ? "✓ Supported" : claim.contradicted ? "✗ Unsupported (contradicted)" : "✗ Unsupported"),
-      `: support ${claim.support.toFixed(2)} against a threshold of ${threshold.toFixed(2)}`),
-    el("div", { class: `meter ${passes ? "good" : "bad"}`, "aria-hidden": "true" },
-      el("i", { style: `width:${100 * claim.support}%` }), el("b", { style: `left:${100 * threshold}%` })),
-    ...(faults.length ? [el("p", {}, "Words at fault: ", faults)] : []),
-    ...(claim.nearest ? [el("p", { class: "soft" }, "Nearest source sentence"), quote(claim.nearest)] : claim.cited.map(quote)),
-  ];
+function barView(row) {
+  const at = listed.indexOf(row);
+  const button = (word, key, onclick, enabled = true) => el("button", { class: "plain", onclick, disabled: !enabled && "" }, word, kbd(key));
+  return el("nav", {},
+    el("div", { class: "buttons" },
+      hasList && [
+        button("← All answers", "Esc", closeAnswer),
+        button("Previous", "k", () => stepAnswer(-1), at > 0),
+        button("Next", "j", () => stepAnswer(1), at + 1 < listed.length),
+      ],
+      row.lens && button("Lens ↓", "l", showLens)),
+    el("span", { class: "clip soft where" }, hasList ? [at >= 0 && `${formatCount(at + 1)} of ${formatCount(listed.length)} · `, el("bdi", {}, nameOf(row))] : row.id ?? "Evidence report"),
+    labelButtons(row), el("button", { class: "plain for-keys", onclick: showKeys }, "Keys", kbd("?")));
 }
 
-function claimText(claim, letters) {
-  const spans = [
-    ...claim.tokens.map(([start, end, jsd]) => ({ start, end, jsd })),
-    ...claim.faults.map(([start, end]) => ({ start, end, fault: true })),
-  ];
-  return runs(letters, spans, claim.start, claim.end).map((run) => {
-    const jsd = Math.max(0, ...run.spans.map((span) => span.jsd || 0));
-    const fault = run.spans.some((span) => span.fault);
-    return el("span", { class: fault && "fault", style: shade(jsd / Math.LN2), title: `JSD ${jsd}` }, run.text);
-  });
+function aboutView(row) {
+  const entries = Object.entries(row.about).map(([name, value]) => [el("dt", {}, name), el("dd", { class: "text" }, value)]);
+  return el("details", { class: "soft", open: row.about.Notes !== undefined && "" }, el("summary", {}, "About this check"),
+    el("p", {}, "Stronger shading is higher JSD: the sources changed that token's prediction more. A wavy line marks words at fault. In the sources, dots underline other sentences that moved the claim."),
+    el("dl", {}, entries));
 }
 
-function showAnswer(row, threshold, navigation) {
-  const letters = [...row.answer];
-  const detail = el("div", { class: "card", id: "detail", "aria-live": "polite" });
-  const sources = el("div", { class: "card sources", tabindex: 0, role: "group", "aria-label": "Sources" });
+function showEvidence(rank) {
+  const mark = byId("sources").querySelector(`mark[data-rank="${rank}"]`);
+  opened.rank = rank;
+  if (mark) reveal(byId("sources"), mark);
+}
 
-  function choose(index) {
-    const claim = row.claims[index];
-    buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === index));
-    detail.hidden = !claim;
-    if (claim) detail.replaceChildren(...claimDetail(row, claim, letters, threshold));
-    sources.replaceChildren(el("h3", {}, row.sources.length ? "Sources" : "No sources"),
-      ...row.sources.flatMap((source, at) => sourceView(source, at, claim)));
-    const best = sources.querySelector('mark[data-tag="evidence 1"], mark.nearest');
-    if (best) sources.scrollTop += best.getBoundingClientRect().top - sources.getBoundingClientRect().top - sources.clientHeight / 3;
-  }
+function nextEvidence() {
+  showEvidence((opened.rank + 1) % (byId("detail").querySelectorAll(".quote").length || 1));
+}
 
-  function onKey(event, index) {
-    const step = { Enter: 0, " ": 0, ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 }[event.key];
-    if (!buttons[index + step]) return;
-    event.preventDefault();
-    buttons[index + step].focus();
-    choose(index + step);
-  }
+function chooseClaim(index) {
+  const { row, letters, heat } = opened, claim = row.claims[index], buttons = [...byId("draft").querySelectorAll(".claim")];
+  opened.claim = index;
+  buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === index));
+  makeTabStop(buttons, buttons[index]);
+  byId("detail").hidden = !claim;
+  fill(byId("detail"), claim && claimDetail(row, claim, letters, showEvidence));
+  fill(byId("sources"), sourcesView(row, claim ? evidenceOf(row, claim) : [], heat[claim?.start]?.[1] ?? []));
+  scrollTo(0, 0);
+  if (claim) reveal(byId("draft"), buttons[index]);
+  showEvidence(0);
+}
 
-  const buttons = row.claims.map((claim, index) => el("span", {
-    class: claim.support < threshold || !judged(row) ? "claim refused" : "claim", role: "button", tabindex: 0,
-    onclick: () => choose(index), onkeydown: (event) => onKey(event, index),
-  }, claimText(claim, letters)));
-  const draft = runs(letters, row.claims).map((run) => (run.spans.length ? buttons[row.claims.indexOf(run.spans[0])] : run.text));
-  const how = row.how && `${row.how.method} on ${row.how.model}, ${row.how.path}, ${row.how.exact ? "exact" : "approximate"}`;
-  const view = document.getElementById("answer");
-  view.replaceChildren(
-    navigation || "",
-    el("h2", { tabindex: -1, dir: "auto" }, row.question || row.label),
-    el("p", {}, status(row, threshold), " ", el("span", { class: "soft" }, el("bdi", {}, row.label), " · ", how || row.reason || "")),
-    el("div", { class: "columns" },
-      el("div", {},
-        el("div", { class: "card" }, el("h3", {}, "Answer"), el("div", { class: "text draft", dir: "auto" }, draft),
-          buttons.length > 0 && el("p", { class: "soft" }, "Choose a claim by click, or with Tab and the arrow keys. Stronger shading is higher JSD: the sources changed that token's prediction more. In the sources, dots underline other sentences that moved it.")),
-        detail,
-        el("div", { class: "card" }, el("h3", {}, "What the user was shown"), el("div", { class: "text", dir: "auto" }, row.text))),
-      sources),
-    ...(row.lens ? lensView(row.lens) : []));
-  view.hidden = false;
-  choose(row.claims.findIndex((claim) => claim.support === row.support));
+function stepClaim(step) {
+  if (!opened.row.claims[opened.claim + step]) return;
+  chooseClaim(opened.claim + step);
+  byId("draft").querySelector('.claim[aria-pressed="true"]').focus({ preventScroll: true });
+}
+
+function drawAnswer(row) {
+  const letters = [...row.answer], heat = JSON.parse(row.heat);
+  const pane = (id, name, ...body) => el("div", { id, class: "card", tabindex: 0, role: "group", "aria-label": name }, body);
+  opened = { row, letters, heat };
+  fill(byId("answer"),
+    el("div", { class: row.lens ? "desk above-lens" : "desk" },
+      barView(row), bannerView(row), el("h2", { tabindex: -1, dir: "auto", "aria-describedby": "banner" }, row.question || nameOf(row)),
+      el("div", { class: "panes" },
+        el("div", { class: "claims" },
+          pane("draft", "Answer", el("h3", {}, row.origin === "audit" ? "The logged answer" : "Answer"),
+            draftView(row, letters, heat, chooseClaim), shownView(row), aboutView(row)),
+          el("div", { id: "detail", class: "card", "aria-live": "polite" })),
+        pane("sources", "Sources"))),
+    row.lens && lensView(row.lens));
+  chooseClaim(row.claims.indexOf(weakest(row)));
 }
