@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -27,12 +27,12 @@ def write_answer(
     """The text of the kept segments, the claims with their places in it, and what the markers stand for."""
     text, pieces, written = answer.clean, [answer.indent], len(answer.indent)
     markers, previous, placed = markers and not is_json(text), -1, list(claims)
-    numbers: dict[int, int] = {}
+    references: dict[Hashable, Reference] = {}
     for number in (number for number, stays in enumerate(kept) if stays):
         segment, claim, gap = answer.segments[number], claims[number], _between(answer, previous, number)
         at, space = _marker_place(text, answer.verbatim, segment)
         cited = [c.source for c in claim.citations if not sources[c.source].standing] if claim else []
-        own = sorted({numbers.setdefault(source, len(numbers) + 1) for source in cited})
+        own = sorted({_refer(references, index, sources[index]) for index in cited})
         marker = space + " ".join(f"[{n}]" for n in own) if own and space and markers else ""
         pieces += [gap, text[segment.start : at], marker, text[at : segment.end]]
         start = written + len(gap)
@@ -41,11 +41,17 @@ def write_answer(
             placed[number] = replace(claim, shown=(start, written - (len(marker) if at == segment.end else 0)))
     if answer.finished:
         pieces.append(_between(answer, previous, len(kept)))
-    references = tuple(
-        Reference(number, index, sources[index].name, sources[index].page, sources[index].url, sources[index].id)
-        for index, number in numbers.items()
+    return "".join(pieces), tuple(filter(None, placed)), tuple(references.values())
+
+
+def _refer(references: dict[Hashable, Reference], index: int, source: Source) -> int:
+    """Enter a cited chunk under its page, and give that page's number."""
+    place = source.place or index
+    known = references.get(place) or Reference(
+        len(references) + 1, index, source.name, source.page, source.link, source.id
     )
-    return "".join(pieces), tuple(filter(None, placed)), references
+    references[place] = known if index in known.sources else replace(known, sources=(*known.sources, index))
+    return known.number
 
 
 def _marker_place(text: str, verbatim: bytearray, segment: Segment) -> tuple[int, str]:

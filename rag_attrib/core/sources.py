@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
 from ..errors import InputError
+
+_PATHS = ("file_name", "filename", "source", "file_path")
+_NUMBER = re.compile(r"[0-9]{1,9}")
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,10 @@ class Source:
         return json.loads(json.dumps(fields, default=str, skipkeys=True), parse_constant=str)
 
     def _look_up(self, *keys: str) -> str | None:
-        return next((str(self.metadata[key]) for key in keys if self.metadata.get(key) not in (None, "")), None)
+        value = next((self.metadata[key] for key in keys if self.metadata.get(key) not in (None, "")), None)
+        if isinstance(value, float) and value.is_integer():  # some vector stores return every number as a float
+            value = int(value)
+        return None if value is None else str(value)
 
     @property
     def heading(self) -> str:
@@ -59,14 +66,52 @@ class Source:
 
     @property
     def name(self) -> str | None:
-        """The title, or else the file's name without its folders."""
-        path = self._look_up("file_name", "filename", "source", "file_path")
-        return self.title or (path.replace("\\", "/").rsplit("/", 1)[-1] if path and path != self.url else None)
+        """The title, or else the file's name without its folders, or else the URL."""
+        paths = (self._look_up(key) for key in _PATHS if not (key == "source" and self._page_in_source))
+        path = next(filter(None, paths), self.url)
+        return self.title or (path.replace("\\", "/").rsplit("/", 1)[-1] if path and path != self.url else path)
 
     @property
     def page(self) -> str | None:
-        """The printed page label where the loader gave one, else the page number as it was given."""
-        return self._look_up("page_label", "page_number", "page")
+        """What a reader sees: the printed label where the loader gave one, else the page's number."""
+        return self._look_up("page_label") or self._physical_page or self._look_up("page_number", "page")
+
+    @property
+    def link(self) -> str | None:
+        """The URL, which for a PDF opens at the page. A label can't say which page of the file that is."""
+        if not (self.url and self._physical_page) or "#" in self.url:
+            return self.url
+        kinds = [self.url.partition("?")[0], *(self._look_up(key) or "" for key in (*_PATHS, "filetype", "file_type"))]
+        is_pdf = self._by_langchain_pdf_loader or any(kind.lower().endswith((".pdf", "/pdf")) for kind in kinds)
+        return f"{self.url}#page={self._physical_page}" if is_pdf else self.url
+
+    @property
+    def place(self) -> tuple[str | None, ...] | None:
+        """Equal for the chunks of one page, or of one document without pages. None if that can't be told."""
+        if not (self.url or self._look_up(*_PATHS) or (self.title and self.page)):
+            return None
+        return self.title, self.url, *map(self._look_up, (*_PATHS, "page_label", "page_number", "page"))
+
+    @property
+    def _physical_page(self) -> str | None:
+        """Counted from 1."""
+        given = self._look_up("page_number") or self._page_in_source
+        page = given or self._look_up("page") or ""
+        if not _NUMBER.fullmatch(page):
+            return None
+        from_zero = not given and (self._by_langchain_pdf_loader or "page_label" in self.metadata)
+        return str(max(1, int(page) + from_zero))
+
+    @property
+    def _by_langchain_pdf_loader(self) -> bool:
+        """All that count `page` from 0 write these keys. The OCR loaders, which count from 1, give no `total_pages`."""
+        return {"source", "page", "total_pages"} <= self.metadata.keys()
+
+    @property
+    def _page_in_source(self) -> str | None:
+        """LlamaIndex's PyMuPDFReader keeps the page's number under `source`."""
+        source = self._look_up("source") or ""
+        return source if "total_pages" in self.metadata and _NUMBER.fullmatch(source) else None
 
 
 def as_source(item: Any) -> Source:

@@ -5,6 +5,7 @@ from hypothesis import given
 from markdown_it import MarkdownIt
 
 from benchmarks.markdown import is_altered, passages
+from rag_attrib import Source, Verdict
 from rag_attrib.cite.markers import reference_list, strip_markers
 from rag_attrib.core.verdict import Reference
 from tests.scripted import SOURCES, ScriptedGuard
@@ -74,3 +75,75 @@ def test_real_markdown_is_not_altered():
 @pytest.mark.parametrize("shown", ["Press for sales. [1]", "Press [1] for sales. [1] ", "Press [1] for sales [1]"])
 def test_an_alteration_is_noticed(shown):
     assert is_altered("Press [1] for sales.", shown)
+
+
+def chunk(**metadata):
+    return Source("Text.", metadata=metadata)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "shared"),
+    [
+        ({"source": "a.pdf", "page": 2, "start_index": 0}, {"source": "a.pdf", "page": 2, "start_index": 900}, True),
+        ({"url": "https://example.org", "id": "1"}, {"url": "https://example.org", "id": "2"}, True),
+        ({"title": "Manual", "page": 2}, {"title": "Manual", "page": 2}, True),
+        ({"source": "notes.md"}, {"source": "notes.md"}, True),
+        ({"source": "a.pdf", "page": 2}, {"source": "a.pdf", "page": 3}, False),
+        ({"source": "a.pdf", "page": 0, "page_label": "1"}, {"source": "a.pdf", "page": 8, "page_label": "1"}, False),
+        ({"file_name": "a.pdf", "file_path": "x/a.pdf"}, {"file_name": "a.pdf", "file_path": "y/a.pdf"}, False),
+        ({"source": "faq.csv", "title": "Returns"}, {"source": "faq.csv", "title": "Delivery"}, False),
+        ({"page": 2}, {"page": 2}, False),
+        ({}, {}, False),
+    ],
+)
+def test_chunks_of_one_page_share_a_number(first, second, shared):
+    verdict = ScriptedGuard().check(answer="Red two. Red one. Red two.", sources=[chunk(**first), chunk(**second)])
+    assert verdict.text == f"Red two. [1] Red one. [{1 if shared else 2}] Red two. [1]"
+    assert [(r.source, r.sources) for r in verdict.references] == ([(1, (1, 0))] if shared else [(1, (1,)), (0, (0,))])
+    assert Verdict.from_dict(verdict.to_dict()).references == verdict.references
+
+
+def test_the_list_names_a_link_by_its_url_and_opens_a_pdf_at_the_page():
+    sources = [chunk(source="https://example.org/a_b.pdf", page=0, total_pages=2), chunk()]
+    page = MARKDOWN.render(ScriptedGuard(references=True).shows("Red one. Red two.", sources))
+    assert '[1] <a href="https://example.org/a_b.pdf#page=1">https://example.org/a_b.pdf</a>, p. 1' in page
+    assert "[2] Source 2" in page
+
+
+def test_a_standing_source_gets_no_marker_and_no_reference():
+    guard = ScriptedGuard(facts=["Open at two."], references=True)
+    verdict = guard.check(answer="Open at two. Red one.", sources=["First."])
+    assert verdict.text == "Open at two. Red one. [1]\n\nSources:\n\n- [1] Source 1"
+    assert verdict.claims[0].citations[0].source == 1 and guard.shows("Open at two.") == "Open at two."
+
+
+def stripped(guard, draft):
+    verdict = guard.check(answer=draft, sources=SOURCES)
+    return strip_markers(verdict.text, verdict.redacted().to_dict())
+
+
+@pytest.mark.parametrize("options", [{}, {"references": True}, {"markers": False}, {"facts": ["Open at two."]}])
+@pytest.mark.parametrize(
+    "draft",
+    [
+        "She had a stroke. [2019] Red two.",
+        "Hello! [1] Red one.",
+        "Red one. Open at two. [2019]",
+        "Press [1] for sales. The range is [2].",
+        "| A | B |\n|---|---|\n| x [1] | y |\n| two | [2019] |",
+        "```\nx = y [1]\n```\nRed two.",
+    ],
+)
+def test_a_verdict_tells_our_markers_from_the_replys_own_brackets(draft, options):
+    plain = ScriptedGuard("refuse", **{**options, "markers": False, "references": False}).shows(draft)
+    assert stripped(ScriptedGuard("refuse", **options), draft) == plain
+
+
+@given(answers(RIGHT))
+def test_stripping_by_the_verdict_gives_the_draft(draft):
+    assert stripped(ScriptedGuard("refuse", references=True), draft) == draft
+
+
+def test_the_verdict_of_another_text_is_not_used():
+    verdict = ScriptedGuard().check(answer="Red one.", sources=SOURCES).to_dict()
+    assert strip_markers("Red two. [2] Use `x [1]`.", verdict) == "Red two. Use `x [1]`."
