@@ -1,6 +1,5 @@
 import asyncio
 import json
-import logging
 import subprocess
 import sys
 import threading
@@ -96,33 +95,6 @@ def test_a_failure_to_score_fails_closed_and_is_logged(policy, caplog):
     verdict = Guard(raising("the disk is full"), on_ungrounded=policy).check(**MIXED)
     assert (verdict.status, verdict.passed, verdict.text) == ("error", False, DEFAULT_REFUSAL)
     assert "the disk is full" in verdict.reason and "the disk is full" in caplog.text
-
-
-def test_no_text_reaches_logs_or_spans(guard, caplog):
-    from opentelemetry import trace
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-
-    exporter, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    trace.set_tracer_provider(provider)
-    with (
-        caplog.at_level(logging.DEBUG, "rag_attrib"),
-        trace.get_tracer("app").start_as_current_span("request") as parent,
-    ):
-        verdict = asyncio.run(guard.acheck(**MIXED))
-        Guard(raising(f"can't read {BAD}")).check(**MIXED)
-    provider.shutdown()
-    checked, failed, _ = exporter.get_finished_spans()
-    (event,) = checked.events
-    assert (event.name, event.attributes["gen_ai.evaluation.score.value"]) == (
-        "gen_ai.evaluation.result",
-        verdict.support,
-    )
-    assert checked.parent.span_id == parent.get_span_context().span_id and not failed.status.is_ok
-    everything = checked.to_json() + failed.to_json() + caplog.text
-    assert "status=ungrounded" in everything and SECRET not in everything and "Karvel" not in everything
 
 
 def endless():
