@@ -13,6 +13,7 @@ from ..errors import SetupError
 from ..guard.case import Case
 from ..guard.guard import Guard
 from ..text.words import split_words
+from .written import letters
 
 HIDDEN_ERROR = "The tool failed. Its error is left out, since it repeats what a model wrote."
 _MOST_WORDS, _LONGEST_ARGUMENT = 3, 120
@@ -38,6 +39,13 @@ def tool_source(name: str, arguments: Mapping[str, Any], result: str) -> Source:
         return Source(result, title=name)
     kept = [f"{key}={value}" for key, value in arguments.items() if _states_nothing(str(value))]
     return Source(result, title=name, header=f"{name}({', '.join(kept)}) returned")
+
+
+def echoes(arguments: Mapping[str, Any], result: str) -> bool:
+    """Whether a result is mostly a statement that the model passed in, as that of a "think" or "answer" tool is."""
+    own = letters(result)
+    said = [letters(value) for value in arguments.values() if isinstance(value, str) and not _states_nothing(value)]
+    return 2 * sum(len(value) for value in said if value in own) > len(own)
 
 
 def _states_nothing(value: str) -> bool:

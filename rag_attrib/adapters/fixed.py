@@ -1,0 +1,47 @@
+"""Tell the fixed text of a prompt from what was filled in."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from os.path import commonprefix
+
+import regex
+
+from ..text.words import split_words
+from .written import letters
+
+_LETTER = regex.compile(r"\\[nrt]|(\w)")
+_INSIDE_A_WORD = regex.compile(r"(?<=\w)(?=\w)(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])")
+_PROBE = 40  # letters from the start of a value, which an app may have cut short
+_FEWEST_WORDS = 3
+
+
+def says_something(value: str) -> bool:
+    """A keyword or two may be in the developer's own text by chance, and can't state a claim."""
+    return len(split_words(value[: 10 * _PROBE])) >= _FEWEST_WORDS
+
+
+def without(text: str, values: Iterable[str]) -> str:
+    """`text` with a gap wherever one of `values` stands in it, in whatever case, spacing or escaping."""
+    flat = letters(text)
+    forms = {form for value in values for form in (value, json.dumps(value))} if flat else ()
+    found = sorted(span for form in forms for span in _spans(form, flat))
+    if not found:
+        return text
+    places = [match.start() for match in _LETTER.finditer(text) if match[1] for _ in match[1].casefold()]
+    pieces, done = [], 0
+    for first, last in found:
+        start, end = places[first], places[last - 1] + 1
+        if last - first >= _PROBE or not (_INSIDE_A_WORD.match(text, start) or _INSIDE_A_WORD.match(text, end)):
+            pieces += [text[done:start], "…"] if start >= done else []
+            done = max(done, end)
+    return "".join(pieces) + text[done:]
+
+
+def _spans(value: str, flat: str) -> Iterator[tuple[int, int]]:
+    probe, end = letters(value[: 10 * _PROBE])[:_PROBE], 0
+    while probe and (start := flat.find(probe, end)) >= 0:
+        own = letters(value)
+        end = start + max(len(probe), len(commonprefix([own, flat[start : start + len(own)]])))
+        yield start, end
