@@ -216,8 +216,8 @@ class Guard:
 
     def assess(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
         """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
-        scores = request.answer.segments and request.context.sentences and not request.unanswered
-        attribution = self.scorer.score(request) if scores else None
+        scorable = request.answer.segments and request.context.sentences and not request.unanswered
+        attribution = self.scorer.score(request) if scorable else None
         if attribution and self.calibration:
             self.calibration.check_signal(attribution)
         return attribution, ClaimGate(self.gate, self.threshold, self.verifier).claims(request, attribution)
@@ -234,7 +234,7 @@ class Guard:
             raise ScoringError(f"The repair failed. {without_message(error)}") from None
         if not isinstance(answer, str):
             raise SetupError(f"repair_with must return the new answer as a string, not {type(answer).__name__}.")
-        case = replace(case, answer=answer)
+        case = replace(case, answer=answer)  # settled apart, so that an error's cause can't quote the new answer
         verdict = self._settle(case, partial(self._decide, case, ends), None)
         if verdict.passed and not verdict.text.strip():
             raise ScoringError("The repair failed. The new answer is empty.")

@@ -29,7 +29,7 @@ def within(value: object, low: float, high: float) -> bool:
 
 def as_facts(facts: Iterable[Any]) -> tuple[Source, ...]:
     """A fact with no name or link has nothing for a marker to stand for."""
-    return tuple(fact if fact.name or fact.url else replace(fact, standing=True) for fact in Sources(facts, "facts"))
+    return tuple(fact if fact.name else replace(fact, standing=True) for fact in Sources(facts, "facts"))
 
 
 def fitting_calibration(calibration: object, scorer: Scorer, gate: GateName) -> Calibration | None:
