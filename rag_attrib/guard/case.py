@@ -48,6 +48,7 @@ class Case:
     repair_with: Rewrite | None = None
     parse: Callable[[], Request] | None = None
     awaited: Future[Any] | None = None
+    reasoning: bool | None = None  # where a stream knows better than the guard
     repairs: int = 0
 
     @classmethod

@@ -199,11 +199,11 @@ class Guard:
 
     def _decide(self, case: Case, ends: float | None) -> Verdict:
         """The way of a check: parse, score, gate, ask the judge, and write what the policy shows."""
-        sources = self.with_facts(case.sources)
+        sources, reasoning = self.with_facts(case.sources), self.reasoning if case.reasoning is None else case.reasoning
         if case.awaited:
             wait([case.awaited])
         with self.turn(case.question, case.answer, sources, ends):
-            request = case.parse() if case.parse else Request.parse(case.question, case.answer, sources, self.reasoning)
+            request = case.parse() if case.parse else Request.parse(case.question, case.answer, sources, reasoning)
             attribution, claims = self.assess(request)
         verdict = self._blank(case)
         if self.judge and attribution and request.answer.finished:
@@ -297,14 +297,17 @@ class Guard:
         return verdicts + [self._enforce(future.result()) for future in pending]
 
     def prepare(self, sources: Iterable[Any]) -> Sources:
-        """Start reading `sources` in the background. Pass the result as `sources=`, or drop it to free the work."""
+        """Start reading `sources` in the background. Pass the result as `sources=`, or drop it to free the work.
+
+        Under "flag" and "shadow" nothing starts, since the work would slow the LLM's first token.
+        """
         given = Sources.of(sources)
         whole = self.with_facts(given)
         try:
             check_request("", "", whole)
         except LimitError:
             return given  # the check will refuse them, and say why
-        if given and self.on_ungrounded != "shadow":
+        if given and self.gates:
             with sized(work_of("", "", whole)):
                 self.scorer.prepare(whole)
         return given

@@ -15,10 +15,11 @@ from ..core.limits import check_request
 from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
-from ..errors import LimitError, SetupError
+from ..errors import LimitError, ScoringError, SetupError
 from ..runtime import off_loop, spawn
 from ..text.reasoning import CLOSING_TAG, OPENING_TAG, answer_start
 from ..text.sentences import verbatim_mask
+from .callbacks import without_message
 from .case import Case, Rewrite, Trace
 from .guard import Guard
 
@@ -68,6 +69,7 @@ class AnswerStream:
         self._settled: Request | None = None
         self._known: Sources | None = None
         self._ahead: Future[None] | None = None
+        self._closed = threading.Event()
         # CAMAB would spend its whole budget again on each sentence, and the paper's gate judges only whole answers.
         self._looking = guard.scorer.incremental and guard.on_ungrounded != "shadow"
         self._trims = guard.on_ungrounded == "trim" and guard.gate != "paper" and not guard.judge
@@ -100,19 +102,15 @@ class AnswerStream:
 
     def close(self, draft: str | None = None, stop: threading.Event | None = None) -> str:
         """Judge the whole draft, or `draft` in its place. Returns the rest of the text to show."""
-        self._looking, written, guard = False, "".join(self._pieces), self.guard
-        (question, sources), draft = self._given(), written if draft is None else draft
-
-        def parse() -> Request:
-            request = Request.parse(question, draft, guard.with_facts(sources), self.reasoning)
-            return replace(request, unanswered=not sources and draft == self.stand_in)
-
-        case = Case.of(question, draft, sources, trace=self.trace, repair_with=self.repair_with)
-        case = replace(case, parse=parse, awaited=self._ahead)
-        verdict = guard.review(case, stop, lenient=True) if guard.on_ungrounded == "flag" else guard.submit(case, stop)
+        self._looking, written = False, "".join(self._pieces)
+        draft = written if draft is None else draft
+        try:
+            verdict = self.guard.submit(self._case(draft), stop)
+        finally:
+            self._closed.set()
         self._learn(draft, verdict)
-        self.verdict = guard.deliverable(verdict)
-        if not guard.gates:
+        self.verdict = self.guard.deliverable(verdict)
+        if not self.guard.gates:
             return draft[len(written) :] if draft.startswith(written) else ""
         if verdict.text.startswith(self._released):
             return verdict.text[len(self._released) :]
@@ -122,6 +120,25 @@ class AnswerStream:
 
     async def aclose(self, draft: str | None = None) -> str:
         return await off_loop(partial(self.close, draft))
+
+    def _case(self, draft: str) -> Case:
+        """Where the app's own function for the sources fails, a policy that only watches has an error to report."""
+        failure: Exception | None = None
+        try:
+            question, sources = self._given()
+        except Exception as error:
+            if self.guard.gates:
+                raise
+            question, sources, failure = "", Sources([]), error
+
+        def parse() -> Request:
+            if failure:
+                raise ScoringError(f"The question or the sources could not be had. {without_message(failure)}")
+            request = Request.parse(question, draft, self.guard.with_facts(sources), self.reasoning)
+            return replace(request, unanswered=not sources and draft == self.stand_in)
+
+        case = Case.of(question, draft, sources, trace=self.trace, repair_with=self.repair_with)
+        return replace(case, parse=parse, awaited=self._ahead, reasoning=self.reasoning)
 
     def _given(self) -> tuple[str, Sources]:
         question = self._question() if callable(self._question) else self._question
@@ -146,7 +163,7 @@ class AnswerStream:
         if _MAY_END.search(piece):
             self._stop_at = self._length
         if not self._trims and self._due() and (self._ahead is None or self._ahead.done()):
-            self._ahead = spawn(self._read_ahead)
+            self._ahead = spawn(self._read_ahead, self._closed)
         return self._trims and self._due()
 
     def _due(self) -> bool:

@@ -1,4 +1,5 @@
 import asyncio
+import queue
 import re
 import threading
 from unittest import mock
@@ -8,7 +9,7 @@ import sentencex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rag_attrib import AnswerStream, SetupError
+from rag_attrib import AnswerStream, Guard, SetupError
 from rag_attrib.core.limits import MAX_ANSWER_CHARACTERS
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.runtime import checkpoint
@@ -165,3 +166,42 @@ def test_cancelling_stops_the_work():
 def test_a_draft_past_the_limit_is_refused():
     stream = AnswerStream(ScriptedGuard(reasoning=False), sources=SOURCES)
     assert list(stream.gate([ANSWER + " " * MAX_ANSWER_CHARACTERS])) == [DEFAULT_REFUSAL]
+
+
+@pytest.mark.parametrize("policy", ["refuse", "repair", "raise", "flag"])
+def test_claims_are_read_while_the_draft_is_written(policy):
+    guard, read = ScriptedGuard(policy), queue.Queue()
+    assess = guard.assess
+    guard.assess = lambda request: read.put(request.draft) or assess(request)
+    stream = AnswerStream(guard, sources=["First."])
+    assert stream.feed(f"{ONE} And there is much more to") == (
+        "" if guard.gates else f"{ONE} And there is much more to"
+    )
+    assert read.get(timeout=60) == ONE
+
+
+def test_a_stream_that_is_read_ahead_gets_the_verdict_of_one_whole_check(scorer):
+    guard, draft = Guard(scorer), f"{facts.GOOD} {facts.BAD} {facts.ALSO_GOOD}"
+    stream = AnswerStream(guard, question=facts.QUESTION, sources=facts.SOURCES)
+    for word in draft.split():
+        stream.feed(word + " ")
+        if stream._ahead:
+            stream._ahead.result()
+    stream.close(draft)
+    ours, whole = stream.verdict, guard.check(question=facts.QUESTION, answer=draft, sources=facts.SOURCES)
+    assert [c.support for c in ours.claims] == pytest.approx([c.support for c in whole.claims], abs=0.02)
+    assert ours.text == whole.text and 0 < ours.attribution.tokens_spent < whole.attribution.tokens_spent / 2
+
+
+@pytest.mark.parametrize("policy", ["flag", "shadow"])
+def test_a_watching_stream_outlives_a_failing_sources_function(policy):
+    verdicts = []
+    guard = ScriptedGuard(policy, on_verdict=verdicts.append)
+    assert list(AnswerStream(guard, sources=lambda: 1 / 0).gate([ONE, " More."])) == [ONE, " More."]
+    assert guard.drain() and [(v.status, "ZeroDivisionError" in v.reason) for v in verdicts] == [("error", True)]
+
+
+def test_a_repair_is_read_with_the_streams_own_reasoning_setting():
+    guard = ScriptedGuard("repair", markers=False)
+    stream = AnswerStream(guard, sources=["First."], reasoning=True, repair_with=lambda _: f"so 99 </think> {ONE}")
+    assert "".join(stream.gate(["hm </think> It is 99."])) == ONE
