@@ -92,6 +92,12 @@ def test_an_opened_answer_follows_the_slider(show):
     assert page.inner_text("mark.nearest") == DESIGNED.quotes[0] and GOOD not in page.inner_text("#shown")
 
 
+@pytest.mark.parametrize(("policy", "word"), [("refuse", "Refused"), ("trim", "Trimmed"), ("flag", "Flagged")])
+def test_an_answer_that_the_slider_fails_meets_the_logs_policy(show, policy, word):
+    page = show([record(OPENED, last, policy=policy) for last in (CRASHED, DESIGNED)], at="#threshold=0.8")
+    assert page.locator("#rows .status").all_inner_texts() == [f"✗ {word}"] * 2
+
+
 def test_what_a_literal_or_the_judge_decided_stays_when_the_slider_moves(show):
     literal = CRASHED._replace(support=0.0, by="literals", supported=False)
     upheld, overruled = (OPENED._replace(support=0.45, by="judge", supported=agrees) for agrees in (True, False))

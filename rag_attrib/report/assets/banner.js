@@ -14,14 +14,14 @@ const faultsOf = (row, claim) => (passes(row, claim) ? [] : claim.faults);
 function objection(row, claim) {
   if (!judged(row)) return "has no source to rest on";
   if (flipped(row, claim)) return "is below the threshold";
-  if (claim.by === "literals") return "has a literal that the sources don't bear out";
+  if (claim.by === "literals") return "has a wrong number, link or code";
   return claim.contradicted ? "is contradicted by the sources" : "is not stated in the sources";
 }
 
 function reasonOf(row) {
   if (!judged(row)) return REASONS[row.status] ?? [row.fate && (DONE[row.fate] ?? "It was refused."), row.reason].join(" ");
   const failed = row.claims.filter((claim) => !passes(row, claim)).length, all = row.claims.length;
-  if (!failed) return all === 1 ? "The sources support its one claim." : `The sources support all ${all} claims.`;
+  if (!failed) return "The sources support every claim.";
   return [`The sources don't support ${failed} of ${counted(all, "claim")}.`, asChecked(row) && DONE[row.fate],
     `Claim ${row.claims.indexOf(weakest(row)) + 1} ${objection(row, weakest(row))}.`].filter(Boolean).join(" ");
 }
@@ -39,7 +39,7 @@ function bannerView(row) {
 function shownView(row) {
   const section = (title, ...body) => el("div", { id: "shown" }, el("h3", {}, title), body);
   if (!asChecked(row)) {
-    const fails = likelyFate === "flagged" ? "be flagged, and delivered as written" : "not be delivered as written";
+    const fails = fateOf(row) === "flagged" ? "be flagged, and delivered as written" : "not be delivered as written";
     const result = outcomeOf(row) === "grounded" ? "be delivered whole" : fails;
     return section("At your threshold", el("p", {}, `This answer would ${result}.`));
   }

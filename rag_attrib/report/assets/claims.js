@@ -1,6 +1,6 @@
 // The draft with its claims marked, and the card that explains the chosen one.
 const DECIDERS = {
-  literals: "A number, link, address or piece of code has to match. No threshold changes that.",
+  literals: "These have to match the sources, whatever the threshold.",
   judge: "The judge decided this claim, so the slider doesn't move it.",
   gate: "A rule decided this claim, so the slider doesn't move it.",
 };

@@ -19,7 +19,7 @@ const byLevel = [...rows].sort((a, b) => a.level - b.level);
 function weakestFirst() {
   const groups = Object.fromEntries(Object.keys(OUTCOMES).map((outcome) => [outcome, []]));
   for (const row of byLevel) groups[outcomeOf(row)].push(row);
-  return Object.values(groups).flat();
+  return [].concat(...Object.values(groups));
 }
 
 // Case, accents and vowel points make no difference to a search.
@@ -35,7 +35,7 @@ function searched(candidates) {
   const search = view.search.trim(), words = folded(search).split(/\s+/);
   if (!search) return candidates;
   const found = candidates.filter((row) => words.every((word) => wordsOf(row).includes(word)));
-  const named = (row) => nameOf(row).toLowerCase() === search.toLowerCase() || row.key === search;
+  const named = (row) => nameOf(row) === search || row.key === search;
   return [...found.filter(named), ...found.filter((row) => !named(row))];
 }
 

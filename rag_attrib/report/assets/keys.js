@@ -3,7 +3,7 @@ const eitherWay = (move) => (at) => move(at % 2 ? -1 : 1);
 const showKeys = () => byId("keys").showModal();
 
 const LIST_KEYS = [
-  [["j", "k"], "Next and previous answer; Enter opens it, and ↓ ↑ work in the list too", eitherWay(stepRow)],
+  [["j", "k"], "Next and previous answer; Enter opens it", eitherWay(stepRow)],
   [["ArrowRight", "ArrowLeft"], "Next and previous page", eitherWay(turnPage)],
   [["/"], "Search; Enter opens the first match", () => { byId("search").focus(); byId("search").select(); }],
   [["f"], "Filter by outcome", () => byId("outcomes").firstChild.focus()],

@@ -33,7 +33,7 @@ function levelText(row) {
 }
 
 function rowView(row, index) {
-  const clipped = (text, kind) => el("span", { class: `clip ${kind}`, dir: "auto" }, text.slice(0, 300));
+  const clipped = (text, kind) => el("span", { class: `clip ${kind}`, dir: "auto" }, text.slice(0, 160));
   return el("li", {}, answerLink(row, { onfocus: () => { cursor = index; }, onpointerdown: () => { cursor = index; } },
     statusView(row), el("span", { class: "level soft" }, levelText(row)),
     clipped(row.question || row.answer || row.reason || "", "first"), clipped(row.question && (row.answer || row.reason || ""), "second soft"),

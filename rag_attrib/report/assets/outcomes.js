@@ -17,8 +17,6 @@ const SIGNS = { good: "✓", bad: "✗", odd: "!" };
 const FATES = { refused: "Refused", trimmed: "Trimmed", flagged: "Flagged", repaired: "Sent back" };
 
 const fates = Object.keys(FATES).filter((fate) => rows.some((row) => row.status === "ungrounded" && row.fate === fate));
-// For an answer that fails only at the slider's threshold, no record says what the policy would do.
-const likelyFate = fates.length === 1 && fates[0] === "flagged" ? "flagged" : "refused";
 
 const nameOf = (row) => row.id ?? `Row ${row.row}`;
 const judged = (row) => row.status === "grounded" || row.status === "ungrounded";
@@ -27,12 +25,18 @@ const passes = (row, claim) => judged(row) && claim.level >= thresholdOf(row);
 const flipped = (row, claim) => judged(row) && passes(row, claim) !== claim.level >= row.threshold;
 // What the guard wrote holds only while every claim stands as it did in the check.
 const asChecked = (row) => !row.claims.some((claim) => flipped(row, claim));
-const fateOf = (row) => (asChecked(row) && row.fate) || likelyFate;
 const weakest = (row) => row.claims.find((claim) => claim.level === row.level);
 
 function outcomeOf(row) {
   if (!judged(row)) return row.status;
   return row.level >= thresholdOf(row) ? "grounded" : "ungrounded";
+}
+
+// Where the slider changed a claim, what became of the other answers tells the policy.
+function fateOf(row) {
+  if (row.fate && asChecked(row)) return row.fate;
+  if (fates.length === 1 && fates[0] === "flagged") return "flagged";
+  return fates.includes("trimmed") && row.claims.some((claim) => passes(row, claim)) ? "trimmed" : "refused";
 }
 
 function statusView(row) {
