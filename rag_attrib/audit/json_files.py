@@ -37,7 +37,7 @@ def _wrapped(start: str, layout: Layout) -> str | None:
     """Where the rows are, if the first object is no row itself, as in {"testCases": [...]}."""
     found = None
     with suppress(ijson.JSONError):
-        for prefix, event, value in ijson.parse(start.encode()):
+        for prefix, event, value in ijson.parse(start.encode(errors="replace")):
             if not prefix and event == "map_key" and layout.holds(value, "answer"):
                 return None
             *outer, last = prefix.split(".")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import gzip
 import hashlib
 import io
@@ -18,7 +19,7 @@ from charset_normalizer import from_bytes
 from ..core.rows import Layout, LoggedRequest, LoggedRow
 from ..errors import InputError
 from .json_files import is_json, read_json
-from .lines import Entry
+from .lines import UNDECODED, Entry
 from .tables import read_parquet, read_table
 
 logger = logging.getLogger("rag_attrib.audit")
@@ -111,23 +112,17 @@ def _read_text(stream: io.BufferedReader[Any], layout: Layout) -> Iterator[Entry
         if head.startswith(marks):
             raise InputError(f"The file is {name}, which can't be read. {remedy}.")
     encoding = layout.encoding or json.detect_encoding(head)
-    start = head.decode(encoding, "replace").lstrip("\ufeff")
+    start = codecs.getincrementaldecoder(encoding)("surrogateescape").decode(head).lstrip("\ufeff")
     if is_json(start):
         return read_json(_decoding(stream, encoding), start, layout)
-    if "\0" in start[:1000]:
+    if "\0" in start.partition("\n")[0]:
         raise InputError("The file is not text. Export the rows as CSV, JSON Lines or Parquet.")
-    return read_table(
-        _decoding(stream, _table_encoding(head) if encoding == "utf-8" and not layout.encoding else encoding), layout
-    )
-
-
-def _table_encoding(head: bytes) -> str:
-    """JSON is Unicode by its standard, but Excel saves a table in the machine's code page."""
-    found = from_bytes(head.rpartition(b"\n")[0] or head, preemptive_behaviour=False).best()
-    if found is None or found.encoding in ("ascii", "utf_8"):
-        return "utf-8"
-    logger.warning("The table is not UTF-8, and is read as %s. If that is wrong, pass --encoding.", found.encoding)
-    return found.encoding
+    # JSON is Unicode by its standard, but Excel saves a table in the machine's code page.
+    whole_lines = head.rpartition(b"\n")[0] or head
+    if not layout.encoding and UNDECODED.search(start) and (found := from_bytes(whole_lines).best()):
+        encoding = found.encoding
+        logger.warning("The table is not UTF-8, and is read as %s. If that is wrong, pass --encoding.", encoding)
+    return read_table(_decoding(stream, encoding), layout)
 
 
 def _decoding(stream: io.BufferedReader[Any], encoding: str) -> io.TextIOWrapper:

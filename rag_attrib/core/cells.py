@@ -18,7 +18,7 @@ _LABELS = dict.fromkeys(("true", "yes", "y"), True) | dict.fromkeys(("false", "n
 _NO_LABEL = {"", "nan", "none", "null", "na", "n/a", "#n/a", "<na>"}
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.S)
 _STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+\]", re.S)
-_LIST_START = re.compile(r"""\s*+\[\s*+(?:['"{]|[\w.]++\()""")
+_LIST_START = re.compile(r"""\s*+\[\s*+(?:['"‘’“”{]|[\w.]++\()""")
 _TABLE_RULE = re.compile(r"\| ?:?--|--:? ?\|")
 
 

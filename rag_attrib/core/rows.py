@@ -23,14 +23,17 @@ def _names(names: str, *boxes: str) -> tuple[str, ...]:
 
 _INPUTS, _OUTPUTS = ("input", "inputs", "input.kwargs"), ("output", "outputs", "outputs.output")
 _BOXES = _names(" ".join((*_INPUTS, *_OUTPUTS, "metadata")), "")  # the objects in which tracers keep a run's fields
-_CONTEXTS = "sources retrieved_contexts retrieval_context contexts context source_documents documents source_nodes"
+_QUESTIONS, _ANSWERS = "question user_input input query", "answer response actual_output"
+_CONTEXTS = "retrieved_contexts retrieval_context contexts context source_documents documents source_nodes"
 NAMES = {
-    "question": _names("question user_input input query", "", *_INPUTS)
-    + _names("inputs input.args input.messages inputs.messages", ""),
-    "answer": _names("answer response actual_output", "", *_OUTPUTS)
-    + _names("output result content messages", *_OUTPUTS)
-    + _names("output outputs", ""),
-    "sources": _names(_CONTEXTS, "", *_OUTPUTS, *_INPUTS, "metadata"),
+    "question": (*_names(_QUESTIONS, "", *_INPUTS), *_names("args messages", *_INPUTS), "inputs"),
+    "answer": (
+        *_names(_ANSWERS, "", *_OUTPUTS),
+        *_names("output result content messages", *_OUTPUTS),
+        *_names("output outputs", ""),
+    ),
+    # Where a chain returns both documents and `sources`, those are only their names.
+    "sources": ("sources", *_names(f"{_CONTEXTS} sources", "", *_OUTPUTS, *_INPUTS, "metadata")),
     "id": _names("id trace_id run_id", ""),
     "supported": _names("supported", "", "metadata"),
 }
@@ -78,8 +81,9 @@ class LoggedRow:
             raise InputError(f"A row must be a JSON object, not {type(row).__name__}.")
         self._row, self._layout = row, layout
         self._flat = {plain_name(name): value for name, value in row.items()}
+        traced = self._flat.keys().isdisjoint(_names(_ANSWERS, ""))  # if not, a text in `input` is the question itself
         for box in _BOXES:
-            if box in self._flat:
+            if box in self._flat and (traced or box != "input"):
                 self._flat[box] = decoded(self._flat[box])
             if isinstance(self._flat.get(box), Mapping):
                 self._flat |= {box + plain_name(name): value for name, value in self._flat.pop(box).items()}

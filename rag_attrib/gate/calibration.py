@@ -100,7 +100,7 @@ class Calibration:
     def is_file(path: Path) -> bool:
         """Whether `path` holds a calibration, of whatever version."""
         with path.open("rb") as file:
-            return f'"{FORMAT}"'.encode() in file.read(200)
+            return f'"{FORMAT}"'.encode() in file.read(1 << 20)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Calibration:

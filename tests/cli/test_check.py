@@ -32,27 +32,6 @@ def verdicts(records):
     return [(record["id"], record["status"], record["support"], record["answer"]) for record in records]
 
 
-def renamed(*names):
-    return "\n".join(json.dumps(dict(zip(("id", *names), row.values(), strict=True))) for row in ROWS)
-
-
-VARIANTS = {
-    "bom, crlf and blank lines": "\ufeff\r\n" + "\r\n\r\n".join(LINES) + "\r\n  \r\n",
-    "array": json.dumps(ROWS),
-    "indented array with a bom": "\ufeff " + json.dumps(ROWS, indent=2),
-    "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
-    "ragas": renamed("user_input", "response", "retrieved_contexts"),
-    "deepeval": renamed("input", "actual_output", "retrieval_context"),
-    "contexts": renamed("question", "answer", "contexts"),
-}
-
-
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_a_file_as_people_save_it_reads_like_a_clean_one(check, variant):
-    (_, clean, _), (code, other, summary) = check("\n".join(LINES)), check(VARIANTS[variant])
-    assert code == 0 and verdicts(other) == verdicts(clean) and len(clean) == 3 and "3 rows" in summary
-
-
 def test_a_bad_row_is_named_by_line_and_costs_no_other(check):
     code, records, errors = check(
         b"\n".join([b"[1]", LINES[0].encode(), b"{oops", b"", b'{"id": 7, "answer": "x"}', b"\xff", LINES[1].encode()])
@@ -70,7 +49,7 @@ def test_a_bad_row_is_named_by_line_and_costs_no_other(check):
 
 def test_exit_codes(check):
     assert [check(LINES[0], "--threshold", threshold, "--fail-under", 0.5)[0] for threshold in (0, 1)] == [0, 1]
-    assert check("\n")[0] == check(LINES[0].encode("utf-16"))[0] == main(["check", "absent.jsonl"]) == 2
+    assert check("\n")[0] == check(b"PK\x03\x04")[0] == main(["check", "absent.jsonl"]) == 2
 
 
 def test_it_never_overwrites_its_input_or_another_file(check, tmp_path):

@@ -1,8 +1,10 @@
 import json
+import os
 import urllib.request
 
 import pytest
 
+from rag_attrib import Guard
 from rag_attrib.cli import main
 from tests.cli.test_check import ROWS
 from tests.facts import BAD, GOOD, SOURCES
@@ -22,6 +24,7 @@ def cluster(tmp_path_factory):
         # Otherwise Ray finds its own address by opening a socket towards a public one.
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("CUDA_VISIBLE_DEVICES", "0")
         import ray
 
         ray.init(
@@ -50,6 +53,19 @@ def test_two_workers_match_a_plain_run(cluster, tmp_path, tiny_folder, capsys):
     assert [r["support"] for r in records] == pytest.approx([r["support"] for r in plain], abs=0.02)
     assert [r["file"] for r in records] == [str(path) for path in files for _ in range(11)]
     assert main(command) == 3 and output.read_text() == written
+
+
+def test_a_worker_without_gpus_sees_none(cluster, tmp_path):
+    from rag_attrib.audit.cluster import audit_on_ray
+
+    def make_guard():
+        return Guard(facts=[f"cards: {os.environ['CUDA_VISIBLE_DEVICES']}"])
+
+    (tmp_path / "log.csv").write_text("answer,sources\n,Open.\n")
+    summary = audit_on_ray([tmp_path / "log.csv"], tmp_path / "out.jsonl", make_guard, workers=1)
+    record = json.loads((tmp_path / "out.jsonl").read_text())
+    assert (summary.empty, record["sources"][-1]["text"], record["file"]) == (1, "cards: ", str(tmp_path / "log.csv"))
+    assert make_guard().facts[0].text == "cards: 0"
 
 
 @pytest.mark.model

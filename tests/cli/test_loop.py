@@ -1,0 +1,285 @@
+"""From a log to a threshold, on a guard that needs no model."""
+
+import io
+import json
+import re
+import shlex
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from rag_attrib import ArcJsd, Calibration, Camab, Guard, VerdictLog
+from rag_attrib.audit.results import settings_of
+from rag_attrib.audit.saved import read_results
+from rag_attrib.cli import main
+from rag_attrib.errors import ScoringError
+from tests.scripted import NoScorer, ScriptedGuard
+
+ROOT = Path(__file__).parents[2]
+RELEASED = ROOT / "tests" / "data" / "results-v1.jsonl"
+
+
+class Graded(ScriptedGuard):
+    """An answer's number is its support, in hundredths. One that is in `down` fails as the error there."""
+
+    def __init__(self, **options):
+        super().__init__("refuse", **options)
+        self.checked, self.down, self.how = [], {}, {}
+
+    def assess(self, request):
+        scores, claims = super().assess(request)
+        if not claims:
+            return None, []
+        self.checked.append(grade := int(re.search(r"\d+", request.draft)[0]))
+        if grade in self.down:
+            raise self.down[grade]
+        graded = replace(claims[0], support=grade / 100, supported=grade / 100 >= self.threshold)
+        return replace(scores, **self.how), [graded]
+
+
+@pytest.fixture
+def graded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rag_attrib.cli.check.make_guard", lambda _: guard)
+    guard = Graded()
+    return guard
+
+
+@pytest.fixture
+def run(graded, capsys):
+    def run(command):
+        code = main(shlex.split(command))
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+def write_log(grades, label=lambda _: ""):
+    rows = "".join(f"r{grade},Why?,It has {grade} parts.,Parts.,{label(grade)}\n" for grade in grades)
+    Path("log.csv").write_text(f"id,question,answer,sources,supported\n{rows}")
+
+
+def write_labels(supported, random=(), results="out.jsonl"):
+    """As the page does. `supported` is by grade."""
+    labels = [
+        {"key": record["key"], "id": record["id"], "supported": supported[grade], "random": grade in random}
+        for record in read_results([results])
+        if (grade := round(record["support"] * 100)) in supported
+    ]
+    Path("labels.jsonl").write_text("\n".join(map(json.dumps, labels)))
+
+
+def saved(name):
+    return [json.loads(line)[name] for line in Path("out.jsonl").read_text().splitlines()]
+
+
+def test_empty_answers_are_counted_apart_and_never_pass(run):
+    Path("log.csv").write_text('id,answer,sources\n1,,A.\n2," ",\n3,<think>Hm.</think>,A.\n4,It has 80 parts.,A.\n')
+    code, said = run("check log.csv -o out.jsonl --fail-under 0.5")
+    assert code == 1 and "4 rows, 25.0% passed: 3 empty, 1 grounded" in said and "--field question=" in said
+    assert (saved("passed"), saved("empty")) == ([False, False, False, True], [True, True, True, False])
+
+
+def test_a_resume_checks_errors_again_and_nothing_else(run, graded):
+    write_log([60, 61, 62, 63])
+    graded.down = dict.fromkeys([61, 63], ScoringError("The server is down."))
+    assert run("check log.csv -o out.jsonl")[0] == 3
+    write_log([60, 61, 62, 63, 64])
+    graded.checked, graded.down = [], {63: KeyboardInterrupt()}
+    assert run("check log.csv -o out.jsonl")[0] == 130 and graded.checked == [61, 63]
+    graded.checked, graded.down = [], {}
+    assert run("check log.csv -o out.jsonl")[0] == 0 and graded.checked == [63, 64]
+    assert saved("support") == [0.6, 0.61, 0.62, 0.63, 0.64]
+    assert {path.name for path in Path().iterdir()} == {"log.csv", "out.jsonl"}
+
+
+def test_a_resume_takes_bad_rows_once_they_are_mapped(run):
+    Path("log.jsonl").write_text('{"outputs": {"text": "It has 70 parts."}, "context": ["Parts."]}')
+    code, said = run("check log.jsonl -o out.jsonl")
+    assert code == 3 and "'outputs.text'" in said
+    assert run("check log.jsonl -o out.jsonl --field answer=outputs.text")[0] == 0 and saved("support") == [0.7]
+
+
+def test_a_resume_refuses_a_changed_gate_or_route(run, graded, monkeypatch):
+    graded.how = {"method": "camab", "path": "echo"}
+    write_log([60])
+    run("check log.csv -o out.jsonl")
+    write_log([60, 61])
+    graded.how["path"] = "chat"
+    assert "route has changed" in run("check log.csv -o out.jsonl")[1]
+    monkeypatch.setattr("rag_attrib.audit.results.gate_digest", lambda _: "newer")
+    assert "gate has changed" in run("check log.csv -o out.jsonl")[1] and saved("id") == ["r60"]
+
+
+def test_the_settings_cover_the_window_and_the_route():
+    from openai import OpenAI
+
+    client = OpenAI(base_url="http://127.0.0.1:1/v1", api_key="none")
+    scorers = ArcJsd(), ArcJsd(window=512), *(Camab("m", client=client, route=route) for route in ("echo", "chat"))
+    assert len({settings_of(Guard(scorer)) for scorer in scorers}) == 4
+
+
+def test_released_results_open_in_a_report_but_neither_resume_nor_calibrate(run):
+    Path("out.jsonl").write_bytes(RELEASED.read_bytes())
+    code, said = run("report out.jsonl --html page.html")
+    assert code == 0 and "4 rows, 0.0% passed: 2 ungrounded, 1 bad rows, 1 empty" in said
+    assert "It opened in 1957." in Path("page.html").read_text()
+    write_log([60])
+    Path("labels.csv").write_text("id,supported\nright,yes\n")
+    for command in ("check log.csv -o out.jsonl", "calibrate out.jsonl --labels labels.csv"):
+        code, said = run(command)
+        assert code == 2 and "The gate has changed" in said
+    assert Path("out.jsonl").read_bytes() == RELEASED.read_bytes()
+
+
+@pytest.mark.parametrize("page", ["absent/page.html", "log.csv/page.html", ".", "p" * 300])
+def test_a_page_that_cannot_be_written_fails_before_any_work(run, graded, page):
+    write_log([60])
+    assert run(f"check log.csv --html {page}")[0] == 2 and not graded.checked
+
+
+def test_a_report_takes_results_only_and_keeps_them(run):
+    write_log([60])
+    run("check log.csv -o out.jsonl")
+    assert "not a result" in run("report log.csv")[1] and not Path("report.html").exists()
+    assert run("report out.jsonl -o out.jsonl")[0] == run("report out.jsonl -o log.csv")[0] == 2
+
+
+def test_keys_are_unique_and_outlast_a_second_check(run):
+    write_log([60, 60, 61])
+    run("check log.csv -o out.jsonl")
+    run("check out.jsonl -o again.jsonl")
+    first, again, both = (
+        [r["key"] for r in read_results(paths)]
+        for paths in (["out.jsonl"], ["again.jsonl"], ["out.jsonl", "again.jsonl"])
+    )
+    assert first == again == both[:3] and len(set(both)) == 6
+
+
+@pytest.mark.parametrize("policy", ["repair", "shadow"])
+def test_a_live_policy_is_refused_with_its_equivalent(policy, capsys):
+    with pytest.raises(SystemExit):
+        main(["check", "log.csv", "--on-ungrounded", policy])
+    assert "For the same verdicts, use" in capsys.readouterr().err
+
+
+def test_an_audit_of_ten_times_the_rows_takes_the_same_memory(run, graded):
+    def peak(count):
+        rows = "".join(f"{n:x<40000},It has 60 parts.,Parts.\n" for n in range(count))
+        Path("log.csv").write_text(f"id,answer,sources\n{rows}")
+        tracemalloc.start()
+        try:
+            assert run(f"check log.csv -o {count}.jsonl")[0] == run(f"check log.csv -o {count}.jsonl")[0] == 0
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    few = peak(30)
+    assert peak(300) < 1.2 * few
+
+
+def test_a_random_sample_sets_the_threshold_and_picked_labels_are_left_out(run, graded):
+    write_log(range(10, 90))
+    run("check log.csv -o out.jsonl")
+    drawn = {grade: grade > 40 for grade in range(12, 90, 4)}
+    write_labels({11: True, 13: True, **drawn}, random=drawn)
+    graded.checked = []
+    code, said = run("calibrate out.jsonl --labels labels.jsonl")
+    assert code == 0 and not graded.checked and "2 other labels were left out" in said and "not hold" not in said
+    assert "0.0% of these 12 supported" in said and "0.0% of these 8 unsupported" in said
+    assert Guard(NoScorer(), calibration="calibration.json").threshold == 0.44
+
+
+def test_picked_labels_give_no_guarantee(run):
+    write_log(range(10, 90))
+    run("check log.csv -o out.jsonl")
+    write_labels({grade: grade > 20 for grade in range(10, 30)}, random=[25])
+    code, said = run("calibrate out.jsonl --labels labels.jsonl")
+    assert code == 0 and "The guarantee does not hold" in said and "at least 9 supported" in said
+    assert Calibration.load("calibration.json").about["sample"] == "picked"
+
+
+def test_the_logs_own_labels_serve_and_a_file_overrules_them(run, monkeypatch):
+    write_log(range(30, 46), lambda grade: float(grade > 34))
+    run("check log.csv -o out.jsonl")
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(Path("out.jsonl").read_bytes())))
+    code, said = run("calibrate -")
+    assert code == 0 and "Threshold 0.3500" in said and "not hold" not in said
+    Path("labels.csv").write_text("ID;Supported\nr35;no\nr36;\n")
+    assert "Threshold 0.3600" in run("calibrate out.jsonl --labels labels.csv")[1]
+
+
+@pytest.mark.parametrize(("rate", "harm"), [("--false-refusal-rate", "let through"), ("--miss-rate", "refused")])
+def test_a_threshold_that_fails_the_other_way_needs_force(run, rate, harm):
+    write_log(range(30, 50), lambda grade: grade % 2)
+    run("check log.csv -o out.jsonl")
+    code, said = run(f"calibrate out.jsonl {rate} 0.1")
+    assert code == 1 and f"90%, would be {harm}" in said and not Path("calibration.json").exists()
+    assert run(f"calibrate out.jsonl {rate} 0.1 --force")[0] == 0 and Path("calibration.json").exists()
+
+
+def test_without_a_wrong_answer_the_miss_rate_comes_from_our_own_data(run):
+    write_log(range(60, 70), lambda _: "yes")
+    run("check log.csv -o out.jsonl")
+    assert re.search(r"Miss rate: \d+\.\d% of our own unsupported", run("calibrate out.jsonl")[1])
+
+
+def test_a_verdict_log_gives_a_report_and_a_calibration(run):
+    guard = Graded(on_verdict=VerdictLog("live.jsonl"), gate="jsd")
+    for grade in range(30, 45):
+        guard.check(answer=f"It has {grade} parts.", sources=["Parts."])
+    assert run("report live.jsonl -o page.html")[0] == 0 and "It has 44 parts." in Path("page.html").read_text()
+    write_labels({grade: grade > 33 for grade in range(30, 45)}, results="live.jsonl")
+    assert run("calibrate live.jsonl --labels labels.jsonl")[0] == 0
+    assert Guard(NoScorer(), gate="jsd", calibration="calibration.json").threshold == 0.34
+
+
+@pytest.mark.parametrize(
+    ("label", "edit", "flags", "cause"),
+    [
+        ("", ("", ""), "", "None of the checked answers has a label"),
+        ("maybe", ("", ""), "", "Line 2: 'supported' must be"),
+        ("yes", ("", ""), "--labels stray.jsonl", "1 of the 1 labels match no result"),
+        ("yes", ('"model": "none"', '"model": "other"'), "", "mix set-ups"),
+        ("yes", ('"decided_by": "gate"', '"decided_by": "judge"'), "", "A judge decided"),
+    ],
+)
+def test_results_that_cannot_be_calibrated_say_why(run, label, edit, flags, cause):
+    write_log(range(60, 70), lambda _: label)
+    run("check log.csv -o out.jsonl")
+    Path("out.jsonl").write_text(Path("out.jsonl").read_text().replace(*edit, 1))
+    Path("stray.jsonl").write_text('{"key": "0", "supported": true}')
+    code, said = run(f"calibrate out.jsonl {flags}")
+    assert code == 2 and cause in said
+
+
+def test_a_failure_while_writing_keeps_the_old_calibration(run, monkeypatch):
+    write_log(range(60, 80), lambda _: "yes")
+    run("check log.csv -o out.jsonl")
+    run("calibrate out.jsonl --force")
+    old = Path("calibration.json").read_bytes()
+
+    def fill_the_disk(path, *_, **__):
+        path.write_bytes(b"{")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", fill_the_disk)
+    assert run("calibrate out.jsonl --false-refusal-rate 0.3 --force")[0] == 2
+    assert Path("calibration.json").read_bytes() == old
+
+
+def test_the_commands_in_the_docs(remembering, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rag_attrib.cli.options.make_scorer", lambda _: remembering["refuse"].scorer)
+    monkeypatch.setattr("rag_attrib.cli.calibrate.make_scorer", lambda _: remembering["refuse"].scorer)
+    for page in ("cli.md", "calibration.md"):
+        commands = re.findall(r"^rag-attrib (.*)$", (ROOT / "docs" / page).read_text("utf-8"), re.M)
+        assert commands
+        for command in commands:
+            if "--labels" in command:  # the reader's part
+                labels = ({name: r[name] for name in ("key", "supported")} for r in read_results(["results.jsonl"]))
+                Path("labels.jsonl").write_text("\n".join(map(json.dumps, labels)))
+            assert main(shlex.split(command, comments=True)) == 0, command
