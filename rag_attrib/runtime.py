@@ -33,6 +33,8 @@ _CHARACTERS_A_SECOND = 300
 _AT_ONCE = 2  # one prepares its next pass while the other has the model; more would only fight over the interpreter
 _DEEPEST = 8
 _POLL = 0.05
+_SPAWNED = "rag-attrib"
+_LATE = "The check ran past its deadline."
 
 _stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("rag_attrib_stops", default=())
 _due: ContextVar[float | None] = ContextVar("rag_attrib_due", default=None)
@@ -44,16 +46,16 @@ _exiting = threading.Event()
 
 def checkpoint() -> None:
     """Raise if the request that this code works for was cancelled or ran out of time."""
-    if _yields.get():
-        model_thread.give_way()
-    if _exiting.is_set() or any(stop.is_set() for stop in _stops.get()):
-        raise ScoringError("The check was cancelled.")
+    while not (_exiting.is_set() or any(stop.is_set() for stop in _stops.get())):
+        if not (_yields.get() and model_thread.give_way()):
+            return
+    raise ScoringError("The check was cancelled.")
 
 
 @contextmanager
-def giving_way() -> Iterator[None]:
-    """On the model thread: work that is due sooner may run at each `checkpoint`."""
-    with _setting(_yields, True):
+def giving_way(allowed: bool = True) -> Iterator[None]:
+    """On the model thread: work that is due sooner may run at each `checkpoint`, on the same models and sources."""
+    with _setting(_yields, allowed):
         yield
 
 
@@ -84,12 +86,14 @@ def _job(work: Callable[[], T], stop: threading.Event | None, context: Context) 
     future: Future[T] = Future()
 
     def run() -> None:
+        nonlocal future
         if future.set_running_or_notify_cancel():
             try:
                 with stopped_by(stop):
                     future.set_result(work())
             except BaseException as error:
                 future.set_exception(error)
+                del future  # the error holds this frame, and a cycle would keep a stopped pass's tensors
 
     return future, partial(context.run, run)
 
@@ -97,7 +101,7 @@ def _job(work: Callable[[], T], stop: threading.Event | None, context: Context) 
 def spawn(work: Callable[[], T], stop: threading.Event | None = None, context: Context | None = None) -> Future[T]:
     """Run `work` on a new thread, in the caller's context. The interpreter's exit doesn't wait for it."""
     future, run = _job(work, stop, copy_context() if context is None else context)
-    threading.Thread(target=run, name="rag-attrib", daemon=True).start()
+    threading.Thread(target=run, name=_SPAWNED, daemon=True).start()
     return future
 
 
@@ -110,7 +114,7 @@ def until(ends: float | None, work: Callable[[], T]) -> T:
                 return work()
             future = spawn(work)
         if not wait([future], max(0, ends - time.monotonic())).done:
-            raise DeadlineError("The check ran past its deadline.")
+            raise DeadlineError(_LATE)
         return future.result()
     finally:
         stop.set()
@@ -134,6 +138,7 @@ def resolved(value: T | Awaitable[T]) -> T:
         return value
 
     async def awaited() -> T:
+        caller_loop.set(None)  # a plain `check` in here blocks that loop, so it must not send its calls there
         return await value
 
     loop = caller_loop.get()
@@ -161,20 +166,27 @@ class ModelThread:
         self._thread: threading.Thread | None = None
 
     def submit(self, work: Callable[[], T], stop: threading.Event | None = None) -> Future[T]:
-        context = copy_context()
-        context.run(_yields.set, False)
-        future, run = _job(work, stop, context)
+        """Work that was stopped while it waited never starts. Don't wait for the result on the model thread."""
+
+        def unless_stopped() -> T:
+            with giving_way(False):
+                checkpoint()
+                return work()
+
+        future, run = _job(unless_stopped, stop, copy_context())
         with self._changed:
-            heapq.heappush(self._waiting, (_due.get() or time.monotonic(), next(self._order), run))
             if self._thread is None:
-                self._thread = threading.Thread(target=self._serve, name="rag-attrib-model", daemon=True)
-                self._thread.start()
+                thread = threading.Thread(target=self._serve, name="rag-attrib-model", daemon=True)
+                thread.start()  # if that fails, the next call tries again
+                self._thread = thread
+            heapq.heappush(self._waiting, (_due.get() or time.monotonic(), next(self._order), run))
             self._changed.notify_all()
         return future
 
-    def give_way(self) -> None:
-        while len(self._running) < _DEEPEST and self._run_next(self._running[-1]):
-            pass
+    def give_way(self) -> bool:
+        """Run one job that is due before the running one, if there is one."""
+        here = threading.current_thread() is self._thread
+        return here and len(self._running) < _DEEPEST and self._run_next(self._running[-1])
 
     def finish(self, seconds: float | None = None) -> bool:
         """Wait until there is nothing to do."""
@@ -229,8 +241,8 @@ class Turns:
             (self._working if self._has_room(ticket) else self._waiting).append(ticket)
             waits = ticket not in self._working
         try:
-            if waits:
-                ticket.called.wait()
+            if waits and not ticket.called.wait(None if ends is None else ends - now):
+                raise DeadlineError(_LATE)
             checkpoint()
             yield
         finally:
@@ -242,7 +254,7 @@ class Turns:
     def _leave(self, ticket: _Ticket) -> None:
         with self._lock:
             if ticket not in self._working:
-                if not ticket.called.is_set():
+                if ticket in self._waiting:
                     self._waiting.remove(ticket)
                 return
             self._working.remove(ticket)
@@ -265,7 +277,12 @@ model_thread, turns = ModelThread(), Turns()
 def _finish() -> None:
     """A thread that is inside torch when the interpreter ends aborts the process."""
     _exiting.set()
-    model_thread.finish(30)
+    if not model_thread.finish(0):
+        model_thread.finish(30)
+        ends = time.monotonic() + 1
+        for thread in threading.enumerate():  # those that waited for it free their tensors now
+            if thread.name == _SPAWNED and thread.is_alive():
+                thread.join(max(0, ends - time.monotonic()))
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,0 +1,300 @@
+"""Every order here is forced with events. `SOON` only keeps a broken run from hanging."""
+
+import asyncio
+import gc
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from concurrent.futures import wait
+from contextvars import Context
+from functools import partial
+
+import pytest
+
+from rag_attrib import Guard
+from rag_attrib.errors import DeadlineError, ScoringError
+from rag_attrib.runtime import (
+    ModelThread,
+    Turns,
+    caller_loop,
+    checkpoint,
+    giving_way,
+    model_thread,
+    off_loop,
+    resolved,
+    sized,
+    spawn,
+    turns,
+)
+from tests.scripted import NoScorer
+
+SOON = 30
+LONG = 10**6
+
+
+class Local(NoScorer):
+    """Runs `work(answer)` on the model thread."""
+
+    local = True
+
+    def __init__(self, work=lambda answer: None):
+        self._work = work
+
+    def score(self, request):
+        model_thread.submit(giving_way()(partial(self._work, request.draft))).result()
+        return super().score(request)
+
+
+class Judged(Guard):
+    """Scores, and finds no claims."""
+
+    def assess(self, request):
+        return self.scorer.score(request), [None] * len(request.answer.segments)
+
+
+def check(guard, answer="It is open.", size=1):
+    return guard.check(answer=answer, sources=["It is open. " * size])
+
+
+def once(condition):
+    ends = time.monotonic() + SOON
+    while not condition():
+        assert time.monotonic() < ends
+        time.sleep(0.001)
+
+
+@pytest.fixture
+def release():
+    event = threading.Event()
+    yield event
+    event.set()
+    once(lambda: not turns._working)
+    assert model_thread.finish(SOON)
+
+
+@pytest.fixture
+def jammed(release):
+    """Two checks have the turns, and one of them the model thread, until `release` is set."""
+    guard = Judged(Local(lambda answer: release.wait()))
+    for _ in range(2):
+        spawn(partial(check, guard))
+    once(lambda: len(turns._working) == 2 and model_thread._running)
+
+
+def test_a_short_check_overtakes_long_ones(release):
+    def work(answer):
+        while answer == "Long." and not release.wait(0.001):
+            checkpoint()
+
+    guard = Judged(Local(work))
+    long = [spawn(partial(check, guard, "Long.", 1000)) for _ in range(3)]
+    once(lambda: turns._waiting and model_thread._running)
+    assert spawn(partial(check, guard)).result(SOON).passed
+    assert not any(future.done() for future in long)
+    release.set()
+    assert all(future.result(SOON).passed for future in long)
+
+
+def test_equal_work_goes_in_order_and_doesnt_overtake(release):
+    order = []
+
+    @giving_way()
+    def work(number):
+        release.wait()
+        checkpoint()
+        order.append(number)
+
+    futures = []
+    for number in range(20):
+        with sized(100):
+            futures.append(model_thread.submit(partial(work, number)))
+    release.set()
+    wait(futures, SOON)
+    assert order == list(range(20))
+
+
+def test_equal_checks_get_their_turns_in_order():
+    own, entered, leave = Turns(), queue.Queue(), threading.Semaphore(0)
+
+    def work(number):
+        with sized(100), own.turn():
+            entered.put(number)
+            leave.acquire()
+
+    order = []
+    for number in range(8):
+        spawn(partial(work, number))
+        once(lambda count=number + 1: len(own._working) + len(own._waiting) == count)
+    assert {entered.get(timeout=SOON), entered.get(timeout=SOON)} == {0, 1}
+    for _ in range(6):
+        leave.release()
+        order.append(entered.get(timeout=SOON))
+    leave.release(2)
+    assert order == [2, 3, 4, 5, 6, 7]
+
+
+def test_a_deadline_holds_however_many_wait_and_none_stays_behind(jammed):
+    started = []
+    guard = Judged(Local(started.append), deadline=0.05)
+    verdicts = [future.result(SOON) for future in [spawn(partial(check, guard)) for _ in range(100)]]
+    assert all(verdict.status == "error" and "deadline" in verdict.reason for verdict in verdicts)
+    once(lambda: sum(thread.name == "rag-attrib" for thread in threading.enumerate()) < 20)
+    once(lambda: not turns._waiting)
+    assert not started
+
+
+def test_a_turn_that_comes_too_late_raises(jammed):
+    with pytest.raises(DeadlineError), sized(LONG), turns.turn(time.monotonic()):
+        pass
+
+
+def test_limits_are_checked_before_queueing(jammed):
+    verdict = spawn(partial(check, Judged(Local()), size=100_000)).result(SOON)
+    assert verdict.status == "error" and "limit" in verdict.reason
+
+
+def test_hung_api_calls_starve_no_other_guard(release):
+    hanging = threading.Semaphore(0)
+
+    class Hung(NoScorer):
+        def score(self, request):
+            hanging.release()
+            release.wait()
+            return super().score(request)
+
+    async def both():
+        request, stuck = {"answer": "It is open.", "sources": ["It is open."]}, Judged(Hung())
+        tasks = [asyncio.create_task(stuck.acheck(**request)) for _ in range(100)]
+        assert await asyncio.to_thread(lambda: all(hanging.acquire(timeout=SOON) for _ in tasks))
+        return [await asyncio.wait_for(Judged(s).acheck(**request), SOON) for s in (Local(), NoScorer())]
+
+    assert all(verdict.passed for verdict in asyncio.run(both()))
+
+
+def test_work_that_was_stopped_while_it_waited_never_starts(release):
+    stop, started = threading.Event(), []
+    model_thread.submit(release.wait)
+    future = model_thread.submit(partial(started.append, 1), stop)
+    stop.set()
+    release.set()
+    assert isinstance(future.exception(SOON), ScoringError) and not started
+
+
+def test_work_that_overtakes_is_not_stopped_with_the_work_that_it_interrupts():
+    stop, inner = threading.Event(), []
+
+    @giving_way()
+    def long():
+        inner.append(Context().run(model_thread.submit, short))
+        checkpoint()
+
+    def short():
+        stop.set()
+        checkpoint()
+        return "done"
+
+    with sized(LONG):
+        assert isinstance(model_thread.submit(long, stop).exception(SOON), ScoringError)
+    assert inner[0].result(SOON) == "done"
+
+
+def test_a_thread_that_a_pass_starts_runs_no_model_work():
+    @giving_way()
+    def long():
+        with sized(0):
+            short = model_thread.submit(lambda: threading.current_thread().name)
+        spawn(checkpoint).result()
+        return short
+
+    with sized(LONG):
+        assert model_thread.submit(long).result(SOON).result(SOON) == "rag-attrib-model"
+
+
+def test_a_stopped_pass_frees_what_it_held_without_the_collector():
+    stop, held = threading.Event(), []
+
+    def work():
+        tensor = threading.Event()
+        held.append(weakref.ref(tensor))
+        stop.set()
+        checkpoint()
+
+    gc.disable()
+    try:
+        assert model_thread.submit(work, stop).exception(SOON)
+        assert model_thread.finish(SOON) and held[0]() is None
+    finally:
+        gc.enable()
+
+
+def test_the_model_thread_is_started_again_after_a_failure_to_start(monkeypatch):
+    own = ModelThread()
+
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(threading.Thread, "start", refuse)
+        own.submit(int)
+    assert own.submit(int).result(SOON) == 0
+
+
+def test_a_coroutine_of_the_users_runs_on_their_loop_and_may_block_it():
+    async def theirs():
+        return asyncio.get_running_loop(), caller_loop.get()
+
+    async def app():
+        assert await off_loop(lambda stop: resolved(theirs())) == (asyncio.get_running_loop(), None)
+
+    asyncio.run(app())
+
+
+def ends_well(program):
+    start = "import os, threading\nfrom rag_attrib.runtime import *\nbegun = threading.Event()\n"
+    done = subprocess.run([sys.executable, "-c", start + program], capture_output=True, text=True, timeout=4 * SOON)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_hung_call_doesnt_block_the_exit():
+    assert ends_well("spawn(lambda: (begun.set(), threading.Event().wait())); begun.wait(); print('end')") == "end\n"
+
+
+def test_an_exit_during_a_pass_stops_it_and_doesnt_abort():
+    program = """
+import torch
+def work():
+    rows = torch.eye(300)
+    try:
+        while True:
+            begun.set()
+            rows = rows @ rows
+            checkpoint()
+    finally:
+        print("stopped")
+spawn(lambda: model_thread.submit(work).result())
+begun.wait()
+model_thread.submit(lambda: print("started"))
+"""
+    assert ends_well(program) == "stopped\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_process_gets_a_queue_of_its_own():
+    program = """
+release = threading.Event()
+model_thread.submit(lambda: (begun.set(), release.wait()))
+begun.wait()
+with turns.turn(), turns.turn():
+    child = os.fork()
+if not child:
+    with turns.turn():
+        os._exit(model_thread.submit(lambda: 7).result(30))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+release.set()
+"""
+    assert ends_well(program) == "7\n"
