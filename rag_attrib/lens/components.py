@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from ..errors import SetupError
+from ..models.local.devices import input_device, weights_of
+from ..runtime import checkpoint
 
 
 class Component(NamedTuple):
@@ -45,7 +47,7 @@ class Anatomy:
         if kind not in _ARCHITECTURES:
             raise SetupError(f"The lens doesn't know the architecture {kind!r}. It knows {', '.join(_ARCHITECTURES)}.")
         names = _ARCHITECTURES[kind]
-        self.body = model.base_model
+        self.body, self.device = model.base_model, input_device(model)
         self.heads: int = model.config.num_attention_heads
         self.layers = list(self.body.get_submodule(names.layers))
         self.final_norm = self.body.get_submodule(names.final_norm)
@@ -59,20 +61,22 @@ class Anatomy:
         A bias is shared equally. A norm after attention scales every head as it scales their sum.
         """
         projection, norm = self.projections[layer], self.norms[layer]
-        weight = projection.weight.T if isinstance(projection, torch.nn.Linear) else projection.weight
+        own = weights_of(projection, merged.device)
+        weight = own["weight"].T if isinstance(projection, torch.nn.Linear) else own["weight"]
         writes = merged.float().unflatten(-1, (self.heads, -1)).transpose(0, 1) @ weight.float().unflatten(
             0, (self.heads, -1)
         )
-        if projection.bias is not None:
-            writes = writes + projection.bias / self.heads
+        if "bias" in own:
+            writes = writes + own["bias"] / self.heads
         if norm:
-            writes = writes * torch.rsqrt(writes.sum(0).pow(2).mean(-1, keepdim=True) + norm.eps) * (1 + norm.weight)
+            gain = 1 + weights_of(norm, merged.device)["weight"]
+            writes = writes * torch.rsqrt(writes.sum(0).pow(2).mean(-1, keepdim=True) + norm.eps) * gain
         return writes
 
 
 @dataclass
 class Trace:
-    """For each layer, at the last positions of one pass."""
+    """For each layer, at the last positions of one pass. All is on one device, wherever the layers ran."""
 
     before: list[Tensor]  # the residual that enters the layer
     merged: list[Tensor]  # the heads' outputs, side by side
@@ -85,13 +89,17 @@ def trace(anatomy: Anatomy, ids: Sequence[int], rows: int) -> Trace:
     merged: list[Tensor] = []
     mlps: list[Tensor] = []
 
+    def last(states: Tensor) -> Tensor:
+        checkpoint()
+        return states[0, -rows:].to(anatomy.device, copy=True)
+
     def keep(into: list[Tensor]) -> Callable[..., None]:
-        return lambda _, inputs, output=None: into.append((inputs[0] if output is None else output)[0, -rows:].clone())
+        return lambda _, inputs, output=None: into.append(last(inputs[0] if output is None else output))
 
     with ExitStack() as hooks:
         for layer, projection, mlp in zip(anatomy.layers, anatomy.projections, anatomy.mlps, strict=True):
             hooks.enter_context(layer.register_forward_pre_hook(keep(before)))
             hooks.enter_context(projection.register_forward_pre_hook(keep(merged)))
             hooks.enter_context(mlp.register_forward_hook(keep(mlps)))
-        output = anatomy.body(input_ids=torch.tensor([ids], device=anatomy.body.device), use_cache=False)
-    return Trace(before, merged, mlps, output.last_hidden_state[0, -rows:])
+        output = anatomy.body(input_ids=torch.tensor([ids], device=anatomy.device), use_cache=False)
+    return Trace(before, merged, mlps, last(output.last_hidden_state))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,16 +16,21 @@ from ..core.limits import check_request
 from ..core.request import Request
 from ..core.verdict import Citation
 from ..errors import InputError, LimitError
+from ..models.local.devices import weights_of
 from ..models.local.divergence import compare
 from ..models.local.handle import DEFAULT_MODEL, ModelHandle
 from ..models.local.layout import Layout, window_of
 from ..models.local.model import unembed
+from ..runtime import giving_way, model_thread, sized, until
 from ..scorers.arc_jsd import ArcJsd
-from .components import Anatomy, Trace, trace
+from .components import Anatomy, trace
 from .results import LensResult, MaskingResult
 from .steering import mask_heads
 
+T = TypeVar("T")
+
 _ROWS = 128
+_WORK = 50_000  # its place in the queue: that of a check of so many characters
 
 
 class _Prompts(NamedTuple):
@@ -38,6 +44,12 @@ def spearman(a: Sequence[float], b: Sequence[float]) -> float | None:
     """None where either side is constant. Ties share their mean rank."""
     ranks = [(np.sign(np.subtract.outer(values, values))).sum(1) for values in (a, b)]
     return float(np.corrcoef(ranks)[0, 1]) if all(rank.any() for rank in ranks) else None
+
+
+def _on_model_thread(work: Callable[[], T]) -> T:
+    """No other thread of ours touches a device. Checks may overtake, and an interrupted caller stops the work."""
+    with sized(_WORK):
+        return until(None, lambda: model_thread.submit(giving_way()(work)).result())
 
 
 class Lens:
@@ -54,16 +66,18 @@ class Lens:
         trust_remote_code: bool = False,
     ) -> None:
         handle = ModelHandle(model, tokenizer, device, dtype, trust_remote_code)
-        self.model, self.tokenizer = handle.own_copy()
+        self.model, self.tokenizer = _on_model_thread(handle.own_copy)
         self._anatomy = Anatomy(self.model)
         self._layout = Layout(self.tokenizer, window_of(self.model))
         self.scorer = ArcJsd(self.model, tokenizer=self.tokenizer, exact=exact)
 
-    @torch.inference_mode()
     def inspect(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> LensResult:
         """Compare each component's lens distribution with the full context and without the top sentence."""
-        anatomy, prompts = self._anatomy, self._prompts(question, answer, sources)
-        written = prompts.written
+        return _on_model_thread(partial(self._inspect, self._prompts(question, answer, sources)))
+
+    @torch.inference_mode()
+    def _inspect(self, prompts: _Prompts) -> LensResult:
+        anatomy, written = self._anatomy, prompts.written
         full, ablated = (trace(anatomy, ids, len(written)) for ids in (prompts.full, prompts.ablated))
         heads, mlps, head_gain, attention_gain, mlp_gain, decoded = [], [], [], [], [], []
         for layer, before in enumerate(full.before):
@@ -85,7 +99,6 @@ class Lens:
             prompts.sentence, heads, mlps, head_gain, attention_gain, mlp_gain, correlation, tokens, decoded
         )
 
-    @torch.inference_mode()
     def masking_test(
         self,
         *,
@@ -103,16 +116,18 @@ class Lens:
         everything = [
             (layer, head) for layer in range(len(self._anatomy.layers)) for head in range(self._anatomy.heads)
         ]
-
-        def masked(chosen: Sequence[tuple[int, int]]) -> Trace:
-            with mask_heads(self.model, chosen):
-                return trace(self._anatomy, prompts.full, len(prompts.written))
-
-        plain, *others = [
-            masked(c).final for c in ([], heads, *(rng.sample(everything, len(heads)) for _ in range(draws)))
-        ]
-        moved = compare(lambda states: unembed(self.model, states), plain, others, prompts.written)[0].sum(1)
+        choices = [heads, *(rng.sample(everything, len(heads)) for _ in range(draws))]
+        moved = _on_model_thread(partial(self._moved, prompts, choices))
         return MaskingResult(float(moved[0]), float(moved[1:].mean()))
+
+    @torch.inference_mode()
+    def _moved(self, prompts: _Prompts, choices: list[Sequence[tuple[int, int]]]) -> np.ndarray:
+        def masked(chosen: Sequence[tuple[int, int]]) -> Tensor:
+            with mask_heads(self.model, chosen):
+                return trace(self._anatomy, prompts.full, len(prompts.written)).final
+
+        others = [masked(chosen) for chosen in choices]
+        return compare(partial(unembed, self.model), masked([]), others, prompts.written)[0].sum(1)
 
     def _prompts(self, question: str, answer: str, sources: Iterable[Any]) -> _Prompts:
         request = Request.parse(question, answer, sources)
@@ -146,5 +161,5 @@ class Lens:
 
     def _closeness(self, tops: Tensor, written: list[int]) -> list[float]:
         """The mean cosine between the rows of W_U for the decoded tokens and for the written ones."""
-        rows = self.model.get_output_embeddings().weight
+        rows = weights_of(self.model.get_output_embeddings(), tops.device)["weight"]
         return cosine_similarity(rows[tops].float(), rows[written].float(), dim=-1).mean(-1).tolist()

@@ -1,5 +1,5 @@
-"""Every private name of torch, transformers and openai that we use. Each only buys speed, or spares a connection, so
-where one is gone the caller takes the plain path.
+"""Every private name of torch, transformers, accelerate and openai that we use. Where one is gone, the caller takes
+the plain path.
 """
 
 from __future__ import annotations
@@ -38,6 +38,27 @@ def swappable_attention(model: Any) -> str | None:
 
 def set_attention(model: Any, name: str) -> None:
     model.config.get_text_config()._attn_implementation = name
+
+
+def loader_for(model_class: type, build: Callable[[Any], Any]) -> Any:
+    """A class whose `from_pretrained` fills the model that `build(config)` gives.
+
+    The stock one builds it under a default dtype and patched functions that every thread of the process sees.
+    """
+    members = {
+        "__module__": model_class.__module__,
+        "__new__": lambda _, config: build(config),
+        "get_init_context": classmethod(lambda *_, **__: []),
+        "_set_default_dtype": classmethod(lambda *_: None),  # transformers 4
+    }
+    return type(model_class.__name__, (model_class,), members)
+
+
+def placement_hook(module: Any) -> Any:
+    """accelerate's hook that brings the module's inputs and offloaded weights to its `execution_device`, or None."""
+    hook = getattr(module, "_hf_hook", None)
+    hooks = reversed(getattr(hook, "hooks", [hook]))
+    return next((hook for hook in hooks if getattr(hook, "execution_device", None) is not None), None)
 
 
 def has_default_http_client(client: Any) -> bool:

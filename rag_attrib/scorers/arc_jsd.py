@@ -15,7 +15,6 @@ from ..core.request import Request
 from ..core.sources import Sources
 from ..errors import ScoringError, SetupError
 from ..models.local.handle import DEFAULT_MODEL, ModelHandle
-from ..runtime import giving_way
 from ..text.asides import Span
 from ..text.claims import Answer
 from ..text.sentences import Segment
@@ -41,7 +40,7 @@ class ArcJsd(Scorer):
     """
 
     method = "arc-jsd"
-    local = incremental = leaves_one_out = True
+    local = leaves_one_out = True
 
     def __init__(
         self,
@@ -61,6 +60,7 @@ class ArcJsd(Scorer):
             raise SetupError("shortlist must be a whole number of sentences, and doesn't go with exact=True.")
         self.handle = ModelHandle(model, tokenizer, device, dtype, trust_remote_code)
         self.model_name, self.device = self.handle.name, self.handle.device
+        self.incremental = self.handle.runs_beside_app  # a stream is read while the app's LLM writes
         self.exact, self.shortlist = exact, shortlist
         self.window = window or (None if exact else DEFAULT_WINDOW)
 
@@ -69,9 +69,8 @@ class ArcJsd(Scorer):
         return self.handle.submit(partial(self._score, request)).result()
 
     def prepare(self, sources: Sources) -> None:
-        """Encode the sources in the background. Dropping them stops the work and frees it."""
-        if not self.handle.ready:
-            # Loading changes torch's default dtype for every thread, so it must not run beside the caller's own model.
+        """Load the model and encode the sources in the background. Dropping them stops the work and frees it."""
+        if not self.handle.may_start_early:
             return
         stop, alive = threading.Event(), weakref.ref(sources)
         weakref.finalize(sources, stop.set)
@@ -82,9 +81,7 @@ class ArcJsd(Scorer):
             Context.of(given).sentence_keys  # noqa: B018 (computed now, so that the check needn't)
             reading = self._reading(given, model, layout)
             del given
-            with giving_way():
-                more = reading.read_ahead(number, effort)
-            if more:
+            if reading.read_ahead(number, effort):
                 self.handle.submit(partial(read_ahead, number + 1), stop)
 
         self.handle.submit(partial(read_ahead, 0), stop)
@@ -102,8 +99,7 @@ class ArcJsd(Scorer):
         tail, cut = layout.tail(request.question)
         ids, spans = layout.encode(answer.clean)
         fragments = split_fragments(answer, spans, layout.answer_room, gaps=self.exact) if sentences else []
-        with giving_way():
-            scored = reading.score(tail, ids, fragments, effort)
+        scored = reading.score(tail, ids, fragments, effort)
         if not all(np.isfinite(part.tokens).all() and np.isfinite(part.scores).all() for part in scored):
             raise ScoringError("The model gave values that are not finite. Try dtype='float32'.")
         parts: list[list[tuple[Fragment, Scored]]] = [[] for _ in answer.segments if sentences]

@@ -88,6 +88,12 @@ class Camab(Scorer):
         self._route: LogprobSource | None = None
         self._probing = threading.Lock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_probing": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _probing=threading.Lock())
+
     def route(self) -> LogprobSource:
         if isinstance(self._backend, ModelHandle):
             return LocalRoute(self._backend)

@@ -52,7 +52,8 @@ class _Piece(NamedTuple):
 
 
 class Reading:
-    """Used on the model thread only."""
+    """Used on the model thread only. At any checkpoint another check of the same sources may run on it, so a call
+    works from what it has taken into its own variables, and stores only finished values that nobody changes."""
 
     def __init__(
         self, model: LocalModel, layout: Layout, context: Context, exact: bool, size: int | None, shortlist: int | None

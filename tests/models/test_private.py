@@ -24,6 +24,7 @@ def expected(tiny_folder):
 
 @pytest.mark.parametrize("name", ONE_DNN)
 def test_without_a_one_dnn_operator(name, tiny_folder, expected, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     rest = {other: getattr(torch.ops.mkldnn, other) for other in ONE_DNN if other != name}
     monkeypatch.setattr(torch.ops, "mkldnn", types.SimpleNamespace(**rest))
     assert scores(tiny_folder) == ("prefix-cache", expected)

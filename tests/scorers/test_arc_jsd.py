@@ -1,5 +1,6 @@
 import copy
 import gc
+import sys
 import weakref
 
 import numpy as np
@@ -142,7 +143,9 @@ def test_the_shortlist_bounds_the_work(tiny_scorer):
 
 def test_prepared_sources_are_not_read_again(tiny_scorer):
     cold = tiny_scorer.attribute(question=QUESTION, answer=GOOD, sources=SOURCES)
-    warm = tiny_scorer.attribute(question=QUESTION, answer=GOOD, sources=Guard(tiny_scorer).prepare(SOURCES))
+    sources = Guard(tiny_scorer).prepare(SOURCES)
+    model_thread.finish()
+    warm = tiny_scorer.attribute(question=QUESTION, answer=GOOD, sources=sources)
     assert warm.tokens_spent < cold.tokens_spent - 60
     assert warm.claims[0].scores == pytest.approx(cold.claims[0].scores, abs=1e-4)
 
@@ -158,7 +161,7 @@ def test_a_growing_answer_extends_the_cache(tiny_scorer):
 
 def test_prepared_work_is_freed_when_dropped(tiny_scorer):
     sources = Guard(tiny_scorer).prepare(SOURCES)
-    model_thread.submit(lambda: None).result()
+    model_thread.finish()
     reading = weakref.ref(sources.work[tiny_scorer])
     assert isinstance(reading(), Reading)
     gc.disable()
@@ -196,11 +199,15 @@ def test_the_apps_default_dtype_changes_nothing(tiny_scorer):
         torch.set_default_dtype(torch.float32)
 
 
-def test_preparing_never_loads_a_model_behind_the_callers_back(tiny_folder):
+def test_preparing_loads_the_model_but_is_not_the_first_to_import_transformers(tiny_folder, monkeypatch):
     scorer = ArcJsd(tiny_folder)
+    with monkeypatch.context() as patch:
+        patch.delitem(sys.modules, "transformers")
+        unread = Guard(scorer).prepare(SOURCES)
+        model_thread.finish()
     sources = Guard(scorer).prepare(SOURCES)
-    model_thread.submit(lambda: None).result()
-    assert not scorer.handle.ready and not sources.work
+    model_thread.finish()
+    assert scorer in sources.work and not unread.work
 
 
 @pytest.mark.model

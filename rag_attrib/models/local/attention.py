@@ -20,6 +20,7 @@ from ...runtime import checkpoint
 
 NAME = "rag_attrib"
 _BLOCK = 96
+_FUSES_GROUPS = {"cpu"}
 Layers = list[tuple[Tensor, Tensor]]
 
 
@@ -35,17 +36,18 @@ class Pass:
     keep: bool = True
     layers: Layers = field(default_factory=list)
     layer: int = 0
-    _masks: dict[int | None, Tensor] = field(default_factory=dict)
+    _masks: dict[tuple[int | None, torch.device], Tensor] = field(default_factory=dict)
 
-    def mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
-        if window not in self._masks:
+    def mask(self, window: int | None, query: Tensor) -> Tensor:
+        if (window, query.device) not in self._masks:
             keys = torch.cat([torch.arange(self.cached, device=self.positions.device), self.positions])
             distance = self.positions[:, None] - keys[None, :]
             visible = distance >= 0 if self.visible is None else self.visible
             if window is not None:
                 visible = visible & (distance < window)
-            self._masks[window] = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
-        return self._masks[window]
+            mask = torch.zeros_like(visible, dtype=query.dtype).masked_fill_(~visible, -torch.inf)
+            self._masks[window, query.device] = mask.to(query.device)
+        return self._masks[window, query.device]
 
 
 current: ContextVar[Pass] = ContextVar("rag_attrib_pass")
@@ -70,19 +72,30 @@ def attend(
 
     # On a CPU, torch's fused kernel takes twice as long in bfloat16 as plain products do.
     if run.watch or cap or (query.device.type == "cpu" and query.dtype == torch.bfloat16):
-        output = _in_blocks(query[0] * scale, key[0], value[0], run.mask(window, query.dtype), cap, run)
+        output = _in_blocks(query[0] * scale, key[0], value[0], run.mask(window, query), cap, run)
     else:
         causal = not run.cached and run.visible is None and window is None
-        mask = None if causal else run.mask(window, query.dtype).to(query.device)
-        output = scaled_dot_product_attention(query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=True)
+        output = _fused(query, key, value, None if causal else run.mask(window, query), scale)
     run.layer += 1
     return output.transpose(1, 2).contiguous(), None
+
+
+def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+    """On CUDA, flash attention takes neither a mask nor float32, and the memory-efficient kernel no grouped heads.
+    Together they would leave the plain kernel, whose memory is quadratic, so there each query head gets its own keys.
+    """
+    grouped = query.device.type in _FUSES_GROUPS
+    if not grouped:
+        key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
+    return scaled_dot_product_attention(
+        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
+    )
 
 
 def _in_blocks(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, cap: float | None, run: Pass) -> Tensor:
     """Attention as plain products, a block of queries at a time. No query sees a later key, so those are skipped."""
     (heads, rows, size), groups = query.shape, len(key)
-    key, value, mask = key.contiguous(), value.contiguous(), mask.to(query.device)
+    key, value = key.contiguous(), value.contiguous()
     step, outputs = rows if run.watch else _BLOCK, []
     for start in range(0, rows, step):
         end = min(rows, start + step)

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...runtime import checkpoint
+
 _ROWS = 96  # vocabulary-sized rows made at a time
 _TINY = 1e-30  # keeps logs finite and products clear of slow denormals
 
@@ -39,9 +41,10 @@ def compare(
     for start in range(0, len(written), _ROWS // width):
         rows = slice(start, start + _ROWS // width)
         for first in range(0, variants.shape[1], width):
+            checkpoint()
             for index, block in enumerate(logits(variants[rows, first : first + width].contiguous()).unbind(1), first):
                 q = probabilities(block)
-                chosen[index, rows] = q.gather(1, targets[rows])[:, 0]
+                chosen[index, rows] = q.gather(1, targets[rows].to(q.device))[:, 0]  # the head may be elsewhere
                 if index == 0:
                     p, top[rows] = q, q.amax(-1)
                 else:

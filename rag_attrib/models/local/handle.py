@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copy
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import Context
 from threading import Event
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...errors import ScoringError, SetupError
-from ...runtime import checkpoint, model_thread
+from ...runtime import giving_way, model_thread
+from . import kernel_caches  # noqa: F401 (as early as can be)
 
 if TYPE_CHECKING:
     from .layout import Layout
@@ -47,14 +50,22 @@ class ModelHandle:
             if tokenizer is None and not model.name_or_path:
                 raise SetupError("Pass the model's tokenizer too: tokenizer=...")
         self.name: str = os.fspath(model) if self._by_name else model.name_or_path or type(model).__name__
-        self.device = device if self._by_name else str(model.get_input_embeddings().weight.device)
+        self.device = device if self._by_name else _device_of(model)
         self._model, self._tokenizer, self._options = model, tokenizer, (device, dtype, trust_remote_code)
         self._loaded: tuple[LocalModel, Layout] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_loaded": None}
+
     @property
-    def ready(self) -> bool:
-        """Whether work can start without loading weights."""
-        return self._loaded is not None or not self._by_name
+    def runs_beside_app(self) -> bool:
+        """Whether it may work while the caller goes on. Two threads on MPS abort the process."""
+        return not str(self.device).startswith("mps")
+
+    @property
+    def may_start_early(self) -> bool:
+        """If the app's thread imports transformers while ours first does, it gets an ImportError."""
+        return self.runs_beside_app and "transformers" in sys.modules
 
     def submit(self, work: Callable[[LocalModel, Layout, Effort], T], stop: Event | None = None) -> Future[T]:
         """Queue `work` on the model thread. If memory runs out, it is tried again in smaller calls."""
@@ -65,12 +76,12 @@ class ModelHandle:
 
         from .model import STEP, Effort
 
-        checkpoint()
-        model, layout = self._load()
+        # In a context of its own, no check can stop the loading. Else a short deadline would never let it finish.
+        model, layout = Context().run(self._load)
         step = STEP
         while step >= _SMALLEST_STEP:
             try:
-                with torch.inference_mode():
+                with torch.inference_mode(), giving_way():
                     return work(model, layout, Effort(step))
             except (MemoryError, RuntimeError) as error:
                 if isinstance(error, RuntimeError) and "memory" not in str(error).lower():
@@ -80,11 +91,15 @@ class ModelHandle:
         raise ScoringError("Out of memory, even in the smallest pieces. Use a smaller model or a smaller window=.")
 
     def own_copy(self) -> tuple[Any, Any]:
-        """A model and a tokenizer that are ours to change. A tokenizer's settings change with each call."""
+        """A model and a tokenizer that are ours to change. Call it on the model thread."""
+        import torch
+
         from . import loading
 
         device, dtype, trust = self._options
-        model = loading.load(self.name, device, dtype, trust) if self._by_name else loading.twin(self._model)
+        with torch.inference_mode(False):  # it may be on, for a pass that this work has overtaken
+            model = loading.load(self.name, device, dtype, trust) if self._by_name else loading.twin(self._model)
+        # A tokenizer's settings change with each call.
         given = self._tokenizer is not None
         return model, copy.deepcopy(self._tokenizer) if given else loading.load_tokenizer(self.name, trust)
 
@@ -100,3 +115,9 @@ class ModelHandle:
                 pack(model)
             self._loaded = local, layout
         return self._loaded
+
+
+def _device_of(model: Any) -> str:
+    from .devices import input_device
+
+    return str(input_device(model))

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...core.context import Context
 from ...errors import SetupError
+from ...runtime import checkpoint
 from ...text.control import Defuser
 from ..prompt import OPENING, SOURCE_END, closing
 
@@ -99,6 +100,7 @@ class Layout:
 
     def _runs(self, context: Context, source: int, longest: int) -> Iterator[tuple[list[int], int, list[int]]]:
         """A source's tokens in runs of one owner, each with the heading to repeat if a window starts there."""
+        checkpoint()
         heading = context.headings[source] + "\n" if context.headings[source] else ""
         text = heading + context.texts[source].rstrip() + SOURCE_END
         owner_at = np.full(len(text) + 1, -1)

@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 import copy
-import itertools
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import torch
+import transformers
+from torch.overrides import TorchFunctionMode
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import find_adapter_config_file, is_peft_available
 
 from ...errors import SetupError
+from .._private import loader_for
 from .devices import best_dtype, usable_device
+
+_FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.tensor}
+_REBUILDS_BUFFERS = not transformers.__version__.startswith("4.")
 
 
 def load(name: str, device: str | None, dtype: Any, trust_remote_code: bool) -> Any:
     place = usable_device(device)
-    model = _fetch(AutoModelForCausalLM, name, trust_remote_code, dtype=dtype or best_dtype(place))
+    model = _fetch(_from_pretrained, name, trust_remote_code, dtype=dtype or best_dtype(place))
     return model.to(place).eval()
 
 
 def load_tokenizer(name: str, trust_remote_code: bool) -> Any:
-    return _fetch(AutoTokenizer, name, trust_remote_code)
+    return _fetch(AutoTokenizer.from_pretrained, name, trust_remote_code)
 
 
-def _fetch(loader: Any, name: str, trust_remote_code: bool, **options: Any) -> Any:
+def _fetch(loader: Callable[..., Any], name: str, trust_remote_code: bool, **options: Any) -> Any:
     try:
-        return loader.from_pretrained(name, trust_remote_code=trust_remote_code, **options)
+        return loader(name, trust_remote_code=trust_remote_code, **options)
     except Exception as error:
         cause = str(error).strip().split("\n")[0]
         fix = (
@@ -36,10 +46,49 @@ def _fetch(loader: Any, name: str, trust_remote_code: bool, **options: Any) -> A
         raise SetupError(f"Could not load the model {name!r} ({cause}). {fix}") from error
 
 
+def _from_pretrained(name: str, trust_remote_code: bool, dtype: Any) -> Any:
+    """What `AutoModelForCausalLM` gives, while the app's other threads keep their default dtype."""
+    if is_peft_available() and find_adapter_config_file(name):  # only the stock loader finds an adapter's base
+        return AutoModelForCausalLM.from_pretrained(name, trust_remote_code=trust_remote_code, dtype=dtype)
+    build = partial(_blank_model, trust_remote_code=trust_remote_code)
+    sample = build(AutoConfig.from_pretrained(name, trust_remote_code=trust_remote_code))
+    return loader_for(type(sample), build).from_pretrained(name, config=sample.config, dtype=dtype)
+
+
+def _blank_model(config: Any, trust_remote_code: bool) -> Any:
+    dtype = config.dtype
+    for part in filter(None, (getattr(config, name) for name in config.sub_configs)):
+        part.dtype = None  # or it would be built under a default dtype of its own
+    with torch.device("meta") if _REBUILDS_BUFFERS else nullcontext(), _Blank(dtype):
+        model = AutoModelForCausalLM.from_config(config, dtype=None, trust_remote_code=trust_remote_code)
+    model.config.dtype = dtype
+    return model
+
+
+class _Blank(TorchFunctionMode):
+    """On this thread alone, new tensors default to `dtype`, and empty ones take no memory."""
+
+    def __init__(self, dtype: torch.dtype | None) -> None:
+        self._dtype = dtype
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = {**(kwargs or {}), **({"device": "meta"} if func is torch.empty else {})}
+        result = func(*args, **kwargs)
+        by_default = func in _FACTORIES and kwargs.get("dtype") is None and result.is_floating_point()
+        return result.to(self._dtype) if by_default else result
+
+
+class _Sharing(TorchFunctionMode):
+    """On this thread, a deep copy of a tensor is that tensor."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if func is torch.Tensor.__deepcopy__ else func(*args, **(kwargs or {}))
+
+
 def twin(model: Any) -> Any:
-    """A copy of the model's modules and config that shares its weights.
+    """A copy of the model's modules and config that shares its weights, and those that its hooks keep offloaded.
 
     We set the twin's mode, attention function and hooks as we need, while the user goes on using the original.
     """
-    shared = {id(tensor): tensor for tensor in itertools.chain(model.parameters(), model.buffers())}
-    return copy.deepcopy(model, shared).eval()
+    with _Sharing():
+        return copy.deepcopy(model, {id(weight): weight for weight in model.parameters()}).eval()

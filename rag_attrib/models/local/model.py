@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...errors import ScoringError
-from ...runtime import checkpoint
+from ...runtime import checkpoint, giving_way
 from .._private import set_attention, swappable_attention
 from . import attention
 from .attention import Layers, Pass
+from .devices import input_device
 from .watch import Watch
 
 logger = logging.getLogger("rag_attrib")
@@ -75,7 +78,8 @@ class LocalModel:
     def __init__(self, model: Any) -> None:
         self.model = model
         self.config = model.config.get_text_config()
-        self.device = model.get_input_embeddings().weight.device
+        self.device = input_device(model)
+        self._offloaded = any(weight.is_meta for weight in model.parameters())
         self.shares_cache = self._try_shared_cache()
 
     def read(
@@ -137,11 +141,10 @@ class LocalModel:
         effort.spend(len(ids))
         token = attention.current.set(run)
         try:
-            return self._body(
-                input_ids=torch.tensor([ids], device=self.device),
-                position_ids=run.positions[None],
-                use_cache=False,
-            )
+            # A pass that overtook this one inside a layer could put that layer's weights away again.
+            with giving_way(False) if self._offloaded else nullcontext():
+                inputs = torch.tensor([ids], device=self.device)
+                return self._body(input_ids=inputs, position_ids=run.positions[None], use_cache=False)
         finally:
             attention.current.reset(token)
 
@@ -149,7 +152,8 @@ class LocalModel:
         if not rows:
             return torch.empty(0)
         effort.spend(len(ids))
-        output = self.model(input_ids=torch.tensor([ids], device=self.device), use_cache=False, logits_to_keep=rows)
+        only = {"logits_to_keep": rows} if "logits_to_keep" in signature(self.model.forward).parameters else {}
+        output = self.model(input_ids=torch.tensor([ids], device=self.device), use_cache=False, **only)
         return output.logits[0, -rows:].clone()
 
     @torch.inference_mode()
@@ -164,12 +168,13 @@ class LocalModel:
         ids = [(7 + 13 * n) % min(self.config.vocab_size, 1000) for n in range(24)]
         expected = self._recompute(ids, 4, Effort()).float().log_softmax(-1)
         try:
-            self._body = self.model.get_decoder()
+            decoder = self.model.get_decoder()
+            self._body = self.model.base_model if decoder is self.model else decoder
             set_attention(self.model, attention.NAME)
             self.shares_cache = True
             cache = self.read(ids[:20], 20, Cache(), Effort())[1]
             *_, states = self.branch(cache, [Branch(ids[:5], 9, 1), Branch(ids[20:], 20, 4)], Effort())
-            error = (unembed(self.model, states).float().log_softmax(-1) - expected).abs().mean() / expected.std()
+            error = (unembed(self.model, states).to(expected).log_softmax(-1) - expected).abs().mean() / expected.std()
             tolerance = 1e-3 if states.dtype == torch.float32 else 0.1
             if len(cache.layers) == self.config.num_hidden_layers and error < tolerance:
                 return True

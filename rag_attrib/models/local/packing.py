@@ -2,12 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from .._private import OneDnn, one_dnn
+from .kernel_caches import SURELY_LIMITED
 
 _TYPICAL_ROWS = 256
+_FINE = 8
+
+
+def in_few_shapes(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+    """`function(rows)`, for one that treats each row alone and runs on oneDNN.
+
+    If our limit on oneDNN's cache may have come too late, it gets only a multiple of 256 rows, or of 8 below that.
+    """
+    if SURELY_LIMITED:
+        return function(rows)
+    flat = rows.reshape(-1, rows.shape[-1])
+    count = len(flat)
+    bulk = count - count % _TYPICAL_ROWS
+    parts = [function(flat[:bulk])] if bulk else []
+    if count > bulk or not bulk:
+        parts.append(function(nn.functional.pad(flat[bulk:], (0, 0, 0, -count % _FINE)))[: count - bulk])
+    return (parts[0] if len(parts) == 1 else torch.cat(parts)).unflatten(0, rows.shape[:-1])
 
 
 class PackedLinear(nn.Module):
@@ -17,16 +37,17 @@ class PackedLinear(nn.Module):
         self._linear = operators.linear
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self._linear(rows, self.packed, self.bias, "none", [], "")
+        return in_few_shapes(lambda part: self._linear(part, self.packed, self.bias, "none", [], ""), rows)
 
 
 def pack(model: nn.Module) -> None:
     """Swap the linear layers of a model that we own, and whose code only ever calls them."""
-    usable = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if not usable or not (operators := one_dnn()):
+    capability = torch.backends.cpu.get_cpu_capability()
+    if not (torch.backends.mkldnn.is_available() and capability.startswith("AVX") and (operators := one_dnn())):
         return
-    dtypes = {torch.float32, torch.bfloat16} if operators.has_bfloat16() else {torch.float32}
+    # With AVX2 alone, the stock float32 product is as fast, and keeps no kernels.
+    pays = {torch.float32: capability != "AVX2", torch.bfloat16: operators.has_bfloat16()}
     for parent in [module for module in model.modules() if type(module) is not nn.Linear]:
         for name, child in list(parent.named_children()):
-            if type(child) is nn.Linear and child.weight.device.type == "cpu" and child.weight.dtype in dtypes:
+            if type(child) is nn.Linear and child.weight.device.type == "cpu" and pays.get(child.weight.dtype):
                 setattr(parent, name, PackedLinear(child, operators))
