@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from os.path import commonprefix
 
 import regex
 
@@ -43,5 +42,6 @@ def _spans(value: str, flat: str) -> Iterator[tuple[int, int]]:
     probe, end = letters(value[: 10 * _PROBE])[:_PROBE], 0
     while probe and (start := flat.find(probe, end)) >= 0:
         own = letters(value)
-        end = start + max(len(probe), len(commonprefix([own, flat[start : start + len(own)]])))
+        pairs = enumerate(zip(own, flat[start : start + len(own)], strict=False))
+        end = start + max(len(probe), next((n for n, (a, b) in pairs if a != b), min(len(own), len(flat) - start)))
         yield start, end

@@ -24,7 +24,9 @@ INVOKE = "langchain_core.runnables:Runnable._call_with_config"
 AINVOKE = "langchain_core.runnables:Runnable._acall_with_config"
 STREAM = "langchain_core.runnables:Runnable._transform_stream_with_config"
 ASTREAM = "langchain_core.runnables:Runnable._atransform_stream_with_config"
-NAMES = (*STREAM_KINDS, CHECKPOINTER_KEY, STREAM_KEY, GRAPH_START, HISTORY_START, INVOKE, AINVOKE, STREAM, ASTREAM)
+HAS_OWN_FORMAT = "langchain.agents.factory:_supports_provider_strategy"
+NAMES: tuple[str, ...] = (*STREAM_KINDS, CHECKPOINTER_KEY, STREAM_KEY, GRAPH_START, HISTORY_START, HAS_OWN_FORMAT)
+NAMES += (INVOKE, AINVOKE, STREAM, ASTREAM)
 
 find = FRAMEWORK.find
 
@@ -76,6 +78,10 @@ def _unawaited(coroutine: Any) -> Any:
     except StopIteration as done:
         return done.value
     raise AttributeError("it waits")
+
+
+def branches(parallel: Any) -> dict[str, Any]:
+    return dict(getattr(parallel, "steps__", {}))
 
 
 def is_idle_timer(handler: Any) -> bool:

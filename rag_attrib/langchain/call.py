@@ -1,11 +1,10 @@
-"""One call of a guarded runnable: what it has seen, and what it may hand on."""
+"""One call of a gated runnable: what it has seen, and what it may hand on."""
 
 from __future__ import annotations
 
 import json
+import logging
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
@@ -13,76 +12,54 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, mess
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.runnables import AddableDict, RunnableConfig
 
-from ..adapters.conversation import Preparation, question_with_history
 from ..adapters.reasoning import tell
-from ..adapters.tools import checked_prose, delivered_whole
-from ..core.sources import Sources
-from ..core.verdict import Verdict
+from ..adapters.tools import checked_prose
+from ..core.verdict import METADATA_KEY, Status, Verdict
 from ..errors import SetupError
-from ..guard.guard import Guard
 from ..guard.streaming import AnswerStream
 from . import outputs
+from .blocks import searched
 from .collector import Generation
+from .evidence import record
 from .hooks import install
-from .messages import checked_message, documents_in, tool_evidence, user_turns, with_prose
+from .repair import NO_MODEL, Repair
+from .replies import checked_message, with_prose, withhold
+from .scene import Options, Scene
 from .shield import Shield
+from .watch import feed_tokens
 
-SourcesOption = Callable[[Any], Iterable[Any]] | str | Iterable[Any] | None
+logger = logging.getLogger("rag_attrib")
 
-
-@dataclass(frozen=True)
-class Options:
-    guard: Guard
-    sources: SourcesOption = None
-    answer_key: str | None = None
-    annotations: bool = True
-    question: Callable[[Any], str] | None = None
+_NO_DOCUMENTS = (
+    "guard_model found no documents to check the answer against. Name them: guard_model(model, guard, "
+    'sources="context") for a key of the graph\'s state, or sources= a list or a function of the messages.'
+)
 
 
 class Call:
-    def __init__(self, options: Options, given: Any, config: RunnableConfig, streams: bool) -> None:
-        install()  # a wrapper that was unpickled was made in another process
-        self.options, self.given = options, given
-        self.shield = Shield(config, streams, lambda _: self.sources())
-        self.stream = AnswerStream(options.guard, question=self.question, sources=self.sources)
+    def __init__(self, options: Options, chain: Any, given: Any, config: RunnableConfig, streams: bool) -> None:
+        install(options.guard)  # a wrapper that was unpickled was made in another process
+        self.options, self._chain = options, chain
+        self.shield = Shield(config, streams)
+        self.scene = scene = Scene(options, given, config, self.shield)
+        self.stream = AnswerStream(options.guard, question=scene.question, sources=scene.sources, **scene.trace())
+        self.shield.on_prompt = scene.sources
+        if not (streams or options.form or options.guard.on_ungrounded == "trim"):
+            self.shield.on_text = feed_tokens(self.stream, scene)
         self.id = f"lc_run--{uuid4()}"
-        self.released = ""
-        self._draft = ""
-        self.output: Any = None  # the draft output while the chain runs, then the checked one
+        self.released = self._draft = ""
+        self.output: Any = None  # the checked one
         self.shown = AIMessage("")
         self.verdict: Verdict | None = None
-        self._preparation = Preparation(options.guard)
-        chosen: Any = options.sources
-        self._chosen = Sources.of(chosen(given) if callable(chosen) else chosen) if not _by_run(chosen) else None
-
-    def question(self) -> str:
-        if self.options.question:
-            return self.options.question(self.given)
-        return question_with_history([*self.shield.history, *user_turns(self.given)])
-
-    def sources(self) -> Sources:
-        key = self.options.sources
-        if self._chosen is not None:
-            found: Iterable[Any] = self._chosen
-        elif isinstance(key, str):
-            value = self._field(key)
-            found = [value] if isinstance(value, str) else value or []
-        else:
-            tools = [s for g in self.shield.answers()[-1:] for s in tool_evidence(g.messages)]
-            found = self.shield.documents() or [*documents_in(self.given)] or [*documents_in(self.output)] or tools
-        return self._preparation.of(found)
-
-    def _field(self, key: str) -> Any:
-        return {**(outputs.fields_of(self.given) or {}), **(outputs.fields_of(self.output) or {})}.get(key)
+        if not isinstance(options.sources, str | None):
+            scene.chosen()  # a fault in the user's function shows before the model is paid for
 
     def add(self, chunk: Any) -> str:
         """Take a chunk of the draft output. Returns its new answer text."""
-        adds = isinstance(chunk, str | BaseMessage | AddableDict)  # a parser's dicts each repeat the ones before
-        self.output = self.output + chunk if adds and self.output is not None else chunk
-        text = outputs.text_of(outputs.find_answer(chunk, self.options.answer_key)) if adds else ""
+        self.scene.output, text = outputs.added(self.scene.output, chunk, self.options.answer_key)
         self._draft += text
         self._name_writer([g for g in self.shield.answers() if g.text.startswith(self._draft)])
-        return text
+        return "" if self.options.form else text
 
     def _name_writer(self, writers: list[Generation]) -> None:
         """A draft is a model's only if it is that model's very text: a step may cut reasoning, or ask another."""
@@ -90,43 +67,103 @@ class Call:
         tell(self.stream, *(kinds.pop() if len(kinds) == 1 else (None, False)))
 
     def finish(self, stop: threading.Event | None = None) -> str:
-        """Judge the whole output and replace it. Returns the answer text that is not out yet."""
-        named, draft = self.options.answer_key, self.output
-        answer, key = outputs.require_answer(draft, named), outputs.answer_key(draft, named)
-        text = outputs.text_of(answer)
+        """Judge the whole output and replace it. `stop` comes with an async call. Returns the text not yet out."""
+        named, form, draft = self.options.answer_key, self.options.form, self.scene.output
+        answer = outputs.require_answer(draft, named)
         calls_tools = isinstance(answer, AIMessage) and bool(answer.tool_calls or answer.invalid_tool_calls)
-        self.shield.returned(str(answer) if calls_tools else text)
-        if isinstance(self.options.sources, str) and self._field(self.options.sources) is None:
-            raise SetupError(f"sources={self.options.sources!r} is a key of neither the input nor the output.")
-        if isinstance(answer, AIMessage) and calls_tools:
+        self.shield.returned(str(answer) if calls_tools else outputs.text_of(answer))
+        if isinstance(key := self.options.sources, str) and self.scene.named_sources(key) is None:
+            places = "the graph's state nor the prompt" if self.options.is_model else "the input nor the output"
+            if not self.options.may_search:
+                raise SetupError(f"sources={key!r} is a key of neither {places}.")
+        if isinstance(answer, AIMessage) and calls_tools and not (form and form.read(answer)):
             rest, changes = self._finish_tool_call(answer, stop), {}
         else:
-            last = self.shield.answers()[-1:]
-            reply = "".join(generation.text for generation in last) or text
-            beside = outputs.written_fields(
-                draft, key, reply, [self.given, *(generation.messages for generation in last)]
-            )
-            if beside and not named:
-                raise SetupError(
-                    f"The model also wrote the fields {beside}, which would go out unchecked. "
-                    f"Pass answer_key={key!r} to check that field alone and empty the others on a refusal."
-                )
-            self._name_writer([g for g in self.shield.answers() if g.text.strip() == text.strip()])
-            rest, self.verdict = self.stream.close(text, stop), self.stream.verdict
-            assert self.verdict is not None
-            message = answer if isinstance(answer, BaseMessage) else AIMessage("")
-            self.shown = checked_message(message, self.verdict, self.id, self.options.annotations and message is answer)
-            changes = dict.fromkeys(() if delivered_whole(self.options.guard, self.verdict) else beside)
-        checked = outputs.same_kind(answer, self.shown)
-        self.output = outputs.with_fields(draft, {**changes, key: checked}) if key else checked
+            changes = dict.fromkeys(self._written_beside(draft))
+            rest, draft = self._finish_answer(stop)
+            changes = {} if self.verdict and self.verdict.passed else changes
+        if carried := [*self.scene.summarized(), *searched(answer)]:
+            record(self.shown, carried)
+        checked, field = outputs.same_kind(answer, self.shown), outputs.answer_key(draft, named)
+        self.output = outputs.with_fields(draft, {**changes, field: checked}) if field else checked
         return rest
+
+    def _written_beside(self, draft: Any) -> list[str]:
+        key, last = outputs.answer_key(draft, self.options.answer_key), self.shield.answers()[-1:]
+        reply = "".join(generation.text for generation in last) or self._read(draft)
+        given = [self.scene.given, *(generation.messages for generation in last)]
+        beside = outputs.written_fields(draft, key, reply, given) if key else []
+        if beside and not self.options.answer_key:
+            raise SetupError(
+                f"The model also wrote the fields {beside}, which would go out unchecked. "
+                f"Pass answer_key={key!r} to check that field alone and empty the others on a refusal."
+            )
+        return beside
+
+    def _read(self, output: Any) -> str:
+        answer = outputs.find_answer(output, self.options.answer_key)
+        filled = self.options.form and self.options.form.read(answer)
+        return filled.text if filled else outputs.text_of(answer)
+
+    def _finish_answer(self, stop: threading.Event | None) -> tuple[str, Any]:
+        """The text that is not out yet, and the output that the verdict is about: the draft, or its repair."""
+        draft, repair = self.scene.output, None
+        if self.options.guard.on_ungrounded == "repair":
+            repair = Repair(self.scene, self.shield, self._chain, self._read)
+            self.stream.repair_with = (repair.aask if stop else repair.ask) if repair.possible else None
+        text = self._read(draft)
+        self._name_writer([g for g in self.shield.answers() if g.text.strip() == text.strip()])
+        rest, verdict = self.stream.close(text, stop), self.stream.verdict
+        assert verdict is not None
+        if repair and not repair.possible and verdict.claims:
+            raise SetupError(NO_MODEL)
+        self._require_documents(verdict)
+        draft = repair.outputs[verdict.repairs] if repair and verdict.passed else draft
+        self.verdict, self.shown = verdict, self._message(outputs.find_answer(draft, self.options.answer_key), verdict)
+        if repair:
+            repair.count_usage(self.shown)
+        self._identify(self.shown)
+        return (str(self.shown.text) if self.options.form else rest), draft
+
+    def _require_documents(self, verdict: Verdict) -> None:
+        if self.options.is_model and not verdict.passed and not self.scene.looked():
+            if verdict.status == Status.NO_SOURCES:
+                raise SetupError(_NO_DOCUMENTS)
+            if all(source.standing for source in self.scene.sources()):
+                logger.warning("Only the system prompt and facts= were evidence. %s", _NO_DOCUMENTS)
+
+    def _message(self, answer: Any, verdict: Verdict) -> AIMessage:
+        message = answer if isinstance(answer, BaseMessage) else AIMessage("")
+        form = self.options.form
+        filled = form and verdict.passed and form.read(message)
+        if not (form and filled and isinstance(message, AIMessage)):
+            return checked_message(message, verdict, verdict.text, self.options.annotations and message is answer)
+        if not message.tool_calls:
+            fields = filled.key and {**json.loads(message.text), filled.key: verdict.text}
+            text = json.dumps(fields, ensure_ascii=False) if fields else str(message.text)
+            return checked_message(message, verdict, text, False)
+        whole: Any = message_chunk_to_message(message)
+        self._identify(whole)
+        whole = form.with_answer(with_prose(whole, ""), filled.key, verdict.text)
+        whole.response_metadata[METADATA_KEY] = verdict.to_dict()
+        return whole
 
     def _finish_tool_call(self, message: AIMessage, stop: threading.Event | None) -> str:
         """The calls go ahead. Prose beside them is kept only as far as it passes."""
-        text = checked_prose(self.options.guard, self.question(), str(message.text), self.sources(), stop)
-        whole: Any = message_chunk_to_message(message)
-        self.shown = (whole if text == whole.text else with_prose(whole, text)).model_copy(update={"id": self.id})
+        text = message.text and checked_prose(
+            self.options.guard, self.scene.question(), str(message.text), self.scene.sources(), stop
+        )
+        whole: Any = message_chunk_to_message(message).model_copy()
+        self._identify(whole)
+        self.shown = whole if text == whole.text else with_prose(whole, text)
+        if self.released and text == whole.text:
+            withhold(whole)  # the chunks will add up to plain text
         return text[len(self.released) :] if text.startswith(self.released) else ""
+
+    def _identify(self, message: AIMessage) -> None:
+        """A provider's id stays, unless text has gone out under ours: streams tell a repeated message by its id."""
+        theirs = message.id and not message.id.startswith("lc_") and not self.released
+        self.id = message.id = message.id if theirs and message.id else self.id
 
     def event_chunk(self, text: str, last: bool) -> AIMessageChunk:
         """Checked text as a model's chunk. The last carries the rest of the message, but no usage."""
@@ -150,30 +187,21 @@ class Call:
 
     def output_chunk(self, chunk: AIMessageChunk) -> Any:
         """An event chunk in the type that the chain streams. The chunks add up to the checked output."""
-        last, key = chunk.chunk_position == "last", outputs.answer_key(self.output, self.options.answer_key)
-        piece: Any = str(chunk.text)
-        if isinstance(outputs.find_answer(self.output, self.options.answer_key), BaseMessage):
-            piece = self._message_chunk(chunk, last)
+        last = chunk.chunk_position == "last"
+        output = self.output if last else self.scene.output
+        key, piece = outputs.answer_key(output, self.options.answer_key), str(chunk.text)
+        if isinstance(outputs.find_answer(output, self.options.answer_key), BaseMessage):
+            piece = self._last_chunk(chunk) if last else chunk  # type: ignore[assignment]
         if key is None:
             return piece
         if not last:
             return AddableDict({key: piece})
-        whole = outputs.with_fields(self.output, {key: piece})
+        whole = outputs.with_fields(output, {key: piece})
         return AddableDict(whole) if isinstance(whole, dict) else whole
 
-    def _message_chunk(self, chunk: AIMessageChunk, last: bool) -> AIMessageChunk:
-        if not last:
-            return chunk
-        update = {
-            name: getattr(self.shown, name) for name in ("usage_metadata", "response_metadata", "additional_kwargs")
-        }
-        blocks = self.shown.content
+    def _last_chunk(self, chunk: AIMessageChunk) -> AIMessageChunk:
+        """After text that went out as plain strings, blocks would come out of order, and so the message has none."""
+        names = ["usage_metadata"]
         if self.released == chunk.text:
-            update["content"] = blocks
-        elif self.verdict and isinstance(blocks, list):  # the text so far went out as plain strings
-            update["content"] = [{**blocks[0], "text": str(chunk.text)}]  # type: ignore[dict-item]
-        return chunk.model_copy(update=update)
-
-
-def _by_run(sources: SourcesOption) -> bool:
-    return sources is None or isinstance(sources, str)
+            names += ["content", "response_metadata", "additional_kwargs"]
+        return chunk.model_copy(update={name: getattr(self.shown, name) for name in names})

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing
-from contextvars import copy_context
+from contextvars import Context, copy_context
+from dataclasses import replace
 from typing import Any, Self
 
 from langchain_core.messages import AIMessageChunk
-from langchain_core.runnables import AddableDict, Runnable, RunnableConfig
+from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.base import coerce_to_runnable
 from langchain_core.runnables.config import (
     get_async_callback_manager_for_config,
@@ -20,14 +21,18 @@ from langchain_core.runnables.utils import ConfigurableFieldSpec
 
 from ..core.sources import Sources
 from ..errors import SetupError
+from ..guard.case import Trace
 from ..guard.guard import Guard, ensure_guard
 from ..runtime import off_loop
 from . import _private
-from .call import Call, Options, SourcesOption
+from .call import Call
 from .hooks import install
-from .messages import without_markers
+from .messages import for_the_model
+from .repair import checked_model
+from .scene import Options, SourcesOption
 from .shield import CheckedAnswer, asend, innermost, replay_config, send
 from .tether import tethered
+from .watch import Watch
 
 _END = object()
 
@@ -40,6 +45,8 @@ def guard_chain(
     answer_key: str | None = None,
     question: Callable[[Any], str] | None = None,
     annotations: bool = True,
+    metadata: Mapping[str, Any] | None = None,
+    repair_with: Runnable[Any, Any] | None = None,
 ) -> GuardedChain:
     """A chain with the same input and output types, whose answer is cited or refused.
 
@@ -47,21 +54,30 @@ def guard_chain(
         sources: Where no retriever runs: a list, a function of the chain's input, or a key of its input or output.
         answer_key: The field that holds the answer, in a dict or a structured output.
         question: A function of the chain's input, where the question is not under a usual key.
-        annotations: Whether messages carry `Citation` annotations, which makes their content a list.
+        annotations: Whether a message's `content_blocks` have `Citation` annotations.
+        metadata: Goes into every verdict, with the `metadata` of the call's config.
+        repair_with: The model to ask under "repair", where no LangChain model wrote the draft.
     """
     if not isinstance(chain, Runnable) and not callable(chain):
         raise SetupError(f"guard_chain needs a LangChain runnable, not {type(chain).__name__}.")
-    options = Options(ensure_guard(guard), fixed(sources), answer_key, annotations, question)
-    return GuardedChain(tethered(coerce_to_runnable(chain)), options)
+    options = options_of(guard, sources, annotations, metadata, repair_with)
+    options, chain = replace(options, answer_key=answer_key, question=question), coerce_to_runnable(chain)
+    return GuardedChain(tethered(chain) if options.guard.gates else chain, options)
 
 
-def fixed(sources: SourcesOption) -> SourcesOption:
-    return sources if sources is None or callable(sources) or isinstance(sources, str) else list(Sources.of(sources))
+def options_of(guard: Guard | None, sources: SourcesOption, annotations: bool, metadata: Any, model: Any) -> Options:
+    """What every wrapper takes, checked."""
+    if not (callable(sources) or isinstance(sources, str | None)):
+        sources = list(Sources.of(sources))
+    options = Options(ensure_guard(guard), sources, annotations=annotations, repair_with=checked_model(model))
+    return replace(
+        options, metadata=Trace.of(metadata=metadata).metadata, tools=None if sources is None else frozenset()
+    )
 
 
 class GuardedChain(Runnable[Any, Any]):
     def __init__(self, chain: Runnable[Any, Any], options: Options, with_verdict: bool = False) -> None:
-        install()
+        install(options.guard)
         self.chain, self.options, self._with_verdict = chain, options, with_verdict
 
     def with_verdict(self) -> Self:
@@ -85,31 +101,46 @@ class GuardedChain(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         def run(given: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            call = Call(self.options, given, config, streams=replay_config(config) is not None)
+            call = Call(self.options, self.chain, given, config, streams=replay_config(config) is not None)
             for _ in self._run(call, config, kwargs):
                 pass
             return self._wrapped(call, call.output, last=True)
 
-        return _private.find(_private.INVOKE)(self, run, input, config)
+        if self.options.guard.gates:
+            return _private.find(_private.INVOKE)(self, run, input, config)
+        watch = Watch(self.options, input, ensure_config(config), streams=False, on_loop=False)
+        watch.judge(output := _context(watch.config).run(self.chain.invoke, input, watch.config, **kwargs))
+        return self._wrapped(watch, watch.flagged(output), last=True)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         async def run(given: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            call = await off_loop(
-                lambda _: Call(self.options, given, config, streams=replay_config(config) is not None)
-            )
+            streams = replay_config(config) is not None
+            call = await off_loop(lambda _: Call(self.options, self.chain, given, config, streams))
             async for _ in self._arun(call, config, kwargs):
                 pass
             return self._wrapped(call, call.output, last=True)
 
-        return await _private.find(_private.AINVOKE)(self, run, input, config)
+        if self.options.guard.gates:
+            return await _private.find(_private.AINVOKE)(self, run, input, config)
+        watch = Watch(self.options, input, ensure_config(config), streams=False, on_loop=True)
+        running = self.chain.ainvoke(input, watch.config, **kwargs)
+        await watch.ajudge(output := await asyncio.create_task(running, context=_context(watch.config)))
+        return self._wrapped(watch, watch.flagged(output), last=True)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
         def run(inputs: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
-            call = Call(self.options, [*inputs].pop(), config, streams=True)
+            call = Call(self.options, self.chain, [*inputs].pop(), config, streams=True)
             for chunk in self._run(call, config, kwargs):
                 yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
 
-        return _private.find(_private.STREAM)(self, iter([input]), run, config)
+        if self.options.guard.gates:
+            yield from _private.find(_private.STREAM)(self, iter([input]), run, config)
+            return
+        watch = Watch(self.options, input, ensure_config(config), streams=True, on_loop=False)
+        for chunk in self.chain.stream(input, watch.config, **kwargs):
+            yield from (self._wrapped(watch, sent, last=False) for sent in watch.passing(chunk))
+        watch.judge(watch.scene.output)
+        yield from self._ending(watch)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         async def only() -> AsyncIterator[Any]:
@@ -117,35 +148,47 @@ class GuardedChain(Runnable[Any, Any]):
 
         async def run(inputs: AsyncIterator[Any], run_manager: Any, config: RunnableConfig) -> AsyncIterator[Any]:
             given = [item async for item in inputs].pop()
-            call = await off_loop(lambda _: Call(self.options, given, config, streams=True))
+            call = await off_loop(lambda _: Call(self.options, self.chain, given, config, streams=True))
             async for chunk in self._arun(call, config, kwargs):
                 yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
 
-        async for output in _private.find(_private.ASTREAM)(self, only(), run, config):
+        gated = self.options.guard.gates
+        gate = _private.find(_private.ASTREAM)
+        async for output in gate(self, only(), run, config) if gated else self._awatch(input, config, kwargs):
             yield output
 
-    def _wrapped(self, call: Call, output: Any, last: bool) -> Any:
+    async def _awatch(self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> AsyncIterator[Any]:
+        watch = Watch(self.options, input, ensure_config(config), streams=True, on_loop=True)
+        async for chunk in self.chain.astream(input, watch.config, **kwargs):
+            for sent in watch.passing(chunk):
+                yield self._wrapped(watch, sent, last=False)
+        await watch.ajudge(watch.scene.output)
+        for sent in self._ending(watch):
+            yield sent
+
+    def _ending(self, watch: Watch) -> list[Any]:
+        chunks = [self._wrapped(watch, chunk, last=True) for chunk in watch.ending()]
+        return chunks or [AddableDict(verdict=watch.verdict)] * self._with_verdict
+
+    def _wrapped(self, call: Call | Watch, output: Any, last: bool) -> Any:
         if not self._with_verdict:
             return output
         return AddableDict(output=output, **({"verdict": call.verdict} if last else {}))
 
-    def _inner(self, call: Call, config: RunnableConfig) -> tuple[Any, RunnableConfig, Any, bool]:
-        """The chain's input, config and context, and whether to stream it."""
+    def _inner(self, call: Call, config: RunnableConfig) -> tuple[Any, RunnableConfig, Context]:
+        """The chain's input, config and context."""
         inner = call.shield.inner(config, listening=False)
-        # Bindings merge the context's callbacks back in, so the context must hold the shielded ones too.
-        context = copy_context()
-        context.run(var_child_runnable_config.set, inner)
+        context = _context(inner)
         context.run(innermost.set, call.shield)
-        by_sentence = call.shield.streams and self.options.guard.on_ungrounded == "trim"
-        return without_markers(call.given), inner, context, by_sentence
+        return for_the_model(call.scene.given), inner, context
 
     def _run(self, call: Call, config: RunnableConfig, kwargs: dict[str, Any]) -> Iterator[AIMessageChunk]:
-        given, inner, context, by_sentence = self._inner(call, config)
+        given, inner, context = self._inner(call, config)
         listeners = replay_config(config)
 
         def checked() -> Iterator[AIMessageChunk]:
             try:
-                if by_sentence:
+                if call.shield.streams:
                     chunks = context.run(self.chain.stream, given, inner, **kwargs)
                     while (chunk := context.run(next, chunks, _END)) is not _END:
                         if text := call.stream.feed(call.add(chunk)):
@@ -166,15 +209,15 @@ class GuardedChain(Runnable[Any, Any]):
 
         if not listeners:
             return checked()
-        return CheckedAnswer(chunks=checked()).stream(call.question(), listeners)
+        return CheckedAnswer(chunks=checked()).stream(call.scene.question(), listeners)
 
     async def _arun(self, call: Call, config: RunnableConfig, kwargs: dict[str, Any]) -> AsyncIterator[AIMessageChunk]:
-        given, inner, context, by_sentence = self._inner(call, config)
+        given, inner, context = self._inner(call, config)
         listeners = replay_config(config)
 
         async def checked() -> AsyncIterator[AIMessageChunk]:
             try:
-                if by_sentence:
+                if call.shield.streams:
                     chunks: Any = self.chain.astream(given, inner, **kwargs)
                     async with aclosing(chunks):
                         while (chunk := await asyncio.create_task(_next(chunks), context=context)) is not _END:
@@ -194,9 +237,16 @@ class GuardedChain(Runnable[Any, Any]):
             yield call.event_chunk(text, last=True)
 
         async for chunk in (
-            CheckedAnswer(chunks=checked()).astream(call.question(), listeners) if listeners else checked()
+            CheckedAnswer(chunks=checked()).astream(call.scene.question(), listeners) if listeners else checked()
         ):
             yield chunk
+
+
+def _context(config: RunnableConfig) -> Context:
+    """Bindings merge the context's callbacks back in, so the context must hold the same ones as the config."""
+    context = copy_context()
+    context.run(var_child_runnable_config.set, config)
+    return context
 
 
 async def _next(chunks: AsyncIterator[Any]) -> Any:
@@ -205,5 +255,5 @@ async def _next(chunks: AsyncIterator[Any]) -> Any:
 
 def _retrievals(call: Call) -> list[tuple[str, Any]]:
     """The retrieval to tell event streams of, since UIs list the sources from it."""
-    runs = list(call.shield.retrievals.values())
+    runs = call.shield.retrievals.values()
     return [(runs[0].query, call.shield.documents())] if runs else []

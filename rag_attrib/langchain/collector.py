@@ -1,31 +1,69 @@
-"""A callback handler that records one run's retrievals and LLM calls, and tells which documents are evidence."""
+"""A callback handler that records a run's inputs, retrievals and LLM calls."""
 
 from __future__ import annotations
 
+import itertools
 import json
-import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
+from langchain_core.runnables import RunnableConfig
+from langgraph.constants import START
 
 from ..adapters.reasoning import model_key
-from ..adapters.written import Reply, appears_in, is_written, letters
-from .messages import has_reasoning, tool_evidence
+from ..adapters.recent import Recent
+from ..adapters.written import Reply, appears_in, letters
+from .replies import has_reasoning
+
+_KEPT = 1000  # of each kind, since one run may be a batch of any size
+_numbers = itertools.count()
+
+starting: ContextVar[tuple[Any, dict[str, Any]] | None] = ContextVar("rag_attrib_model", default=None)
+"""The model that is about to run, and its call's options. Callbacks are told neither."""
 
 
-@dataclass
+@dataclass(eq=False)
+class Retrieval:
+    query: str
+    outer: Retrieval | None
+    depth: int
+    documents: list[Document] = field(default_factory=list)
+    has_inner: bool = False
+
+    @property
+    def outermost(self) -> Retrieval:
+        return self.outer.outermost if self.outer else self
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    parent: Run | None = None
+    retrieval: Retrieval | None = None  # the nearest that it runs in
+    depth: int = 0  # how many tools it runs in
+    given: Any = None
+    is_node: bool = False  # of a graph, so that `given` is its state
+    template: Any = None  # if it is a prompt, so that `given` is its variables
+    number: int = field(default_factory=lambda: next(_numbers))  # in the order of starting
+
+    def lineage(self) -> list[Run]:
+        return [self, *(self.parent.lineage() if self.parent else [])]
+
+
+@dataclass(eq=False)
 class Generation:
     messages: list[BaseMessage]
-    retriever: UUID | None  # the outermost retriever that it runs in
-    in_tool: bool
+    run: Run
     model: bytes
+    call: tuple[Any, dict[str, Any]] | None
     text: str = ""  # so far, while it streams
+    reply: Any = None  # the message, or a text model's string, once it is whole
     reasons_apart: bool = False  # whether the provider sent reasoning in a field or block of its own
     calls_tools: bool = False
 
@@ -34,48 +72,55 @@ class Generation:
         return " ".join(str(message.text) for message in self.messages)
 
 
-@dataclass
-class Retrieval:
-    query: str
-    outermost: UUID
-    documents: list[Document] = field(default_factory=list)
-    has_inner: bool = False
-
-
 class Collector(BaseCallbackHandler):
-    """`on_prompt` is called as an LLM starts to write from the evidence."""
+    """`on_prompt` is called as an LLM starts to write from the evidence, and `on_text` with each of its tokens."""
 
     run_inline = True
 
-    def __init__(self, on_prompt: Callable[[Generation], object] | None = None) -> None:
-        self.on_prompt = on_prompt
-        self.generations: dict[UUID, Generation] = {}
-        self.retrievals: dict[UUID, Retrieval] = {}
-        self._scope: dict[UUID | None, tuple[UUID | None, bool]] = {}  # each run's nearest retriever, and if in a tool
-        self._lock = threading.Lock()
+    def __init__(self) -> None:
+        self.on_prompt: Callable[[], object] | None = None
+        self.on_text: Callable[[Generation, str], object] | None = None
+        self.root: UUID | None = None
+        self.runs: Recent[UUID | None, Run] = Recent(_KEPT)
+        self.generations: Recent[UUID, Generation] = Recent(_KEPT)
+        self.retrievals: Recent[UUID, Retrieval] = Recent(_KEPT)
+        self.searches: Recent[int, Retrieval] = Recent(_KEPT)  # of vector stores, which tell no callback
+        self.recalled: Recent[int, Any] = Recent(_KEPT)  # what was read from a graph's long-term store
+        self.history: list[str] = []  # the user's earlier turns, as read from a chat memory
+        self.latest: Generation | Retrieval | Run | None = None  # the last model, retriever or tool to start
 
-    def enter(self, run_id: UUID, parent: UUID | None) -> tuple[UUID | None, bool]:
-        self._scope[run_id] = self._scope.get(parent, (None, False))
-        return self._scope[run_id]
+    def enter(self, run_id: UUID, parent: UUID | None, **own: Any) -> Run:
+        above, self.root = self.runs.get(parent), self.root or run_id
+        if above:
+            self.runs[parent] = above  # a run that still starts others is no old one
+        self.runs[run_id] = run = replace(Run(above, above.retrieval, above.depth) if above else Run(), **own)
+        return run
 
-    def on_chain_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
-        self.enter(run_id, parent_run_id)
+    def run_of(self, run_id: UUID | None) -> Run:
+        return self.runs.get(run_id) or Run()
+
+    def on_chain_start(
+        self, serialized: Any, inputs: Any, *, run_id: UUID, parent_run_id: UUID | None = None, **run: Any
+    ) -> None:
+        is_node = (run.get("metadata") or {}).get("langgraph_node", False) == run.get("name") != START
+        template = serialized if run.get("run_type") == "prompt" else None
+        self.enter(run_id, parent_run_id, given=inputs, is_node=is_node, template=template)
 
     def on_tool_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
-        self._scope[run_id] = self.enter(run_id, parent_run_id)[0], True
+        self.latest = self.enter(run_id, parent_run_id, depth=self.run_of(parent_run_id).depth + 1)
 
     def on_retriever_start(
         self, serialized: Any, query: str, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
     ) -> None:
-        outer, in_tool = self.enter(run_id, parent_run_id)
-        self._scope[run_id] = run_id, in_tool
-        with self._lock:
-            self.retrievals[run_id] = Retrieval(query, self.retrievals[outer].outermost if outer else run_id)
-            if outer:
-                self.retrievals[outer].has_inner = True
+        above = self.run_of(parent_run_id)
+        self.latest = self.retrievals[run_id] = retrieval = Retrieval(query, above.retrieval, above.depth)
+        self.enter(run_id, parent_run_id, retrieval=retrieval)
+        if above.retrieval:
+            above.retrieval.has_inner = True
 
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
-        self.retrievals[run_id].documents = [d for d in documents if isinstance(d, Document)]
+        if retrieval := self.retrievals.get(run_id):
+            retrieval.documents = [d for d in documents if isinstance(d, Document)]
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> None:
         self.on_chat_model_start(serialized, [[HumanMessage(prompts[0])]], **run)
@@ -89,63 +134,74 @@ class Collector(BaseCallbackHandler):
         parent_run_id: UUID | None = None,
         **run: Any,
     ) -> None:
-        retriever, in_tool = self.enter(run_id, parent_run_id)
         model = model_key(serialized, run.get("invocation_params"), (run.get("metadata") or {}).get("ls_model_name"))
-        generation = Generation(messages[0], retriever and self.retrievals[retriever].outermost, in_tool, model)
-        with self._lock:
-            self.generations[run_id] = generation
-        if self.on_prompt and not retriever:
-            self.on_prompt(generation)
+        generation = Generation(messages[0], self.enter(run_id, parent_run_id), model, starting.get())
+        self.latest = self.generations[run_id] = generation
+        if self.on_prompt and not generation.run.retrieval:
+            self.on_prompt()
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
+        if generation := self.generations.get(run_id):
+            text = chunk.text if chunk is not None else str(token)
+            generation.text += text
+            generation.reasons_apart |= has_reasoning(getattr(chunk, "message", None))
+            if self.on_text:
+                self.on_text(generation, text)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        generation, result = self.generations[run_id], response.generations[0][0]
-        calls = [call["args"] for call in getattr(getattr(result, "message", None), "tool_calls", [])]
-        generation.text = result.text + (json.dumps(calls, ensure_ascii=False, default=str) if calls else "")
-        generation.calls_tools = bool(calls)
-        generation.reasons_apart |= has_reasoning(getattr(result, "message", None))
+        if generation := self.generations.get(run_id):
+            result = response.generations[0][0]
+            generation.reply = getattr(result, "message", result.text)
+            calls = [call["args"] for call in getattr(generation.reply, "tool_calls", [])]
+            generation.text = result.text + (json.dumps(calls, ensure_ascii=False, default=str) if calls else "")
+            generation.calls_tools = bool(calls)
+            generation.reasons_apart |= has_reasoning(generation.reply)
 
     def answers(self) -> list[Generation]:
         """The LLM calls that are no part of a retriever."""
-        with self._lock:
-            return [generation for generation in self.generations.values() if not generation.retriever]
+        return [generation for generation in self.generations.values() if not generation.run.retrieval]
 
     def replies(self) -> list[Reply]:
-        return [(generation.text, generation.prompt) for generation in list(self.generations.values())]
+        return [(generation.text, generation.prompt) for generation in self.generations.values()]
 
-    def evidence(self, generation: Generation | None = None) -> list[Any]:
-        """The documents and plain tool results that an LLM call read. By default, those of the whole run."""
-        writers = list(self.generations.values())
-        reader = generation or next(reversed(self.answers()), None)
-        written = [(w.text, w.prompt) for w in writers if w.in_tool and w.text and w is not reader]
-        documents = self.documents([generation] if generation and not written else None)
-        retrieved = " ".join(document.page_content for document in documents)
-        results = tool_evidence(reader.messages if reader else [])
-        known = letters(retrieved) if results else ""
-        plain = [source for source in results if not is_written(source.text, written, retrieved)]
-        return [*documents, *(source for source in plain if not documents or not appears_in(source.text, known))]
+    def documents(self, seen: str | None = None, depth: float = float("inf"), sure: bool = False) -> list[Document]:
+        """What the outermost retrievers returned, or else vector stores, as far as it is in the text `seen`.
 
-    def documents(self, readers: Sequence[Generation] | None = None) -> list[Document]:
-        """What the outermost retrievers returned, less what never reached the prompts of `readers`."""
-        with self._lock:
-            runs, writers = dict(self.retrievals), list(self.generations.values())
-        found: list[tuple[Document, list[Document]]] = []
-        for run_id, run in runs.items():
-            if run.outermost == run_id:
-                inner = [d for r in runs.values() if r.outermost == run_id and not r.has_inner for d in r.documents]
-                written = [letters(writer.text) for writer in writers if writer.retriever == run_id]
-                found += [(d, _originals(d, inner if run.has_inner else [], written)) for d in run.documents]
-        readers = self.answers() if readers is None else readers
-        prompts = letters(" ".join(reader.prompt for reader in readers))
-        # If none is recognised, the prompt holds them in a form that we can't match.
-        used = [pair for pair in found if appears_in(pair[0].page_content, prompts)] or found
-        return list({id(original): original for _, originals in used for original in originals}.values())
+        That is by default every prompt. If none is recognised, it may hold them in a form that we can't match: then all
+        count, unless we must be `sure`. Those from more than `depth` tools deep are left out.
+        """
+        flat = letters(" ".join(answer.prompt for answer in self.answers()) if seen is None else seen)
+        runs = [run for run in self.retrievals.values() if not run.outer and run.depth <= depth]
+        found = [(document, run) for run in runs for document in run.documents]
+        used = [pair for pair in found if appears_in(pair[0].page_content, flat)] or ([] if sure else found)
+        originals = [original for document, run in used for original in self._originals(document, run)]
+        searched = (d for run in self.searches.values() if run.depth <= depth for d in run.documents)
+        return list({id(d): d for d in originals or [d for d in searched if appears_in(d.page_content, flat)]}.values())
+
+    def _originals(self, document: Document, run: Retrieval) -> list[Document]:
+        """The document itself, or, if an LLM in the retriever wrote it, the ones that it was made from."""
+        writers = [g for g in self.generations.values() if g.run.retrieval and g.run.retrieval.outermost is run]
+        own = letters(document.page_content) if writers else ""
+        if not any(text and (text in own or own in text) for text in (letters(writer.text) for writer in writers)):
+            return [document]
+        leaves = [r for r in self.retrievals.values() if r.outer and r.outermost is run and not r.has_inner]
+        inner = [source for leaf in leaves for source in leaf.documents]
+        if any(own in letters(source.page_content) for source in inner):
+            return [document]
+        return [source for source in inner if source.metadata == document.metadata] or inner
 
 
-def _originals(document: Document, inner: list[Document], written: list[str]) -> list[Document]:
-    """The document itself, or, if an LLM in the retriever wrote it, the ones that it was made from."""
-    own = letters(document.page_content)
-    if not written or any(own in letters(source.page_content) for source in inner):
-        return [document]
-    if not any(text and (text in own or own in text) for text in written):
-        return [document]
-    return [source for source in inner if source.metadata == document.metadata] or inner
+def handlers_of(callbacks: Any) -> list[Any]:
+    if isinstance(callbacks, BaseCallbackManager):
+        return callbacks.handlers
+    return list(callbacks) if isinstance(callbacks, list | tuple) else []
+
+
+def rebuilt(config: RunnableConfig, change: Callable[[list[Any]], list[Any]]) -> Any:
+    """The config's callbacks, with `change` made to their handlers."""
+    callbacks = config.get("callbacks")
+    if not isinstance(callbacks, BaseCallbackManager):
+        return change(handlers_of(callbacks))
+    manager = callbacks.copy()
+    manager.handlers, manager.inheritable_handlers = change(manager.handlers), change(manager.inheritable_handlers)
+    return manager

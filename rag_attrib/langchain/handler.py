@@ -11,16 +11,15 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from ..adapters.conversation import Preparation, question_with_history
 from ..adapters.observer import Observer
 from ..adapters.written import appears_in, letters
-from ..core.sources import Sources
 from ..core.verdict import Verdict
-from ..guard.case import Case
+from ..guard.case import Case, Trace
 from ..guard.guard import Guard
 from . import outputs
 from .collector import Collector, Generation
-from .messages import documents_in, user_turns
+from .hooks import install
+from .scene import Options, Scene
 
 
 @dataclass
@@ -28,9 +27,10 @@ class _Tree:
     """A top-level run and everything under it."""
 
     given: Any
-    collector: Collector
+    metadata: Any
+    collector: Collector = field(default_factory=Collector)
     runs: list[UUID] = field(default_factory=list)
-    prepared: dict[int, Preparation] = field(default_factory=dict)
+    scenes: dict[Generation, Scene] = field(default_factory=dict)
 
 
 class AttributionCallbackHandler(Observer, BaseCallbackHandler):
@@ -40,23 +40,33 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
     `GroundingMiddleware`. Pass it in `config={"callbacks": [...]}`, so that nested runs reach it.
     """
 
-    raise_error = True  # a failed check is a verdict, so only a wrong set-up raises
-
-    def __init__(self, guard: Guard | None = None, *, on_verdict: Callable[[Verdict], object] | None = None) -> None:
+    def __init__(
+        self,
+        guard: Guard | None = None,
+        *,
+        on_verdict: Callable[[Verdict], object] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
         super().__init__(guard, on_verdict)
+        install(self.guard)
+        self.raise_error = self.guard.gates  # a failed check is a verdict, so only a wrong set-up raises
+        self._options = Options(self.guard, metadata=Trace.of(metadata=metadata).metadata)
         self._trees: dict[UUID, _Tree] = {}
         self._lock = threading.Lock()
+
+    def collector_of(self, run_id: UUID) -> Collector | None:
+        return tree.collector if (tree := self._trees.get(run_id)) else None
 
     def _start(self, event: str, serialized: Any, given: Any, *, run_id: UUID, **run: Any) -> None:
         with self._lock:
             tree = self._trees.get(run.get("parent_run_id") or run_id)
             if tree is None:
-                tree = _Tree(given, Collector())
+                tree = _Tree(given, run.get("metadata"))
             tree.runs.append(run_id)
             self._trees[run_id] = tree
         getattr(tree.collector, event)(serialized, given, run_id=run_id, **run)
-        if (generation := tree.collector.generations.get(run_id)) and not generation.retriever:
-            self._sources(tree, generation)
+        if (generation := tree.collector.generations.get(run_id)) and not generation.run.retrieval and self.guard.gates:
+            self._scene(tree, generation).sources()  # they are read while the LLM writes
 
     def _end(self, event: str | None, result: Any, *, run_id: UUID, **run: Any) -> None:
         if tree := self._trees.get(run_id):
@@ -77,8 +87,8 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **run: Any) -> None:
         if tree := self._close(run_id):
             tree.given = run.get("inputs") or tree.given  # a streamed run learns its input last
-            for question, answer, sources in self._answers(tree, outputs):
-                self.report(self.guard.review(Case.of(question, answer, sources)))
+            for question, answer, scene in self._answers(tree, outputs):
+                self.observe(Case.of(question, answer, scene.sources(), trace=Trace.of(**scene.trace())))
 
     def _close(self, run_id: UUID) -> _Tree | None:
         """Forget the tree, and return it, if this run was its root."""
@@ -90,21 +100,21 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
                 del self._trees[run]
         return tree
 
-    def _sources(self, tree: _Tree, generation: Generation, alone: bool = False) -> Sources:
-        """The evidence in this LLM call's own prompt, which keeps apart requests that run under one parent."""
-        found = tree.collector.evidence(None if alone else generation)
-        preparation = tree.prepared.setdefault(id(generation), Preparation(self.guard))
-        return preparation.of(found or documents_in(tree.given))
+    def _scene(self, tree: _Tree, generation: Generation, alone: bool = False) -> Scene:
+        """The evidence in this LLM call's own prompt keeps apart requests that run under one parent."""
+        scene = Scene(self._options, tree.given, {"metadata": tree.metadata}, tree.collector, generation)
+        scene = tree.scenes.setdefault(generation, scene)
+        scene.given, scene.shared = tree.given, not alone
+        return scene
 
-    def _answers(self, tree: _Tree, output: Any) -> list[tuple[str, str, Sources]]:
-        writers = [g for g in tree.collector.answers() if not g.calls_tools and not g.in_tool and g.text.strip()]
+    def _answers(self, tree: _Tree, output: Any) -> list[tuple[str, str, Scene]]:
+        writers = [g for g in tree.collector.answers() if not g.calls_tools and not g.run.depth and g.text.strip()]
         if isinstance(output, Mapping) and isinstance(output.get("messages"), list):
             output = output["messages"][-1:] and output["messages"][-1]
-        answer = outputs.find_answer(output, None)
-        question = question_with_history(user_turns(tree.given))
-        if answer is not None and writers:
-            return [(question, outputs.text_of(answer), self._sources(tree, writers[-1], alone=True))]
+        if (answer := outputs.find_answer(output, None)) is not None and writers:
+            scene = self._scene(tree, writers[-1], alone=True)
+            return [(scene.question(), outputs.text_of(answer), scene)]
         delivered = letters(" ".join(outputs.texts_in(output)))
         finals = [writer for writer in writers if appears_in(writer.text, delivered)] or writers[-1:]
-        question = question if len(finals) == 1 else ""
-        return [(question, final.text, self._sources(tree, final)) for final in finals]
+        scenes = [self._scene(tree, final) for final in finals]
+        return [(s.question() if len(finals) == 1 else "", f.text, s) for f, s in zip(finals, scenes, strict=True)]

@@ -1,4 +1,4 @@
-"""Wrap the places where LangChain starts a run or opens a memory. Outside a guarded call the wrappers do nothing.
+"""Wrap the places where LangChain starts a run or opens a memory. Outside a guarded call they change nothing.
 
 A user's function can build or reach any runnable, so no look at a chain's parts would find them all.
 """
@@ -6,28 +6,33 @@ A user's function can build or reach any runnable, so no look at a chain's parts
 from __future__ import annotations
 
 import copy
-import inspect
-import threading
 from collections.abc import Callable, Sequence
 from functools import partial, reduce, wraps
 from importlib.util import find_spec
 from typing import Any
 
 from langchain_core.chat_history import BaseChatMessageHistory
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.language_models import BaseChatModel, BaseLLM
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import ensure_config
 
 from ..errors import SetupError
+from ..guard.guard import Guard
 from . import _private
-from .messages import user_turns, without_markers
-from .shield import CHECKED_TAG, Shield, handlers_of, shields
+from .collector import handlers_of, starting
+from .messages import for_the_model, user_turns
+from .patching import patch, patch_property
+from .replies import annotated
+from .shield import CHECKED_TAG, Shield, shields
+from .surroundings import followed
 from .tether import Tether
 
 _LLM_STARTS = ("on_llm_start", "on_chat_model_start")
 _STARTS = (*_LLM_STARTS, "on_chain_start", "on_tool_start", "on_retriever_start")
 # A streamed AgentExecutor prepares its inputs and outputs without `invoke`.
 _CLASSIC_CALLS = ("invoke", "ainvoke", "prep_inputs", "aprep_inputs", "prep_outputs", "aprep_outputs")
-_lock = threading.Lock()
+_MODEL_CALLS = ("generate", "agenerate", "stream", "astream")
+_RUN_OPTIONS = ("config", "callbacks", "tags", "metadata", "run_name", "run_id", "input", "messages", "prompts")
 
 
 def hooks() -> dict[str, Callable[..., Any]]:
@@ -40,38 +45,38 @@ def hooks() -> dict[str, Callable[..., Any]]:
     return found
 
 
-def install() -> None:
+def install(guard: Guard) -> None:
     """Raises `SetupError` if the framework lacks anything that the gates need."""
     for path in _private.NAMES:
         _private.find(path)
     for path, change in hooks().items():
         owner, name = _private.FRAMEWORK.place(path)
-        with _lock:
-            if not hasattr(method := vars(owner)[name], "rag_attrib"):
-                setattr(owner, name, _hooked(method, change))
+        patch(owner, name, partial(_target, change, name in ("on_chain_start", "on_tool_start")))
+    for kind in (AIMessage, AIMessageChunk):
+        patch_property(kind, "content_blocks", annotated)
+    for model in (BaseChatModel, BaseLLM) if guard.on_ungrounded == "repair" else ():
+        for name in _MODEL_CALLS:
+            patch(model, name, _note_model)
 
 
-def _hooked(method: Callable[..., Any], change: Callable[..., Any]) -> Callable[..., Any]:
-    def target(self: Any, args: tuple[Any, ...]) -> Any:
-        given = [self, *(arg.get("callbacks") for arg in args if isinstance(arg, dict))]
-        handlers = [handler for callbacks in given for handler in handlers_of(callbacks)]
-        stack = shields(handlers)
-        if not stack and any(isinstance(handler, Tether) for handler in handlers):
-            raise SetupError(
-                "A part of a guarded chain with its own memory or token handler was started on a thread that the "
-                "guard can't follow. Pass it the call's config, or use ContextThreadPoolExecutor."
-            )
-        return change(stack, self, *args) if stack else self
+def _target(change: Callable[..., Any], opens: bool, part: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The object to run a hooked method on. `opens` is whether that starts a run with others in it."""
+    part, args = followed(part) if opens else part, (*args, *kwargs.values())
+    given = [part, *(arg.get("callbacks") for arg in args if isinstance(arg, dict))]
+    handlers = [handler for callbacks in given for handler in handlers_of(callbacks)]
+    stack = shields(handlers)
+    if not stack and any(isinstance(handler, Tether) for handler in handlers):
+        raise SetupError(
+            "A part of a guarded chain with its own memory or token handler was started on a thread that the "
+            "guard can't follow. Pass it the call's config, or use ContextThreadPoolExecutor."
+        )
+    return change(stack, part, *args) if stack else part
 
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return method(target(self, (*args, *kwargs.values())), *args, **kwargs)
 
-    async def acall(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return await method(target(self, (*args, *kwargs.values())), *args, **kwargs)
-
-    hooked: Any = wraps(method)(acall if inspect.iscoroutinefunction(method) else call)
-    hooked.rag_attrib = True
-    return hooked
+def _note_model(model: Any, /, *_: Any, **options: Any) -> Any:
+    if shields(handlers_of(options.get("callbacks"))):
+        starting.set((model, {key: value for key, value in options.items() if key not in _RUN_OPTIONS}))
+    return model
 
 
 def _screened(start: str, stack: list[Shield], manager: Any, *_: Any) -> Any:
@@ -124,7 +129,7 @@ class _LateHistory(BaseChatMessageHistory):
 
     def _read(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         self._shield.history = user_turns(messages)
-        return without_markers(list(messages))
+        return for_the_model(list(messages))
 
     @property
     def messages(self) -> list[BaseMessage]:  # type: ignore[override]
@@ -154,7 +159,7 @@ class _LateMemory:
 
     def _read(self, variables: dict[str, Any]) -> dict[str, Any]:
         self._shield.history = user_turns({"input": "", **variables})[:-1]
-        return without_markers(variables)
+        return for_the_model(variables)
 
     def load_memory_variables(self, inputs: dict[str, Any]) -> dict[str, Any]:
         return self._read(self._memory.load_memory_variables(inputs))

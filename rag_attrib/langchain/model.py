@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from typing import Any, NoReturn
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable
 
-from ..adapters.conversation import question_with_history
 from ..adapters.tools import tool_names
-from ..core.sources import Source
 from ..errors import SetupError
-from ..guard.guard import Guard, ensure_guard
-from .call import Options, SourcesOption
-from .chain import GuardedChain, fixed
-from .messages import as_messages, tool_evidence, user_turns
+from ..guard.guard import Guard
+from .chain import GuardedChain, options_of
+from .scene import SourcesOption
 from .tether import tethered
-
-_QUESTION_LINE = re.compile(r"^[ \t]*(?:Question|Query|Q): *(.*)$", re.M | re.I)
 
 
 def guard_model(
@@ -30,22 +23,24 @@ def guard_model(
     sources: SourcesOption = None,
     tools: Collection[str] | None = None,
     annotations: bool = True,
+    metadata: Mapping[str, Any] | None = None,
+    repair_with: Runnable[Any, Any] | None = None,
 ) -> GuardedModel:
     """A model for the call that writes the answer. Keep the plain one for rewriting questions and the like.
 
     Args:
-        sources: A list, or a function of the prompt's messages. By default the evidence is the tool results in the
-            prompt; if it has none, it is the context written into the prompt.
-        tools: The names of the tools whose results are evidence. The default is all.
-        annotations: Whether messages carry `Citation` annotations, which makes their content a list.
+        sources: A list, a key of the graph's state, or a function of the prompt's messages. By default the evidence is
+            the tool results, and the documents in the prompt that the run retrieved or holds in its state.
+        tools: The names of the tools whose results are evidence. The default is all, or with `sources`, none.
+        annotations, metadata, repair_with: As for `guard_chain`.
     """
-    if not isinstance(model, Runnable) or isinstance(sources, str):
-        raise SetupError("guard_model needs a LangChain model, and sources= must be a list or a function.")
-    if callable(sources):
-        sources = partial(_on_messages, sources)
-    elif sources is None:
-        sources = partial(_on_messages, partial(_prompt_evidence, tool_names(tools)))
-    return GuardedModel(tethered(model), Options(ensure_guard(guard), fixed(sources), None, annotations, _question))
+    if not isinstance(model, Runnable):
+        raise SetupError(f"guard_model needs a LangChain model, not {type(model).__name__}.")
+    options = options_of(guard, sources, annotations, metadata, repair_with)
+    bound = bool(getattr(model, "kwargs", {}).get("tools"))
+    options = replace(options, is_model=True, may_search=bound or tools is not None)
+    options = options if tools is None else replace(options, tools=tool_names(tools))
+    return GuardedModel(tethered(model) if options.guard.gates else model, options)
 
 
 class GuardedModel(GuardedChain):
@@ -55,33 +50,13 @@ class GuardedModel(GuardedChain):
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> GuardedModel:
         model: Any = self.chain
-        return GuardedModel(model.bind_tools(tools, **kwargs), self.options)
+        return GuardedModel(model.bind_tools(tools, **kwargs), replace(self.options, may_search=True))
 
-    def with_structured_output(self, *_: Any, **__: Any) -> NoReturn:
-        raise SetupError(
-            "A structured output needs its answer field named: "
-            "guard_chain(prompt | model.with_structured_output(...), guard, answer_key='answer')."
-        )
-
-
-def _on_messages(function: Callable[[list[BaseMessage]], Any], prompt: Any) -> Any:
-    return function(as_messages(prompt))
-
-
-def _template_question(turn: str) -> re.Match[str] | None:
-    return next(reversed(list(_QUESTION_LINE.finditer(turn))), None)
-
-
-def _question(prompt: Any) -> str:
-    return question_with_history([m[1] if (m := _template_question(turn)) else turn for turn in user_turns(prompt)])
-
-
-def _prompt_evidence(tools: frozenset[str] | None, messages: list[BaseMessage]) -> list[Source]:
-    """A user's own words are no evidence, so their turn counts only where it is a filled-in template."""
-    if tools is not None or any(isinstance(message, ToolMessage) for message in messages):
-        return tool_evidence(messages, tools)
-    sources = [Source(str(message.text)) for message in messages if isinstance(message, SystemMessage)]
-    last = str(messages[-1].text) if messages and isinstance(messages[-1], HumanMessage) else ""
-    if asked := _template_question(last):
-        sources.append(Source(last[: asked.start()] + last[asked.end() :]))
-    return sources
+    def with_structured_output(self, *args: Any, **kwargs: Any) -> GuardedChain:
+        model: Any = self.chain
+        if self.options.guard.gates:
+            raise SetupError(
+                "A structured output needs its answer field named: "
+                "guard_chain(prompt | model.with_structured_output(...), guard, answer_key='answer')."
+            )
+        return GuardedChain(model.with_structured_output(*args, **kwargs), self.options)

@@ -8,12 +8,13 @@ from typing import Any
 
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import AddableDict
 from pydantic import BaseModel
 
 from ..adapters.written import repeats
 from ..errors import SetupError
 
-_ANSWER_KEYS = ("answer", "result", "output", "output_text", "response", "generation", "text")
+ANSWER_KEYS = ("answer", "result", "output", "output_text", "response", "generation", "text")
 
 
 def fields_of(output: Any) -> Mapping[str, Any] | None:
@@ -30,7 +31,7 @@ def answer_key(output: Any, named: str | None) -> str | None:
         return None
     if named or not isinstance(output, Mapping):
         return named if named in fields else None
-    return next((key for key in _ANSWER_KEYS if isinstance(fields.get(key), str | BaseMessage)), None)
+    return next((key for key in ANSWER_KEYS if isinstance(fields.get(key), str | BaseMessage)), None)
 
 
 def find_answer(output: Any, named: str | None) -> str | BaseMessage | None:
@@ -41,6 +42,16 @@ def find_answer(output: Any, named: str | None) -> str | BaseMessage | None:
 
 def text_of(answer: str | BaseMessage | None) -> str:
     return str(answer.text) if isinstance(answer, BaseMessage) else answer or ""
+
+
+def added(output: Any, chunk: Any, named: str | None) -> tuple[Any, str]:
+    """A streamed output with one more chunk, and that chunk's answer text."""
+    if not isinstance(chunk, str | BaseMessage | AddableDict):  # a parser's dicts each repeat the ones before
+        return chunk, ""
+    if isinstance(chunk, AddableDict) and "messages" in chunk and chunk.keys() & {"actions", "steps", "output"}:
+        # An AgentExecutor streams its working, which is no part of its output.
+        chunk = AddableDict({key: value for key, value in chunk.items() if key not in ("messages", "actions", "steps")})
+    return chunk if output is None else output + chunk, text_of(find_answer(chunk, named))
 
 
 def texts_in(value: Any) -> Iterator[str]:

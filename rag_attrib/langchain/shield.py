@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
-from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 from langchain_core.callbacks.manager import ahandle_event, handle_event
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import generate_from_stream
@@ -31,8 +31,7 @@ from ..adapters.written import repeats
 from ..errors import RagAttribError, SetupError
 from ..runtime import off_loop
 from . import _private
-from .collector import Collector, Generation
-from .messages import has_reasoning
+from .collector import Collector, Run, handlers_of, rebuilt
 from .watchdog import Watchdog
 
 Event = tuple[Any, str, Any, dict[str, Any]]  # a handler, its method, what it is told, and the run
@@ -47,10 +46,8 @@ innermost: ContextVar[Shield | None] = ContextVar("rag_attrib_shield", default=N
 class Shield(Collector):
     """What one guarded chain or tool call has seen, and what it keeps back until its text is checked."""
 
-    def __init__(
-        self, config: RunnableConfig, streams: bool = False, on_prompt: Callable[[Generation], object] | None = None
-    ) -> None:
-        super().__init__(on_prompt)
+    def __init__(self, config: RunnableConfig, streams: bool = False) -> None:
+        super().__init__()
         handlers = handlers_of(config.get("callbacks"))
         self.listeners = [handler for handler in handlers if _private.is_stream(handler)]
         self.stack: list[Shield] = [*shields(handlers), self]
@@ -58,15 +55,14 @@ class Shield(Collector):
         self.streams = streams
         self.endings: list[Event] = []
         self.saves: list[Callable[[AIMessage | None], Any]] = []  # each takes the message to store for the draft
-        self.history: list[str] = []  # the user's earlier turns, as read from memory
         self._token_runs: dict[int, tuple[Any, dict[str, Any]]] = {}  # for each handler, its last LLM run
         self._outside = {id(handler) for handler in handlers}  # the guarded code can't be waiting on the caller's
         self._watchdog = Watchdog(self._wake)
         self._loop: asyncio.AbstractEventLoop | None = None  # of the last model that started
 
-    def enter(self, run_id: UUID, parent: UUID | None) -> tuple[UUID | None, bool]:
+    def enter(self, run_id: UUID, parent: UUID | None, **own: Any) -> Run:
         self._watchdog.start(run_id, parent)
-        return super().enter(run_id, parent)
+        return super().enter(run_id, parent, **own)
 
     def leave(self, *_: Any, run_id: UUID, **__: Any) -> None:
         self._watchdog.end(run_id)
@@ -80,11 +76,6 @@ class Shield(Collector):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         super().on_llm_end(response, run_id=run_id)
         self.leave(run_id=run_id)
-
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
-        generation = self.generations[run_id]
-        generation.text += chunk.text if chunk is not None else str(token)
-        generation.reasons_apart |= has_reasoning(getattr(chunk, "message", None))
 
     def inner(self, config: RunnableConfig, listening: bool) -> RunnableConfig:
         """The config of the guarded work. It carries the shield, for threads that lose the context."""
@@ -182,7 +173,7 @@ def shields(handlers: list[Any]) -> list[Shield]:
 
 def takes_tokens(handler: Any) -> bool:
     """A stream that is no shield's listener was opened by the guarded code, which may read its own draft."""
-    if isinstance(handler, _Late | Shield) or _private.is_stream(handler):
+    if isinstance(handler, _Late | Collector) or _private.is_stream(handler):
         return False
     if isinstance(handler, BaseTracer | AsyncBaseTracer) or _private.is_idle_timer(handler):
         return False
@@ -195,21 +186,6 @@ def takes_tokens(handler: Any) -> bool:
 
 def _body(owner: Any, name: str) -> bytes | None:
     return getattr(getattr(getattr(owner, name, None), "__code__", None), "co_code", None)
-
-
-def handlers_of(callbacks: Any) -> list[Any]:
-    if isinstance(callbacks, BaseCallbackManager):
-        return callbacks.handlers
-    return list(callbacks) if isinstance(callbacks, list | tuple) else []
-
-
-def rebuilt(config: RunnableConfig, change: Callable[[list[Any]], list[Any]]) -> Any:
-    callbacks = config.get("callbacks")
-    if not isinstance(callbacks, BaseCallbackManager):
-        return change(handlers_of(callbacks))
-    manager = callbacks.copy()
-    manager.handlers, manager.inheritable_handlers = change(manager.handlers), change(manager.inheritable_handlers)
-    return manager
 
 
 def send(events: list[Event]) -> None:

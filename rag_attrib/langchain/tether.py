@@ -21,7 +21,8 @@ from pydantic import BaseModel
 
 from ..errors import SetupError
 from . import _private
-from .shield import handlers_of, rebuilt, takes_tokens
+from .collector import handlers_of, rebuilt
+from .shield import takes_tokens
 
 _FRAMEWORKS = ("langchain", "langchain_core", "langchain_classic", "langgraph")
 

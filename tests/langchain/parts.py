@@ -15,8 +15,12 @@ from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnablePassthrough
 from langchain_core.vectorstores import InMemoryVectorStore
+from pydantic import BaseModel
 
+from rag_attrib import Citation, Claim
+from rag_attrib.core.verdict import Label
 from tests.facts import BRIDGE, MARKET, QUESTION
+from tests.scripted import ScriptedGuard
 
 DOCUMENTS = [
     Document(MARKET, metadata={"title": "Market"}),
@@ -24,14 +28,25 @@ DOCUMENTS = [
 ]
 PROMPT = ChatPromptTemplate.from_template("{context}\n\nQuestion: {question}")
 USAGE = {"input_tokens": 7, "output_tokens": 3, "total_tokens": 10}
+QUOTE = "The engineer Ilse Marrow designed the steel arch."
+FEEDBACK = "Statement:"
+
+
+class Reply(BaseModel):
+    answer: str
+    why: str = ""
 
 
 class Scripted(BaseChatModel):
-    """Streams `reply` word by word, even under `invoke`. With tools, it first calls one, saying `aside`."""
+    """Streams `reply` word by word, even under `invoke`. With tools, it first calls one, saying `aside`.
+    Asked to mend a draft, it says `mended`."""
 
     reply: Any
     aside: str = ""
+    mended: str | None = None
     tool: str | None = None
+    arguments: Any = None
+    form: bool = False  # whether the reply is JSON, and goes to the tool of the schema `Reply`
     log: Any = None
 
     @property
@@ -39,18 +54,27 @@ class Scripted(BaseChatModel):
         return "scripted"
 
     def bind_tools(self, tools, **_):
-        return self.model_copy(update={"tool": tools[0].name})
+        names = [tool.name for tool in tools]
+        return self.model_copy(update={"tool": names[0] if names else None, "form": "Reply" in names})
 
     def _chunks(self, messages):
         if self.log is not None:
             self.log.append(messages)
         calls = self.tool and not any(isinstance(message, ToolMessage) for message in messages)
-        text = self.aside if calls else self.reply(messages) if callable(self.reply) else self.reply
+        reply = self.mended if self.mended and FEEDBACK in messages[-1].text else self.reply
+        text = self.aside if calls else reply(messages) if callable(reply) else reply
+        call = {
+            "name": self.tool,
+            "args": json.dumps(self.arguments or {"query": QUESTION}),
+            "id": "call-1",
+            "index": 0,
+        }
+        if self.form and not calls:
+            calls, call, text = True, {**call, "name": "Reply", "args": text, "id": "call-2"}, ""
         for word in re.findall(r"\s*\S+", text):
             if self.log is not None:
                 self.log.append(word)
             yield AIMessageChunk(word)
-        call = {"name": self.tool, "args": json.dumps({"query": QUESTION}), "id": "call-1", "index": 0}
         metadata = {"model_name": "scripted", "logprobs": {"content": [text]}}
         yield AIMessageChunk(
             "", tool_call_chunks=[call] if calls else [], usage_metadata=USAGE, response_metadata=metadata
@@ -66,6 +90,29 @@ class Scripted(BaseChatModel):
         return generate_from_stream(iter(chunks))
 
 
+class Quoting(ScriptedGuard):
+    """Supports a sentence that stands in a source, word for word. `seen` has the verdicts."""
+
+    def __init__(self, on_ungrounded="refuse", **options):
+        self.seen = []
+        super().__init__(on_ungrounded, **{"on_verdict": self.seen.append, "gate": "calibrated", **options})
+
+    def assess(self, request):
+        attribution, claims = super().assess(request)
+        return attribution, [claim and _quoted(claim, request.sources) for claim in claims]
+
+    @property
+    def texts(self):
+        return [source.text for source in self.seen[-1].sources]
+
+
+def _quoted(claim, sources):
+    words = re.sub(r'^"\w+": |["{}]|,$', "", claim.text.strip("{ "))
+    found = [Citation(n, 0, 0, words, 1.0) for n, source in enumerate(sources) if words in source.text][:1]
+    label = Label.SUPPORTED if found else Label.NOT_STATED
+    return Claim(claim.start, claim.end, claim.text, float(len(found)), bool(found), tuple(found), label=label)
+
+
 class Socket(BaseCallbackHandler):
     """The usual way to feed a web socket."""
 
@@ -76,8 +123,17 @@ class Socket(BaseCallbackHandler):
         self.tokens.append(token)
 
 
+def store(documents=DOCUMENTS):
+    named = [document.model_copy(update={"id": str(n)}) for n, document in enumerate(documents)]
+    return InMemoryVectorStore.from_documents(named, DeterministicFakeEmbedding(size=8))
+
+
 def retriever(documents=DOCUMENTS):
-    return InMemoryVectorStore.from_documents(documents, DeterministicFakeEmbedding(size=8)).as_retriever()
+    return store(documents).as_retriever()
+
+
+def prompts(log):
+    return [entry for entry in log if isinstance(entry, list)]
 
 
 def joined(documents):

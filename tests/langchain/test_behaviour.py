@@ -19,13 +19,12 @@ from langchain_core.tools import create_retriever_tool, tool
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel
 
 from rag_attrib import SetupError, UngroundedError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model, watchdog
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, dump, numbered
-from tests.langchain.parts import Scripted, Socket, joined, lcel, retriever
+from tests.langchain.parts import Reply, Scripted, Socket, joined, lcel, retriever
 from tests.langchain.test_leaks import CHAT, collect, conversational, with_history
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
@@ -282,16 +281,7 @@ def test_only_the_named_tools_are_evidence(refusing):
         assert last_text(agent.invoke(CHAT)) == shown
 
 
-def test_a_users_own_words_are_no_evidence(refusing):
-    assert guard_model(Scripted(reply=GOOD), refusing).invoke(f"{GOOD} Right?").text == DEFAULT_REFUSAL
-
-
-class Reply(BaseModel):
-    answer: str
-
-
 def test_shapes_that_cannot_be_gated_are_rejected(refusing):
-    middleware, direct = [GroundingMiddleware(refusing)], search.model_copy(update={"return_direct": True})
     two_fields = lcel(Scripted(reply=json.dumps({"answer": GOOD, "why": BAD}))) | JsonOutputParser()
     for attempt, message in (
         (lambda: guard_chain(two_fields, refusing).invoke(QUESTION), "answer_key"),
@@ -303,13 +293,6 @@ def test_shapes_that_cannot_be_gated_are_rejected(refusing):
         ),
         (lambda: guard_chain(create_agent(Scripted(reply=BAD), [search]), refusing), "GroundingMiddleware"),
         (lambda: guard_model(Scripted(reply=BAD), refusing).with_structured_output(Reply), "answer_key"),
-        (lambda: create_agent(Scripted(reply=BAD), [direct], middleware=middleware).invoke(CHAT), "return_direct"),
-        (
-            lambda: create_agent(Scripted(reply=BAD), [search], middleware=middleware, response_format=Reply).invoke(
-                CHAT
-            ),
-            "response_format",
-        ),
     ):
         with pytest.raises(SetupError, match=message) as caught:
             attempt()

@@ -1,14 +1,14 @@
 """Every shape of app, through every way of calling it."""
 
 import asyncio
-import copy
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import pytest
 from langchain.agents import AgentState, create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
+from langchain.agents.middleware import SummarizationMiddleware, ToolRetryMiddleware, dynamic_prompt
+from langchain.agents.structured_output import ProviderStrategy
 from langchain.tools import ToolRuntime
 from langchain_classic.chains import (
     ConversationalRetrievalChain,
@@ -20,6 +20,7 @@ from langchain_classic.chains.combine_documents import create_stuff_documents_ch
 from langchain_classic.memory import ConversationBufferMemory
 from langchain_classic.retrievers import EnsembleRetriever
 from langchain_core.chat_history import InMemoryChatMessageHistory
+from langchain_core.documents import Document
 from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
@@ -34,7 +35,7 @@ from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model
 from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, SOURCES, dump
-from tests.langchain.parts import PROMPT, Scripted, Socket, lcel, retriever
+from tests.langchain.parts import FEEDBACK, PROMPT, Reply, Scripted, Socket, joined, lcel, retriever, store
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::PendingDeprecationWarning", "ignore:.*beta"
@@ -132,20 +133,29 @@ def own_memory(model, guard, whole=True, hide=lambda chain: chain):
 
 def built_model(model, guard):
     def answer(question):
-        return "".join(chunk.text for chunk in Scripted(reply=model.reply, callbacks=model.callbacks).stream(question))
+        return "".join(chunk.text for chunk in model.model_copy().stream(question))
 
     return App(guard_chain(answer, guard, sources=SOURCES))
 
 
 def built_config(model, guard):
     def answer(question, config):
-        return Scripted(reply=model.reply).with_config(callbacks=model.callbacks).invoke(question, config)
+        return (
+            Scripted(reply=model.reply, mended=model.mended)
+            .with_config(callbacks=model.callbacks)
+            .invoke(question, config)
+        )
 
     return App(guard_chain(answer, guard, sources=SOURCES))
 
 
+def in_json(model, form='{"answer": "%(text)s", "why": "%(text)s"}'):
+    texts = {"reply": model.reply, "mended": model.mended}
+    return model.model_copy(update={name: text and form % {"text": text} for name, text in texts.items()})
+
+
 def structured(model, guard):
-    writer = model.model_copy(update={"reply": f'{{"answer": "{model.reply}", "why": "{model.reply}"}}'})
+    writer = in_json(model)
     return App(guard_chain(lcel(writer) | JsonOutputParser(), guard, answer_key="answer"))
 
 
@@ -153,9 +163,9 @@ def checkpointed(graph, saver):
     return App(graph, CHAT, lambda: [(c.checkpoint, c.pending_writes, c.metadata) for c in saver.list(None)])
 
 
-def agent(model, guard, search=None, **options):
+def agent(model, guard, search=None, before=(), **options):
     saver, search = InMemorySaver(), search or create_retriever_tool(retriever(), "search", "Search the documents.")
-    model, middleware = model.model_copy(update={"aside": BAD}), [GroundingMiddleware(guard)]
+    model, middleware = model.model_copy(update={"aside": BAD}), [*before, GroundingMiddleware(guard)]
     return checkpointed(create_agent(model, [search], middleware=middleware, checkpointer=saver, **options), saver)
 
 
@@ -170,7 +180,7 @@ def chain_in_tool(model, guard):
 
 def field_in_tool(model, guard):
     """Only a part of the model's reply is in the result, and it is written on a thread of the tool's own."""
-    writer = model.model_copy(update={"reply": f'{{"why": "I read it all.", "answer": "{model.reply}"}}'})
+    writer = in_json(model, '{"why": "I read it all.", "answer": "%(text)s"}')
 
     @tool(response_format="content_and_artifact")
     def search(query: str, config: RunnableConfig) -> tuple:
@@ -224,11 +234,60 @@ def history_in_tool(model, guard):
     return app._replace(saved=lambda: (app.saved(), history.messages[1]))
 
 
+class Rag(MessagesState):
+    context: list[Document]
+    text: str
+
+
+def graph_of(*nodes):
+    saver = InMemorySaver()
+    graph = StateGraph(Rag).add_sequence([(f"step{n}", node) for n, node in enumerate(nodes)])
+    return checkpointed(graph.add_edge(START, "step0").compile(saver), saver)
+
+
 def graph_node(model, guard):
-    saver, guarded = InMemorySaver(), guard_model(model, guard)
-    graph = StateGraph(MessagesState).add_edge(START, "answer")
-    graph.add_node("answer", lambda state: {"messages": guarded.invoke([SystemMessage(BRIDGE), *state["messages"]])})
-    return checkpointed(graph.compile(saver), saver)
+    guarded = guard_model(model, guard)
+    return graph_of(
+        lambda state: {"text": joined(retriever().invoke(QUESTION))},
+        lambda state: {"messages": guarded.invoke([SystemMessage(state["text"]), *state["messages"]])},
+    )
+
+
+def graph_state(model, guard):
+    guarded = guard_model(model, guard)
+
+    def write(state):
+        prompt = PROMPT.invoke({"context": joined(state["context"]), "question": state["messages"][-1].text})
+        return {"messages": guarded.invoke(prompt)}
+
+    return graph_of(lambda state: {"context": [Document(BRIDGE, metadata={"title": "Bridge"})]}, write)
+
+
+def prompted_agent(model, guard, find=lambda question: store().similarity_search(question), **options):
+    @dynamic_prompt
+    def with_context(request):
+        return f"Use this context:\n\n{joined(find(request.state['messages'][-1].text))}"
+
+    saver, middleware = InMemorySaver(), [with_context, GroundingMiddleware(guard, **options)]
+    return checkpointed(create_agent(model, middleware=middleware, checkpointer=saver), saver)
+
+
+def summarized(model, guard):
+    summary = SummarizationMiddleware(Scripted(reply="They talked."), trigger=("messages", 3), keep=("messages", 2))
+    return agent(model, guard, before=[summary])
+
+
+def formatted(model, guard, strategy=lambda schema: schema):
+    return agent(in_json(model, '{"answer": "%(text)s"}'), guard, response_format=strategy(Reply))
+
+
+def direct(model, guard):
+    @tool(return_direct=True)
+    def search(query: str) -> str:
+        """Ask the archive."""
+        return lcel(model).invoke(query)
+
+    return agent(model, guard, search)
 
 
 SHAPES = {
@@ -264,6 +323,13 @@ SHAPES = {
     "structured": structured,
     "agent": agent,
     "graph_node": graph_node,
+    "graph_state": graph_state,
+    "dynamic_prompt": prompted_agent,
+    "agent_sources": lambda model, guard: prompted_agent(model, guard, lambda _: [], sources=SOURCES),
+    "summarized": summarized,
+    "tool_format": formatted,
+    "provider_format": lambda model, guard: formatted(model, guard, ProviderStrategy),
+    "return_direct": direct,
     "chain_in_tool": chain_in_tool,
     "field_in_tool": field_in_tool,
     "command_in_tool": command_in_tool,
@@ -294,9 +360,9 @@ WAYS = {
 }
 
 
-def run(shape, way, guard, reply):
+def run(shape, way, guard, reply, mended=None):
     bound, passed = Socket(), Socket()
-    app = SHAPES[shape](Scripted(reply=reply, callbacks=[bound]), guard)
+    app = SHAPES[shape](Scripted(reply=reply, mended=mended, callbacks=[bound]), guard)
     result = WAYS[way](app, {"callbacks": [passed], "configurable": {"session_id": "s", "thread_id": "t"}})
     return dump(result), ["".join(socket.tokens) for socket in (bound, passed)], app.saved and dump(app.saved())
 
@@ -319,7 +385,16 @@ def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, wa
     assert SECRET not in f"{result} {sockets} {saved}"
     assert shown in result
     assert saved is None or shown in saved
-    assert all(shown in tokens for tokens in sockets)
+    assert all(shown in tokens for tokens in sockets) or shape == "tool_format"  # its answer is in no token
+
+
+@pytest.mark.parametrize(("way", "mended"), [("invoke", GOOD), ("events", GOOD), ("stream", BAD)])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_repair_leaks_neither_the_draft_nor_the_feedback(shape, way, mended, remembering):
+    result, sockets, saved = run(shape, way, remembering["repair"], BAD, mended)
+    assert SECRET not in f"{result} {sockets} {saved}" and FEEDBACK not in f"{result} {sockets} {saved}"
+    shown = f"{GOOD} [1]" if mended == GOOD else DEFAULT_REFUSAL
+    assert shown in result and (saved is None or shown in saved)
 
 
 @pytest.mark.parametrize("shape", ["agent", "graph_node", "chain_in_tool", "guarded_agent_in_tool"])
@@ -400,7 +475,5 @@ def test_a_tools_error_does_not_quote_the_draft(way, remembering):
 
 @pytest.mark.parametrize("shape", ["history_in_subclass", "history_in_tool"])
 def test_the_table_would_notice_a_leak(shape, remembering):
-    flagging = copy.copy(remembering["refuse"])
-    flagging.on_ungrounded = "flag"
-    result, sockets, saved = run(shape, "events", flagging, BAD)
+    result, sockets, saved = run(shape, "events", remembering["flag"], BAD)
     assert SECRET in result and SECRET in saved and all(SECRET in tokens for tokens in sockets)

@@ -1,0 +1,103 @@
+"""What a conversation's messages are evidence of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from ..adapters.recent import Recent
+from ..adapters.tools import echoes, tool_source
+from ..adapters.written import appears_in, is_written, letters
+from ..core.sources import Source, as_source
+from .blocks import attached, searched
+from .collector import Collector, Generation
+from .messages import is_users
+
+EVIDENCE_KEY = "rag_attrib_evidence"
+
+# What stands behind the messages that we may not write to, as under "flag" and "shadow".
+_noted: Recent[tuple[str, str], list[Source]] = Recent(1000)
+
+
+def record(message: BaseMessage, evidence: Iterable[Any]) -> None:
+    message.response_metadata[EVIDENCE_KEY] = [as_source(item).to_dict() for item in evidence]
+
+
+def note(message: BaseMessage, evidence: Iterable[Any]) -> None:
+    if message.id:
+        _noted[message.id, str(message.text)] = unique(evidence)
+
+
+def _recorded(message: BaseMessage) -> list[Source] | None:
+    if EVIDENCE_KEY in message.response_metadata:
+        return unique(message.response_metadata[EVIDENCE_KEY])
+    return _noted.get((message.id or "", str(message.text)))
+
+
+def unique(items: Iterable[Any]) -> list[Source]:
+    return list({(source.heading, source.text): source for source in map(as_source, items)}.values())
+
+
+def by_turn(
+    messages: Sequence[BaseMessage], run: Collector, depth: int = 0, counts: Callable[[str], bool] = bool
+) -> tuple[list[Source], list[Source]]:
+    """The evidence of earlier turns, and of this one, which `run` has seen. `counts` tells a tool by its name."""
+    calls = {call["id"]: call for message in messages if isinstance(message, AIMessage) for call in message.tool_calls}
+    turn = max((n for n, message in enumerate(messages) if is_users(message)), default=0)
+    earlier: list[Source] = []
+    current: list[Source] = []
+    for n, message in enumerate(messages):
+        if not isinstance(message, ToolMessage):
+            found = _recorded(message) or [*attached(message), *searched(message)]
+        elif message.status == "error":
+            continue
+        else:
+            call: Any = calls.get(message.tool_call_id, {})
+            name = message.name or call.get("name") or "tool"
+            found = _result(message, name, call.get("args", {}), run if n >= turn else None, depth) * counts(name)
+        (current if n >= turn else earlier).extend(found)
+    return earlier, current
+
+
+def _result(message: ToolMessage, name: str, arguments: Any, run: Collector | None, depth: int) -> list[Source]:
+    """A tool's result, as its documents where those are known."""
+    if (known := _recorded(message)) is not None:
+        return known
+    artifacts = message.artifact if isinstance(message.artifact, list) else []
+    # A checkpoint turns documents into plain dicts.
+    documents = [a for a in artifacts if isinstance(a, Document) or (isinstance(a, dict) and "page_content" in a)]
+    if documents:
+        return unique(documents)
+    text = str(message.text)
+    if run and (found := behind(text, run, depth)) is not None:
+        note(message, found)
+        return found
+    plain = [tool_source(name, arguments, text)] if text.strip() and not echoes(arguments, text) else []
+    return [*attached(message), *plain]
+
+
+def behind(result: str, run: Collector, depth: int = 0) -> list[Source] | None:
+    """If a model in a tool wrote `result`, what that model read. If it is made of retrieved documents, those."""
+    inner = [generation for generation in run.generations.values() if generation.run.depth > depth and generation.text]
+    retrieved = " ".join(document.page_content for document in run.documents("")) if inner else ""
+    writers = [writer for writer in inner if is_written(result, [(writer.text, writer.prompt)], retrieved)]
+    readers = [writer for writer in writers if not writer.run.retrieval]
+    if readers:
+        return read_by(readers[-1], run, " ".join(g.prompt for g in inner if not g.run.retrieval))
+    return unique(run.documents(result)) if writers else quoted(result, run)
+
+
+def quoted(result: str, run: Collector) -> list[Source] | None:
+    """The documents that make up most of `result`. A tool that adds much to them is evidence as a whole."""
+    own = letters(result)
+    found = unique(d for d in run.documents(result, sure=True) if appears_in(d.page_content, own))
+    return found if 2 * sum(len(letters(source.text)) for source in found) > len(own) else None
+
+
+def read_by(reader: Generation, run: Collector, seen: str | None = None) -> list[Source]:
+    """The documents and tool results that an LLM call read."""
+    earlier, current = by_turn(reader.messages, run, reader.run.depth)
+    return unique([*run.documents(seen), *earlier, *current, *searched(reader.reply)])

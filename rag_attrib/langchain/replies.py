@@ -1,0 +1,199 @@
+"""Write checked text into a model's message, in a way that its provider takes back on the next turn."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+from typing import Any, TypeVar
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages.content import create_citation
+
+from ..adapters.recent import Recent
+from ..core.verdict import METADATA_KEY, Verdict
+
+M = TypeVar("M", bound=BaseMessage)
+
+CITATIONS_KEY = "rag_attrib_citations"
+_REASONING = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
+_SIGNATURES = ("signature", "thought_signature", "data")
+_OPAQUE = ("type", "id", "index", "status", "encrypted_content")
+_COPIES = ("logprobs", "message")  # of the whole reply, inline reasoning included
+# Everything else may repeat a draft, or, as a response's id does, let the provider go on from it.
+_SAFE_METADATA = (
+    "model",
+    "model_name",
+    "model_provider",
+    "finish_reason",
+    "stop_reason",
+    "done_reason",
+    "token_usage",
+    "usage",
+    "system_fingerprint",
+    "service_tier",
+)
+
+_withheld: Recent[tuple[Any, ...], AIMessage] = Recent(1000)
+
+
+def has_reasoning(message: Any) -> bool:
+    """Whether a provider sent reasoning apart from the text. Some send an empty field with every chunk."""
+    if not isinstance(message, BaseMessage):
+        return False
+    kinds = [block.get("type") for block in message.content if isinstance(block, dict)]
+    return any(name in kinds or message.additional_kwargs.get(name) for name in _REASONING)
+
+
+def checked_message(draft: BaseMessage, verdict: Verdict, text: str, annotate: bool) -> AIMessage:
+    """`draft` with `text` in its place. Unless it passed at first try, all else that the model wrote is left out."""
+    metadata = {key: draft.response_metadata[key] for key in _SAFE_METADATA if key in draft.response_metadata}
+    message = AIMessage(text, name=draft.name, usage_metadata=getattr(draft, "usage_metadata", None))
+    if verdict.passed and not verdict.repairs:
+        metadata = {key: value for key, value in draft.response_metadata.items() if key not in _COPIES}
+        message.id, message.content = draft.id, with_text(_sealed(draft), text).content
+        message.additional_kwargs = _paired(draft)
+    if isinstance(message.content, str):
+        metadata.pop("output_version", None)  # it promises a list of blocks
+    citations = _citations(verdict) if annotate else []
+    message.response_metadata = {**metadata, METADATA_KEY: verdict.to_dict()}
+    message.response_metadata |= {CITATIONS_KEY: citations} if citations else {}
+    return message
+
+
+def _citations(verdict: Verdict) -> list[Any]:
+    references = {source: reference for reference in verdict.references for source in reference.sources}
+    return [
+        create_citation(
+            url=reference.url,
+            title=reference.title,
+            start_index=claim.shown[0],
+            end_index=claim.shown[1],
+            cited_text=citation.quote,
+            marker=reference.number,
+            page=reference.page,
+            source=citation.source,
+            source_start=citation.start,
+            source_end=citation.end,
+        )
+        for claim in verdict.claims
+        for citation in claim.citations
+        if claim.shown and (reference := references.get(citation.source))
+    ]
+
+
+def annotated(blocks: list[Any], message: AIMessage) -> list[Any]:
+    """A message's `content_blocks` with our citations. In `content`, providers would take them for their own."""
+    citations = message.response_metadata.get(CITATIONS_KEY)
+    if not citations or message.text != message.response_metadata.get(METADATA_KEY, {}).get("text"):
+        return blocks
+    first = next((block for block in blocks if block.get("type") == "text"), {})
+    annotations = [*citations, *(other for other in first.get("annotations") or [] if other not in citations)]
+    return [{**block, "annotations": annotations} if block is first else block for block in blocks]
+
+
+def _sealed(message: M, signed: bool = True) -> M:
+    """Nobody checked the reasoning, so only what a provider wants back stays: an item's id, or a `signed` block,
+    which can't be edited. Standard blocks repeat an item's id for each paragraph of its summary."""
+    blocks: list[Any] = []
+    content: Any = [] if isinstance(message.content, str) else message.content
+    for block in content:
+        if not _is_reasoning(block) or (signed and _is_signed(block)):
+            blocks.append(block)
+        elif _has_item_id(block) and not any(_is_reasoning(b) and b.get("id") == block["id"] for b in blocks):
+            blocks.append(_unreadable(block))
+    return message if isinstance(message.content, str) else message.model_copy(update={"content": blocks})
+
+
+def _is_signed(block: Any) -> bool:
+    return any(block.get(key) or block.get("extras", {}).get(key) for key in _SIGNATURES)
+
+
+def _is_reasoning(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") in _REASONING
+
+
+def _has_item_id(block: Any) -> bool:
+    return isinstance(block, dict) and not str(block.get("id") or "lc_").startswith("lc_")
+
+
+def _unreadable(item: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in item.items() if key in _OPAQUE}
+    if "extras" in item:
+        kept["extras"] = {key: value for key, value in item["extras"].items() if key in _OPAQUE}
+    return {**kept, "summary": []} if "summary" in item else kept
+
+
+def _paired(message: BaseMessage) -> dict[str, Any]:
+    """OpenAI's older format keeps the reasoning item here, and the id of the message that follows it in `id`."""
+    item = message.additional_kwargs.get("reasoning")
+    return {"reasoning": _unreadable(item)} if isinstance(item, dict) and _has_item_id(item) else {}
+
+
+def _text_in(block: Any) -> str | None:
+    return block if isinstance(block, str) else block.get("text") if block.get("type") == "text" else None
+
+
+def with_text(message: M, text: str) -> M:
+    """Each text block keeps its place, id and signature. Where `text` only adds or drops characters, as markers do, it
+    also keeps its part of the text and the provider's own citations. Otherwise all goes into the last."""
+    if isinstance(message.content, str) or not message.text:
+        return message.model_copy(update={"content": text} if isinstance(message.content, str) else {})
+    blocks = list(message.content)
+    places = [n for n, block in enumerate(blocks) if _text_in(block)]
+    moved = _moves(str(message.text), text)
+    edges = [0, *accumulate(len(_text_in(blocks[n]) or "") for n in places)]
+    for n, (start, end) in zip(places, pairwise(edges), strict=True):
+        piece = text[moved[start] : moved[end]] if moved else text * (n == places[-1])
+        blocks[n] = piece if isinstance(blocks[n], str) else _rewritten(blocks[n], piece, moved[start : end + 1])
+    return message.model_copy(update={"content": [b for b in blocks if _text_in(b) != "" or _has_item_id(b)]})
+
+
+def _rewritten(block: Any, text: str, moved: list[int]) -> dict[str, Any]:
+    if not moved:
+        return {**{k: v for k, v in block.items() if k not in ("annotations", "citations", "logprobs")}, "text": text}
+
+    def shifted(key: str, value: Any) -> Any:
+        fits = key in ("start_index", "end_index") and isinstance(value, int) and value < len(moved)
+        return moved[value - (key == "end_index" and value > 0)] + (key == "end_index") - moved[0] if fits else value
+
+    notes = [{key: shifted(key, value) for key, value in note.items()} for note in block.get("annotations") or []]
+    return {**block, "text": text, **({"annotations": notes} if notes else {})}
+
+
+def _moves(old: str, new: str) -> list[int]:
+    """Where each place in `old` is in `new`. Empty unless the shorter is the longer less some characters."""
+    short, long = sorted((old, new), key=len)
+    found = [-1]
+    for character in short:
+        found.append(long.find(character, found[-1] + 1))
+        if found[-1] < 0:
+            return []
+    if short is old:
+        return [0, *found[2:], len(new)] if new else []
+    stays = set(found)
+    return [0, *accumulate(int(at in stays) for at in range(len(old)))] if new else []
+
+
+def with_prose(message: AIMessage, text: str) -> AIMessage:
+    """A tool-calling message whose prose was cut. Its reasoning may say the same, and so is withheld."""
+    hidden = (*_COPIES, "id")
+    metadata = {key: value for key, value in message.response_metadata.items() if key not in hidden}
+    whole = with_text(message, text).model_copy(update={"response_metadata": metadata})
+    withhold(whole)
+    rest = {key: value for key, value in whole.additional_kwargs.items() if key not in _REASONING}
+    return _sealed(whole, signed=False).model_copy(update={"additional_kwargs": rest | _paired(message)})
+
+
+def withhold(message: AIMessage) -> None:
+    """Providers want a tool call's reasoning back with its result. This process keeps it, for them alone."""
+    _withheld[_call_key(message)] = message
+
+
+def restored(message: AIMessage) -> AIMessage:
+    whole = _withheld.get(_call_key(message)) if message.tool_calls else None
+    if whole is None or whole.text != message.text:
+        return message
+    return message.model_copy(update={"content": whole.content, "additional_kwargs": whole.additional_kwargs})
+
+
+def _call_key(message: AIMessage) -> tuple[Any, ...]:
+    return message.id, *(call["id"] for call in message.tool_calls)
