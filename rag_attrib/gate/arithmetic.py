@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
+from functools import reduce
 from itertools import chain, combinations, pairwise, permutations, product
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ from ..text.literals.quantities import Amount, Quantity
 from ..text.literals.times import DAY
 
 _MOST_OPERANDS = 8
-_PERIODS = [("year", "month", 12), ("year", "week", 52), ("year", "day", 365), ("month", "day", 30), ("week", "day", 7)]
+_DAY, _MONTH = UNITS["day"].size, UNITS["month"].size
+_SIGNS = str.maketrans("-x*/", "−××÷")
 
 
 class Operand(NamedTuple):
@@ -30,10 +32,21 @@ class Operand(NamedTuple):
     given: bool = False
     shown: bool = False
     implied: bool = False  # said with no numeral, as in "a month"
+    per: float = 0  # the seconds that a rate is for
+    year: bool = False
 
     @property
     def named(self) -> bool:
         return self.given or self.shown
+
+
+class Wording(NamedTuple):
+    """How the claim puts a number. If its words are `copied` from before another number, it is likely a misquote."""
+
+    about: bool = False
+    copied: bool = False
+    combines: bool = False
+    per: float = 0
 
 
 class Term(NamedTuple):
@@ -53,32 +66,62 @@ class Term(NamedTuple):
         )
         return Term(math.nan if self.used & other.used else value, f"{left} {sign} {right}", self.used | other.used)
 
+    def changed(self, sign: str, share: Term) -> Term:
+        """More or less a share of itself."""
+        return self(sign, self("×", share)._replace(used=share.used))
+
     @property
-    def unnamed(self) -> int:
-        return sum(not operand.named for operand in self.used)
+    def given(self) -> bool:
+        return any(operand.given for operand in self.used)
 
     @property
     def is_called_for(self) -> bool:
-        return not self.unnamed or any(operand.given for operand in self.used)
+        return self.given or all(operand.shown for operand in self.used)
 
 
-def derive(target: Quantity, operands: Sequence[Operand], about: bool, copied: bool) -> str | None:
-    """The working that gives `target`, which the claim may have called `about` so much.
-
-    If the words before it are `copied` from before a number of the evidence, it is likely that number, misquoted.
-    """
+def derive(target: Quantity, operands: Sequence[Operand], said: Wording) -> str | None:
+    """The working that gives `target`."""
     for amount in target.amounts[:3]:
         for operand in operands:
-            if _restates(amount, target.step, operand, about):
+            if _restates(amount, target.step, operand, said.about):
                 return f"{_shown(operand.value)} ≈ {_shown(amount.value)}" if operand.value != amount.value else ""
-        slack = min((_last_place(amount.value, target.step) if about else target.step) / 2, amount.value / 20)
-        for term in _terms(amount.unit, operands):
+        slack = min((_last_place(amount.value, target.step) if said.about else target.step) / 2, amount.value / 20)
+        shown = {o for o in operands if o.shown and not o.implied and o.value != 1}
+        if len(shown) < 2 or not any(o.unit.fits(amount.unit) for o in shown):
+            shown = set()  # too few to be a working
+        for term in _terms(amount.unit, operands, said):
             off = abs(term.value - amount.value)
             uneven = round(term.value * 100, 6) % 1 or term.working.endswith("× 100")  # so it has to be rounded
-            rounded = off <= slack and (slack < 0.01 or ((about or uneven) and len(term.used) < 3))
-            if (off < 1e-6 or rounded) and (not copied or term.is_called_for):
+            rounded = off <= slack and (slack < 0.01 or ((said.about or uneven) and len(term.used) < 3))
+            follows = not shown or (term.used & shown and (term.is_called_for or len(term.used & shown) > 1))
+            if (
+                (off < 1e-6 or rounded)
+                and follows
+                and (not said.copied or term.given or (said.combines and term.is_called_for))
+            ):
                 return f"{term.working} {'=' if off < 1e-6 else '≈'} {_shown(amount.value)}"
     return None
+
+
+def balances(first: Quantity, sign: str, second: Quantity, result: Quantity) -> bool:
+    """Whether a sum that is written out is right. One that converts a unit, or adds a share, isn't judged."""
+    units, sign = {first.unit, second.unit, result.unit}, sign.translate(_SIGNS)
+    if (
+        len({u.kind for u in units}) < len(units)
+        or (len(units) > 1 and sign in "+−")
+        or (result.unit == PERCENT and sign in "×÷")
+    ):
+        return True
+    periods = (1, 4, 7, 12, 24, 30, 52, 60, 365) if any(u.kind == "duration" for u in units) else (1,)  # $9 × 1 year
+    unit = result.unit if result.unit == PERCENT else PLAIN
+    values = (
+        _term(Operand(*a), unit)(sign, _term(Operand(*b), unit)).value
+        for a, b in product(first.amounts, second.amounts)
+    )
+    return any(
+        abs(abs(value) * times**power - c.value) < result.step
+        for value, times, power, c in product(values, periods, (1, -1), result.amounts)
+    )
 
 
 def _restates(amount: Amount, step: float, operand: Operand, about: bool) -> bool:
@@ -121,123 +164,109 @@ def _term(operand: Operand, unit: Unit = PLAIN) -> Term:
     return Term(value, _shown(value), frozenset({operand}))
 
 
-def _terms(unit: Unit, operands: Sequence[Operand]) -> Iterator[Term]:
+def _terms(unit: Unit, operands: Sequence[Operand], said: Wording) -> Iterator[Term]:
     """Every result in `unit` worth trying, the simplest first."""
     stated = [o for o in operands if not o.implied and o.value and (o.value != 1 or o.unit.kind)]
-    alike = [o for o in stated if o.unit.fits(unit) and not _is_year(o)]
+    alike = [o for o in stated if o.unit.fits(unit) and not o.year]
     if unit != PLAIN:  # a table gives its unit apart from its numbers, and a user may leave it out
-        bare = [o for o in stated if o.unit == PLAIN and (not o.noun or o.value > 100) and not _is_year(o)]
-        alike += [o for o in bare if not o.shown and not any(other.given == o.given for other in alike)]
-    bases = [_term(operand, unit) for operand in alike[:_MOST_OPERANDS]]
-    rates = [base for base, o in zip(bases, alike, strict=False) if unit.kind != "duration" or o.unit == unit]
-    shares = [_term(o) for o in operands if o.unit == PERCENT and unit != PERCENT][:3]
-    counts = _counts(unit, operands)
+        bare = [o for o in stated if o.unit == PLAIN and (not o.noun or o.value > 100) and not o.year]
+        alike += [o for o in bare if o.given or not (o.shown or any(not other.given for other in alike))]
+    alike, money = alike[:_MOST_OPERANDS], unit.kind == "money"
+    bases = [_term(operand, unit) for operand in alike]
+    rates = [base for base, o in zip(bases, alike, strict=True) if unit.kind != "duration" or o.unit == unit]
+    fractions = (50, 25) if any(o.given for o in alike) else (50,)  # "quarter" is mostly a period
+    shares = [_term(o) for o in operands if o.unit == PERCENT != unit and (not o.implied or o.value in fractions)][:3]
+    counts = _counts(unit, operands, said.combines)
 
     sums = [a(sign, b) for a, b in permutations(bases, 2) for sign in "+−"]
-    products = [a("×", b) for a, b in product(rates, counts + shares)]
-    changed = [a(sign, _free(a("×", share), a)) for a, share in product(rates, shares) for sign in "+−"]
+    products = [term for base in bases for term in _carried(base, unit, operands, said.per)]
+    products += [a("×", b) for a, b in product(rates, counts + shares)]
+    changed = [a.changed(sign, share) for a, share in product(rates, shares) for sign in "+−"]
     parts = [a("÷", b) for a, b in product(rates, counts) if unit.kind not in ("", "duration")]
-    # Nearly every small number is one step from two others. Those of the evidence are tried if they are prices, or
-    # are compared: neighbours, of which neither dwarfs the other.
-    compared = [a.used | b.used for a, b in pairwise(bases) if 0.1 < a.value / b.value < 10 and unit.kind != "duration"]
-    for term in chain(sums, products, changed, parts):
-        if term.is_called_for or unit.kind == "money" or (term.used in compared and term.value > 12):
-            yield term
+    # Nearly every small number is one step from two others, so those that nobody named need a reason.
+    yield from (t for t in chain(sums, products, changed, parts) if t.is_called_for or money or said.combines)
     yield from _ratios(unit, stated)
 
-    one = Term(1, "1", frozenset())
+    excesses = [(a, b, a("−", b)) for a, b in permutations(bases, 2) if a.value > b.value and a.is_called_for]
+    totals = [reduce(lambda a, b: a("+", b), group) for size in (3, 4, 5) for group in combinations(bases, size)]
     longer = chain(
         (a(sign, b) for a, b in product(products + changed, bases) for sign in "+−"),
         (b("−", a) for a, b in product(products + sums, bases) if "−" not in a.working),
         (a("+", b) for a, b in combinations(products, 2)),
-        (
-            a("+", b("×", n("−", one))) for (a, b), n in product(pairwise(bases), counts)
-        ),  # the first hour, then the rest
+        (term for total in sums for term in _carried(total, unit, operands, said.per)),
+        (a("+", b("×", n("−", _number(1)))) for (a, b), n in product(pairwise(bases), counts)),  # a dearer first hour
         (a("×", b) for a, b in product(products + changed + sums, counts + shares)),
-        (a(sign, _free(a("×", share), a)) for a, share in product(products + sums, shares) for sign in "+−"),
-        (_total(group) for size in (3, 4, 5) for group in combinations(bases, size)),
+        (a.changed(sign, share) for a, share in product(products + sums, shares) for sign in "+−"),
+        # What is left to pay after a deductible, whether the share is one's own or the other side's.
+        (b._replace(used=frozenset())("+", over("×", share)) for (_, b, over), share in product(excesses, shares)),
+        (a._replace(used=frozenset())("−", over("×", share)) for (a, _, over), share in product(excesses, shares)),
+        totals,
     )
-    # A claim that names one of its prices is showing its working, and would name the others.
-    most = 0 if unit.kind != "money" or any(operand.shown for operand in alike) else 2
-    yield from (term for term in longer if term.unnamed <= most and (unit.kind == "money" or len(term.used) < 4))
-    if 2 < len(bases) < 6 and unit.kind == "money":
-        yield _total(bases)
+    # A claim that names one of the sources' prices is showing its working, and would name the others.
+    shows = any(o.shown and not o.given for o in alike)
+    for term in longer:
+        applies = term.given and any(o.unit == PERCENT for o in term.used)  # the sources' terms to the user's figure
+        most = 2 if applies or (money and not shows) else 0
+        if sum(not o.named for o in term.used) <= most and (money or len(term.used) < 4):
+            yield term
+    yield from (total for total in totals if money and len(total.used) == len(bases))
 
 
-def _free(term: Term, of: Term) -> Term:
-    return term._replace(used=term.used - of.used)
+def _number(value: float) -> Term:
+    return Term(value, _shown(value), frozenset())
 
 
-def _total(terms: Sequence[Term]) -> Term:
-    return terms[0] if len(terms) == 1 else _total(terms[:-1])("+", terms[-1])
+def _carried(rate: Term, unit: Unit, operands: Sequence[Operand], per: float) -> Iterator[Term]:
+    """A rate over the period that the claim gives it for, or over a length of time that was named."""
+    lengths = [o for o in operands if o.unit.kind == "duration" and o not in rate.used]
+    unsaid = {o.unit.size for o in lengths if o.implied and not o.named}  # "All prices are monthly."
+    periods = {o.per for o in rate.used if o.per} or (unsaid if unit.kind == "money" else set())
+    if len(periods) != 1:
+        return
+    own = periods.pop()
+    wanted = [Operand(1, Unit("duration", per), given=True, implied=True)] if per and per != own else []
+    for length in wanted + [o for o in lengths if o.named and not (o.implied and wanted)][:4]:
+        short, long = sorted((own, length.unit.size))
+        times = round(long / short) if long < _DAY or short > _DAY else round(long / _DAY) * _DAY / short
+        term = rate("×" if long > own else "÷", _number(times)) if times != 1 else rate
+        term = term("×", _term(length)) if length.value != 1 else term
+        yield term._replace(used=term.used | {length._replace(given=True) if length.implied else length})
 
 
-def _counts(unit: Unit, operands: Sequence[Operand]) -> list[Term]:
-    """What a rate may be multiplied by: a number that was named, the part of it over an allowance, or a period."""
-    others = [o for o in operands if o.unit != PERCENT and _may_count(o.unit, unit)]
+def _counts(unit: Unit, operands: Sequence[Operand], combines: bool) -> list[Term]:
+    """What a rate may be multiplied by: a number that was named, the part over an allowance, or so many lots."""
+    if unit.kind == "duration":  # days may be earned by the month, but dollars aren't paid by the dollar
+        others = [o for o in operands if o.unit == PLAIN or (o.unit.kind == unit.kind and o.unit.size > unit.size)]
+    else:
+        others = [o for o in operands if o.unit == PLAIN or o.unit.kind not in (unit.kind, "money", PERCENT.kind)]
     named = [o for o in others if o.named and o.value not in (0, 1) and not (o.implied and o.unit.kind)][:4]
     # If nobody named a number, it is the evidence's own: "3 shirts at £3 each".
-    listed = [o for o in others if not o.implied and o.noun and o.value % 1 == 0 and unit.kind == "money"][:2]
-    counts = [_term(operand) for operand in named or listed]
-    spoken = {operand.unit for operand in operands}
+    listed = [o for o in others if not (o.implied or o.named or o.value % 1) and (o.noun or combines) and o.value > 1]
+    counts = [_term(o) for o in named + listed[:2] * (unit.kind == "money" and (combines or not named))]
     for operand, other in product(named, others[: 2 * _MOST_OPERANDS]):
-        if (
-            other.unit.fits(operand.unit)
-            and not other.implied
-            and (other.unit.kind or other.noun[:4] == operand.noun[:4])
-        ):
-            counts.append(_term(operand)("−", _term(other, operand.unit)))
-        elif (
-            other.implied
-            and other.unit.fits(operand.unit)
-            and other.value == 1
-            and operand.unit.size * operand.value > other.unit.size != operand.unit.size
-        ):
-            counts.append(_term(operand, other.unit))  # 90 minutes, at a rate by the hour
-    for longer, shorter, times in _PERIODS:
-        if {UNITS[longer], UNITS[shorter]} <= spoken and any(o.implied and o.unit == UNITS[shorter] for o in operands):
-            counts.append(_term(Operand(times, PLAIN, longer, given=True)))
+        same = other.unit.kind or other.noun[:4] == operand.noun[:4]
+        if same and other.unit.fits(operand.unit) and not other.implied:
+            counts += [_term(operand)(sign, _term(other, operand.unit)) for sign in "−÷"[: 1 + (other.value % 10 == 0)]]
     return [count for count in counts if count.value > 0 and count.value != 1][:_MOST_OPERANDS]
-
-
-def _may_count(count: Unit, unit: Unit) -> bool:
-    """Days may be earned by the month, but dollars aren't paid by the dollar."""
-    if count.kind == unit.kind:
-        return unit == PLAIN or (unit.kind == "duration" and count.size > unit.size)
-    return count == PLAIN or (count.kind != "money" and unit.kind != "duration")
 
 
 def _ratios(unit: Unit, stated: Sequence[Operand]) -> Iterator[Term]:
     """A share or a change in percent, how many of one amount go into another, or the years between two years."""
-    hundred = Term(100, "100", frozenset())
+    hundred = _number(100)
     if unit == PERCENT:
         yield from (hundred("−", _term(o, unit)) for o in stated if o.unit == PERCENT)
-    for first, second in permutations(stated[: 2 * _MOST_OPERANDS], 2):
+    for (at, first), (to, second) in permutations(enumerate(stated[: 2 * _MOST_OPERANDS]), 2):
         a, b = _term(first, second.unit), _term(second)
-        if _is_year(first) or _is_year(second):
-            if (
-                _is_year(first)
-                and unit in (PLAIN, UNITS["year"])
-                and (_is_year(second) or second.unit == UNITS["year"])
-            ):
-                yield from (_term(first)(sign, b) for sign in "+−")
-        elif not first.unit.fits(second.unit) or first.unit == PERCENT:
+        if first.year and unit in (PLAIN, UNITS["year"]) and (second.year or second.unit == UNITS["year"]):
+            yield from (_term(first)(sign, b) for sign in "+−")
+        if first.year or second.year or not first.unit.fits(second.unit) or first.unit == PERCENT:
             continue
-        elif unit == PERCENT and (
-            first.unit.kind or first.named or abs(stated.index(first) - stated.index(second)) == 1
-        ):
+        if unit == PERCENT and (first.unit.kind == "money" or first.named or abs(at - to) == 1):
             yield from (share("÷", whole)("×", hundred) for share, whole in ((a, b), (a("−", b), b), (a("−", b), a)))
         elif unit.kind in ("", "duration") and first.given and (unit == PLAIN or first.unit.kind != unit.kind):
-            quotient = a("÷", b)
-            yield quotient
-            if (
-                quotient.value % 1 and first.unit.kind != "duration" and 1 < quotient.value < 1e9
-            ):  # whole boxes or calls
+            yield (quotient := a("÷", b))
+            if first.unit.kind != "duration" and 1 < quotient.value < 1e9:  # whole boxes or calls
                 yield from (quotient._replace(value=f(quotient.value)) for f in (math.ceil, math.floor))
-
-
-def _is_year(operand: Operand) -> bool:
-    return operand.unit in (PLAIN, UNITS["year"]) and 1000 < operand.value < 2200 and not operand.value % 1
 
 
 def spans(days: Sequence[Day], times: Sequence[int]) -> Iterator[tuple[Amount, str]]:
@@ -253,17 +282,17 @@ def spans(days: Sequence[Day], times: Sequence[int]) -> Iterator[tuple[Amount, s
 
 def derive_day(target: Day, days: Sequence[Day], operands: Sequence[Operand]) -> str | None:
     """A known date, moved by a known duration."""
-    lengths = [o for o in operands if o.unit.kind == "duration" and o.unit.size >= UNITS["day"].size and o.value < 1000]
+    lengths = [o for o in operands if o.unit.kind == "duration" and o.unit.size >= _DAY and o.value < 1000]
     for day, length, sign in product(days[:_MOST_OPERANDS], lengths[:_MOST_OPERANDS], (1, -1)):
         if not (start := _date(day._replace(day=day.day or 1), target.year)):
             continue
-        months = length.value * length.unit.size / UNITS["month"].size
-        if length.unit.size >= UNITS["month"].size:
-            year, month = divmod(start.year * 12 + start.month - 1 + sign * round(months), 12)
+        if length.unit.size >= _MONTH:
+            months = round(length.value * length.unit.size / _MONTH)
+            year, month = divmod(start.year * 12 + start.month - 1 + sign * months, 12)
             end = _date(Day(year, month + 1, 1), 0)
             end = end and end + timedelta(start.day - 1)
         else:
-            end = start + timedelta(sign * length.value * length.unit.size / UNITS["day"].size)
+            end = start + timedelta(sign * length.value * length.unit.size / _DAY)
         for last in (end, end - timedelta(sign)) if end and (day.day or not target.day) else ():
             if last.month == target.month and target.day in (0, last.day) and target.year in (0, last.year):
                 return f"{start:%m-%d} {'+' if sign > 0 else '−'} {_shown(length.value)} = {last:%m-%d}"

@@ -15,21 +15,29 @@ import regex
 
 from ..text.literals import grammar
 from ..text.literals.addresses import Link, Phone
-from ..text.literals.claim import Literal, in_block, in_prose, operands_in
+from ..text.literals.claim import Literal, in_block, in_prose
 from ..text.literals.code import Code
 from ..text.literals.dates import Date
-from ..text.literals.lexicon import PERCENT, PLAIN, UNITS, plain
+from ..text.literals.lexicon import LABEL, PERCENT, PLAIN, UNITS, plain
 from ..text.literals.lookup import Lookup, has_sibling
 from ..text.literals.passage import Passage
-from ..text.literals.quantities import Amount, Quantity, implied
+from ..text.literals.quantities import Amount, Quantity, implied, period
 from ..text.literals.times import Time
-from .arithmetic import Operand, derive, derive_day, derive_time, spans
+from .arithmetic import Operand, Wording, balances, derive, derive_day, derive_time, spans
 
 Span = tuple[int, int]
 
 _MOST_SEARCHES = 12
+_MOST_STATED = 60
 _IN_WORDS = (Amount(1), Amount(100, PERCENT))
 _UNBROKEN = regex.compile(r"(?r)[!-~]{200}$")
+_LONE_NUMBER = regex.compile(r"\W*(?:\p{L}+ ?)?\d\d?\.\W*")
+_YEAR = regex.compile(r"(?:1\d|2[01])\d\d[年년]?")
+_LAST_STOP = regex.compile(r"(?r)[.!?] |[。\n]")
+# With \0 for each number: two operands that open a clause, and a result that ends the sum
+_EQUATION = regex.compile(
+    r"(?:^|[:;,.] )[^\0:;,.=+×*÷/-]*+\0(?:[/\p{L} ]*? )?([+×x*÷/]|(?<= )-) ?\0[\p{L} ]*= ?\0(?![^\0,.;]*+\0)"
+)
 _LEADS_IN = regex.compile(r"[^.,;\d]{0,200}:(?!\d)")
 
 
@@ -53,19 +61,19 @@ class LiteralCheck:
         `code` is for a fenced block.
         """
         text, near = plain(claim), Passage(evidence)
-        if self._is_cut_from_a_source(text, plain(earlier)):
+        numbers_a_list = _LONE_NUMBER.fullmatch(text) and earlier.rstrip("*_ \n")[-1:] not in ":："
+        if numbers_a_list or self._is_cut_from_a_source(text, plain(earlier)):
             return Findings()
-        lookup = Lookup(text, near, self._question)
-        known: list[Literal] = []
-        asked: list[Literal] = []
-        missing: list[Literal] = []
-        for literal in in_block(text) if code else in_prose(text):
-            if lookup.finds(literal, near) or lookup.finds(literal, self._sources):
-                known.append(literal)
-            else:
-                (asked if lookup.finds(literal, self._question) else missing).append(literal)
+        lookup, literals = Lookup(text, near, self._question), list(in_block(text) if code else in_prose(text))
+        amounts = [literal for literal in literals if isinstance(literal, Quantity)]
+        lookup = lookup._replace(computes=len(amounts) > 2 and any(lookup.finds(q, self._question) for q in amounts))
+        known, asked, missing = (list[Literal]() for _ in range(3))
+        for literal in literals:
+            sourced = lookup.finds(literal, near) or lookup.finds(literal, self._sources)
+            (known if sourced else asked if lookup.finds(literal, self._question) else missing).append(literal)
         working = _Working(text, near, self._sources, self._question, Passage(earlier), known + asked)
         wrong = working.unexplained(missing) + [literal for literal in asked if not self._may_echo(literal, text)]
+        wrong += _miscalculated(text, amounts) if "=" in text and text not in self._sources.text else []
         wrong = [literal for literal in wrong if self._counts(literal, text)]
         respelled = filter(None, (_respelling(literal, lookup) for literal in known[:_MOST_SEARCHES]))
         return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)))
@@ -98,6 +106,15 @@ class LiteralCheck:
         return own or bool(grammar.DENIAL.search(claim))
 
 
+def _miscalculated(claim: str, amounts: list[Quantity]) -> list[Quantity]:
+    """The result of "3 × $18 = $64" is wrong whatever the sources hold."""
+    edges = [0, *(edge for amount in amounts for edge in (amount.start, amount.end)), len(claim)]
+    gaps = (regex.sub(r"\*\*|\0", "", claim[a:b]) for a, b in zip(edges[::2], edges[1::2], strict=True))
+    shape = "\0".join(gaps)
+    sums = [(amounts[shape.count("\0", 0, m.start()) :][:3], m[1]) for m in _EQUATION.finditer(shape)]
+    return [c for (a, b, c), sign in sums if not (a.sign or b.sign or balances(a, sign, b, c))]
+
+
 def _respelling(literal: Literal, lookup: Lookup) -> tuple[str, str] | None:
     """Such as ("17:00", "5 PM"), where the evidence has the claim's literal in other digits."""
     near, written = lookup.evidence, lookup.claim[literal.start : literal.end]
@@ -105,9 +122,7 @@ def _respelling(literal: Literal, lookup: Lookup) -> tuple[str, str] | None:
         return None
     candidates = near.times if isinstance(literal, Time) else near.quantities
     spellings = [near.text[found.start : found.end] for found in candidates]
-    equal = [
-        text for text in spellings if Lookup(lookup.claim, Passage(text), lookup.question).finds(literal, Passage(text))
-    ]
+    equal = [text for text in spellings if lookup._replace(evidence=(alone := Passage(text))).finds(literal, alone)]
     digits = [regex.sub(r"\D", "", text).rstrip("0") for text in (written, *equal)]
     return (equal[0], written) if equal and digits[0] not in digits[1:] else None
 
@@ -159,51 +174,62 @@ class _Working:
         times = list(dict.fromkeys(minute for p in passages for time in p.times for minute in time.minutes))
         if isinstance(literal, Date):
             return next(filter(None, (derive_day(day, days, operands) for day in literal.days)), None)
-        if isinstance(literal, Time):
-            return derive_time(literal.minutes, times, operands)
-        if any(a.equals(q.amounts[0]) for q in self._earlier if q.sure for a in literal.amounts):
+        if isinstance(literal, Time):  # "opening hours" move no time by an hour
+            return derive_time(literal.minutes, times, [o for o in operands if self.question.times or not o.implied])
+        if any(a.equals(q.amounts[0]) for q in _stated(self.earlier) if q.sure for a in literal.amounts):
             return ""
         if not _can_be_wrong(literal, self.claim):
             return None
         for amount, step in spans(days, times):
-            if any(a.equals(amount) and (a.unit.kind or amount.unit == UNITS["day"]) for a in literal.amounts):
+            if any(a.equals(amount) and (a.unit.kind or not literal.noun) for a in literal.amounts):
                 return step
         before, after = self.claim[max(0, literal.start - 40) : literal.start], self.claim[literal.end :]
-        about = grammar.ABOUT_BEFORE.search(before) or grammar.ABOUT_AFTER.match(after)
+        written = self.claim[literal.start : literal.end]
+        about = bool(grammar.ABOUT_BEFORE.search(before) or grammar.ABOUT_AFTER.match(after) or "+" in written)
         lead = regex.search(r"(?:\p{L}+ ){2}$|\p{Han}{3}$", before)
-        copied = lead and self.evidence.search(rf"{regex.escape(lead[0])}\p{{Sc}}?\d", regex.I)
-        return derive(literal, operands, bool(about) or "+" in self.claim[literal.start : literal.end], bool(copied))
-
-    @cached_property
-    def _earlier(self) -> list[Quantity]:
-        return operands_in(self.earlier.text)
+        copied = bool(lead and self.evidence.search(rf"{regex.escape(lead[0])}\p{{Sc}}?\d", regex.I))
+        combines = bool(grammar.COMBINES.search(f"{self.claim} {self.question.text}"))
+        return derive(literal, operands, Wording(about, copied, combines, period(self.claim, literal)))
 
     @cached_property
     def _at_hand(self) -> list[Operand]:
-        own = operands_in(self.claim)
+        own = _stated(Passage(self.claim))
         found = [Operand(*amount, shown=True, implied=True) for amount in implied(self.claim, own) if amount.value <= 2]
-        found += [_operand(q, shown=True) for q in own if q.spelled and not _can_be_wrong(q, self.claim)]
-        for q in reversed(self._earlier):  # what no source has was worked out
-            result = (q.amounts[0], q.sign) not in self.sources.amounts and _can_be_wrong(q, self.earlier.text)
-            found += [_operand(q, given=result, shown=not result)] if result or q.unit.kind == "money" else []
+        found += [_operand(q, self.claim, shown=True) for q in own if q.spelled and not _can_be_wrong(q, self.claim)]
+        before = self.earlier.text
+        last = stop.end() if (stop := _LAST_STOP.search(before.rstrip()[:-1])) else 0
+        for q in reversed(_stated(self.earlier)):  # what no source has was worked out
+            result = (q.amounts[0], q.sign) not in self.sources.amounts and _can_be_wrong(q, before)
+            if result or q.unit.kind == "money" or (q.sure and q.start >= last):
+                found.append(_operand(q, before, given=result, shown=not result or q.start >= last))
         for passage in (self.question, self.evidence):
-            given, stated = passage is self.question, operands_in(passage.text)
-            found += [_operand(q, given=given) for q in stated]
+            given, stated = passage is self.question, _stated(passage)
+            found += [_operand(q, passage.text, given=given) for q in stated]
             found += [Operand(*q.together, given=given) for q in stated if q.together]
-            found += [Operand(day.year, UNITS["year"], given=given) for day in sorted(passage.days) if day.year]
-            found += [Operand(*amount, given=given, implied=True) for amount in implied(passage.text, stated)]
+            found += [
+                Operand(day.year, UNITS["year"], given=given, year=True) for day in sorted(passage.days) if day.year
+            ]
+            found += [Operand(*amount, given=given, implied=True) for amount in implied(passage.text[:4000], stated)]
         return found
 
     def _operands(self) -> list[Operand]:
         """Each once, and those that were named first."""
-        own = [_operand(literal, shown=True) for literal in self.named if isinstance(literal, Quantity)]
+        own = [_operand(literal, self.claim, shown=True) for literal in self.named if isinstance(literal, Quantity)]
         distinct: dict[tuple[float, str, float, bool], Operand] = {}
         for o in sorted(own + self._at_hand, key=lambda operand: not operand.named):
             key = o.value, o.unit.kind, o.unit.size, o.implied
             first = distinct.get(key, o)
-            distinct[key] = first._replace(given=first.given or o.given, shown=first.shown or o.shown)
+            first = first._replace(given=first.given or o.given, shown=first.shown or o.shown)
+            distinct[key] = first._replace(per=first.per or o.per)
         return list(distinct.values())
 
 
-def _operand(quantity: Quantity, given: bool = False, shown: bool = False) -> Operand:
-    return Operand(quantity.value, quantity.unit, quantity.noun, given, shown)
+def _stated(passage: Passage) -> list[Quantity]:
+    """The numbers to compute with."""
+    return [q for q in passage.quantities if (q.sure or q.spelled) and q.unit != LABEL][-_MOST_STATED:]
+
+
+def _operand(quantity: Quantity, text: str, given: bool = False, shown: bool = False) -> Operand:
+    per = period(text, quantity)
+    year = not per and bool(_YEAR.fullmatch(text, quantity.start, quantity.end))
+    return Operand(quantity.value, quantity.unit, quantity.noun, given, shown, per=per, year=year)

@@ -13,6 +13,7 @@ def faults(source, claim, *more, **named):
 
 
 SAME = [
+    ("§ amount_cents: 4800, weight_kg: 2.5.", "It is $48 for 2,500 grams."),
     ("We have 1,500,000 users.", "There are 1.5 million users."),
     ("Revenue was $2.5bn.", "Revenue was 2,500 million dollars."),
     ("The cap is $50k.", "The cap is **$50,000**."),
@@ -92,6 +93,15 @@ NO_FACTS = [
     "Use and/or pay per seat/month.",
 ]
 CHANGED = [
+    ("See section 14 on returns.", "You have {14 days}."),
+    ("Siehe Abschnitt 14.", "Sie haben {14 Tage}."),
+    ("4.2 Refunds\nThere is a fee.", "The fee is {4.2%}."),
+    ("Open it. 3. Shut it.", "Wait {3 minutes}."),
+    ("The X-7 has a fee.", "The fee is {7%}."),
+    ("It takes 3 full working weeks.", "It takes {3 days}."),
+    ("Add 3/4 cup.", "Add {1/4} cup."),
+    ("§ add(a=5, b=7) returned: 12.", "{13}."),
+    ("§ add(a=5, b=7) returned: 12.", "Exactly {13}."),
     ("It is worth 41.6 billion kroner.", "It is worth {41.6 billion dollars}."),
     ("It is worth $3 million.", "It is worth {$3 billion}."),
     ("It costs US$40.", "It costs {CA$40}."),
@@ -156,6 +166,18 @@ def test_a_changed_literal_is_the_fault(source, marked):
 
 def test_any_source_may_have_the_literal():
     assert faults("Pro costs $20. See brix.example/pro.", "It is $20, at brix.example/pro.", evidence="") == []
+
+
+def test_beyond_the_evidence_a_number_needs_its_unit_or_like_words():
+    source = "It has 30 seats. We have 45 offices."
+    assert faults(source, "There are 45 offices.", evidence="") == []
+    assert faults(source, "There are 45 seats.", evidence="") == ["45"]
+    assert faults(source, "It costs $45.", evidence="") == ["$45"]
+
+
+def test_a_lone_number_is_a_lists_only_after_other_sentences():
+    assert faults("Open it.", "2.", earlier="1. Open it. ") == []
+    assert faults("Open it.", "2.", earlier="The count is: ") == ["2"]
 
 
 def test_a_number_from_the_question_is_left_to_the_verifier():

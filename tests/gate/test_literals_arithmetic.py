@@ -4,6 +4,7 @@ from rag_attrib.gate.evidence import with_working
 from rag_attrib.gate.literals import LiteralCheck
 
 PRICES = "A night costs €18. Cleaning costs €10. Members get 20% off. Book 14 days ahead."
+COVER = "The deductible is $200. We pay 80% of the rest, up to $2,000."
 WORKED = [
     ("You earn 1.5 days per month.", "", "You earn {} days a year.", 18, 24, "1.5 × 12 = 18"),
     (PRICES, "3 nights?", "At €18 a night, three nights are €{}.", 54, 64, "18 × 3 = 54"),
@@ -31,6 +32,16 @@ WORKED = [
     ("It is open from 9:00 to 17:00.", "", "It is open for {} hours.", 8, 7, "9:00 to 17:00 = 8 h"),
     ("Минута стоит 7 ₽, старт 50 ₽.", "20 минут?", "Выйдет {} ₽: 50 ₽ и 140 ₽.", 190, 210, "50 + 140 = 190"),
     ("每晚300元。", "住三晚多少钱？", "一共{}元。", 900, 800, "300 × 3 = 900"),
+    ("Staff get 12 paid sick days.", "I used 5 days.", "You have {} days left.", 7, 8, "12 − 5 = 7"),
+    ("Es gibt 30 bezahlte Urlaubstage.", "Ich nahm 12 Tage.", "Ihnen bleiben {} Tage.", 18, 19, "30 − 12 = 18"),
+    ("Make 1,200 requests per minute.", "", "That is {} requests a second.", 20, 30, "1200 ÷ 60 = 20"),
+    ("Plan: Pro; Monthly price: $9; Yearly support: $20.", "", "Pro is ${} a year.", 108, 240, "9 × 12 = 108"),
+    ("El plan cuesta 5 € a la semana.", "", "Son {} € al año.", 260, 60, "5 × 52 = 260"),
+    ("It uses 2 GB per day.", "And in 3 weeks?", "It uses {} GB.", 42, 21, "2 × 7 × 3 = 42"),
+    (COVER, "My bill is $1,500.", "Of your $1,500, we pay ${}.", "1,040", "1,060", "(1500 − 200) × 80% = 1040"),
+    (COVER, "My bill is $1,500.", "You pay ${}.", 460, 480, "1500 − ((1500 − 200) × 80%) = 460"),
+    ("We refund 50%, up to €300.", "It was €900.", "Half is €450, so you bear €{}.", 600, 500, "900 − 300 = 600"),
+    ("§ allowance_gb: 20, used_gb: 11.", "", "You have {} GB remaining.", 9, 8, "20 − 11 = 9"),
 ]
 
 
@@ -40,6 +51,23 @@ def test_a_right_result_shows_its_working_and_a_wrong_one_is_a_fault(source, que
     assert not found.faults
     assert working in found.derived
     assert LiteralCheck([source], question).check(claim.format(wrong), source).faults
+
+
+@pytest.mark.parametrize(
+    ("source", "question", "earlier", "claim", "right", "wrong"),
+    [
+        ("A night is €18. Cleaning is €10, linen €40.", "3 nights?", "", "At €18, 3 nights are €{}.", 54, 50),
+        ("A night is €18. Cleaning is €10, linen €40.", "3 nights?", "It is €18 for 3 nights. ", "So €{}.", 54, 50),
+        ("A night is €18. Check-in takes half an hour.", "", "", "A night is €{}.", 18, 9),
+        ("A night is €18. A suite is €64.", "3 nights?", "", "€18 × 3 nights = **€{}**.", 54, 64),
+        ("It is $9 a month, or $90 paid ahead.", "For a year?", "", "$9/month × 1 year = ${}.", 108, 90),
+        ("§ multiply(a=17, b=23) returned: 391.", "17 times 23?", "", "17 × 23 = {}.", 391, 40),
+    ],
+)
+def test_a_coincidence_excuses_nothing(source, question, earlier, claim, right, wrong):
+    literals = LiteralCheck([source], question)
+    assert not literals.check(claim.format(right), source, earlier).faults
+    assert literals.check(claim.format(wrong), source, earlier).faults
 
 
 def test_units_must_agree():

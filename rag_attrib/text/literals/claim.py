@@ -18,7 +18,6 @@ Literal = Link | Phone | Code | Date | Time | Quantity
 
 _CODE_NOT_NUMBER = regex.compile(rf"(?!`[-+$€£]?[\d.,:]+ ?[\p{{L}}%]{{0,8}}`){INLINE.pattern}")
 _MADE_UP_HOST = regex.compile(r"(?:^|\.)example\.(?:com|org|net)$|^(?:localhost|127\.0\.0\.1)\b|\b(?:your|my)|[<{]")
-_LIST_NUMBER = regex.compile(r"(?<!\S)\d\d?[.)] (?=\p{Lu})")
 
 
 def in_block(text: str) -> Iterator[Literal]:
@@ -43,9 +42,3 @@ def in_prose(text: str) -> Iterator[Literal]:
         yield from sure
         text = without(text, sure)
     yield from find_quantities(blank(grammar.OWN_NUMBERS, text))
-
-
-def operands_in(text: str) -> list[Quantity]:
-    """The numbers to compute with: not those of lists, links, dates or identifiers."""
-    found = in_prose(blank(_LIST_NUMBER, text[-4000:]))
-    return [literal for literal in found if isinstance(literal, Quantity) and (literal.sure or literal.spelled)]

@@ -62,7 +62,8 @@ def find_in_prose(text: str) -> Iterator[Code]:
     """What is in backticks, and what can only be code without them."""
     for match in INLINE.finditer(text):
         if not EXAMPLE.search(text, max(0, match.start() - 20), match.start()) or " " in match["code"]:
-            yield from _moved(_inline(match["code"]), match.start("code"))
+            at = match.start("code")
+            yield from (code._replace(start=code.start + at, end=code.end + at) for code in _inline(match["code"]))
     rest = blank(INLINE, text)
     yield from _matches(_FLAG, rest, "flag")
     yield from _matches(_SNAKE, rest, "name")
@@ -130,7 +131,3 @@ def _matches(pattern: regex.Pattern[str], text: str, kind: Literal["flag", "path
     for match in pattern.finditer(text):
         if kind == "flag" or not ILLUSTRATES.search(match[group].replace("{", "").replace("<", "")):
             yield Code(*match.span(group), kind, match[group])
-
-
-def _moved(found: Iterator[Code], by: int) -> Iterator[Code]:
-    return (code._replace(start=code.start + by, end=code.end + by) for code in found)

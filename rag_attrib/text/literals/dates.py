@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import regex
@@ -56,17 +55,11 @@ def _in_figures(text: str) -> Iterator[Date]:
             yield Date(*match.span(), days)
 
 
-@cache
-def _names() -> frozenset[str]:
-    return frozenset(name.rstrip(".") for name in months())
-
-
 def _named(text: str) -> Iterator[Date]:
     for word in _WORD.finditer(text):
         name, (start, end) = fold(word[0]), word.span()
-        if name not in _names() or word[0] in ("may", "march", "mar"):
-            continue
-        if not (month := months().get(name) or months().get(name + text[end : end + 1])):
+        month = months().get(name) or months().get(name + text[end : end + 1])
+        if not month or word[0] in ("may", "march", "mar"):
             continue
         day = _DAY_BEFORE.search(text, max(0, start - 10), start)
         if day:

@@ -1,6 +1,6 @@
 """The few closed classes of words that change how a literal is read, and that CLDR doesn't list.
 
-Each only ever spares a literal, which the verifier then reads like any other word.
+None makes a fault by itself: a literal that they spare is read by the verifier like any other word.
 """
 
 import regex
@@ -41,7 +41,8 @@ PERIODS = {
     (3, "month"): _any("quarter~ quartal~ viertelj~ trimestr~ квартал~ ежекварт~", "季度 四半期 분기"),
     (2, "week"): _any("fortnight~ quinzaine quincena~"),
     (1, "year"): _any("annual~ annum jährlich~ annuel~ anual~ annuo ежегодн~ سنوي~", "연간"),
-    (1, "month"): _any("monatlich~ mensuel~ mensual~ mensa[li]s? mensil~ ежемесячн~ شهري~", "月 월"),
+    (1, "month"): _any("mo monatlich~ mensuel~ mensual~ mensa[li]s? mensil~ ежемесячн~ شهري~", "月 월"),
+    (1, "week"): _any("wöchentlich~ hebdomadaire~ semanal~ settimanal~ wekelijks~ еженедельн~ أسبوعي~"),
     (1, "day"): _any("daily täglich~ quotidien~ di[aá]ri~ giornalier~ ежедневн~ круглосуточн~ يومي~ the_clock"),
 }
 
@@ -57,6 +58,14 @@ ABOUT_AFTER = regex.compile(
     r"\+|'?s\b|er\b| or (?:so|more)|\p{L}{0,2} ?(?:[多余여]|左右|以上|ほど|程度|前後|近く|年代|이상|정도)"
 )
 
+# A claim that totals or compares has worked something out, though it may not say from what.
+COMBINES = _any(
+    """total~ together altogether combined in_all adds? comes?_to left remain~ spare short than longer shorter
+    differen~ margin extra (?:by|um|up|down|rose|fell|grew)(?=_\\W?\\d) insgesamt zusammen gesamt~
+    übrig noch als ensemble rest[ae]n?t? de_plus de_moins junt[oa]s quedan? sobra~ más_que a_mais insieme in_più samen
+    totaal razem łącznie всего итого вместе оста~ чем المجموع إجمالي متبقي कुल""",
+    "[共剩比] 合计 合計 残り より 총 합계 남 보다",
+)
 MINUS = _any(
     """minus negativ~ below loss~ debt deficit discount~ overdra~ unter verlust~ rabatt moins sous perte bajo menos
     abaixo meno sotto минус ниже мороз~ تحت سالب""",
@@ -72,11 +81,21 @@ _PARTS = _words(
     pasos? fuentes? pass[oi]s? passaggi~ etapas? font[ei]s? шаг~ источник~ способ~ ا?ل?خطو~ ا?ل?مصدر""",
     "个?步骤? 来源 文档 ステップ 手順 단계 출처",
 )
+_SECTIONS = _words(
+    """sections? chapters? articles? clauses? pages? fig~ tab(?:le|elle|leau|la|ell?a) versi?[oóã]~ rules? art no nr
+    abschnitt kapitel artikel seite abb~ chapitre sección seção sezione cap[ií]t[ou]lo art[ií]c[ou]lo artigo p[aá]gina
+    hoofdstuk stap rozdział krok раздел~ глав~ стать~ пункт~ рис~ таблиц~ верси~ ا?ل?قسم ا?ل?مادة ا?ل?فصل धारा चरण""",
+    "[第図图表제#№] 版本 バージョン 버전",
+)
+# "Section 4.2", "step 3", and the number of a list's item or of a heading
+LABELS = regex.compile(
+    rf"(?i:{_PARTS}|{_SECTIONS})\.? ?\d[\d.]*+|(?m:(?<=^|[.…§#] ))\d\d?(?:\.\d\d?)*+(?=[.)] |  | \p{{Lu}})"
+)
 # "Step 2", "passages 1 and 3", "3 easy steps", "Option 1:", "(2)", a list's number, "24/7", "out of 5", "7 days a week"
 OWN_NUMBERS = regex.compile(
     rf"{_PARTS}(?: count)?:? ?#?\d{{1,3}}(?:(?:, ?| ?[-–&] ?|,? \p{{L}}{{1,3}} )\d\d?)*(?![.,]?\d)"
     rf"|(?<![\d.,\p{{Sc}}])1?\d(?:[ -](?:\p{{L}}{{4,10}} )?|つの)?{_PARTS}|(?<![\d.,])\d{{1,3}}[ -]words?\b"
-    r"|^[\W_]{0,8}(?:\p{L}{2,12} ?#?)?\d\d?(?=[*_]{0,2}(?:[.):](?!\d)| [-–—] \D))"
+    r"|^[\W_]{0,8}(?:\p{L}{2,12} ?#?)?\d\d?(?=[*_]{0,2}(?:[):](?!\d)|\.[*_]{0,2} | [-–—] \D))"
     r"|\(\d\d?\)|(?<= )\d\)|\[\^?\d\d?(?:, ?\d\d?)*\]"
     r"|\b24 ?[/x×] ?7\b|\b24 ?h? ?(?:/|sur) ?24\b|\b7 ?j?(?:ours)? ?(?:/|sur) ?7\b|\b\w+ days (?:a|per|of the) week"
     r"|(?<=[\d.] ?(?:stars? )?(?:/|out of|von|sur|из) ?)(?:5|10|100)\b(?![.,/]\d)|(?<=out of )(?:5|five)\b"

@@ -57,19 +57,21 @@ _SIZES: dict[str, dict[str, float]] = {
 UNITS = {name: Unit(kind, size) for kind, sizes in _SIZES.items() for name, size in sizes.items()}
 UNITS |= {name: Unit("temperature", 1, frozenset({name})) for name in ("celsius", "fahrenheit")}
 PLAIN, PERCENT = Unit(), UNITS["percent"]
-CLOCK, CALENDAR = Unit("clock"), Unit("calendar")  # the hour of a time, and the day or month of a date
+# The hour of a time, the day or month of a date, and a number that only names something, such as a section.
+CLOCK, CALENDAR, LABEL = Unit("clock"), Unit("calendar"), Unit("label")
 
 _CURRENCIES = """USD EUR GBP JPY CNY KRW RUB INR BRL CHF CAD AUD NZD SGD HKD TWD MXN ARS CLP COP PHP SEK NOK DKK CZK PLN
 HUF UAH TRY ILS AED SAR QAR KWD JOD MAD EGP ZAR NGN THB IDR VND"""
 # What people write and CLDR leaves out, as "its spellings" for a name that CLDR has.
 _ALSO = {
-    "day": "werktag 工作日 営業日 영업일 сутки суток night nacht nächte nuit noche noite notte notti 泊 박",
+    "day": "werktag 工作日 営業日 영업일 сутки суток doba doby dobę",
+    "days": "night nacht nächte nuit noche noite notte notti 泊 박",
     "hour": "h hrs 钟头",
     "month": "ヶ月 ヵ月 カ月 ケ月 달",
     "week": "星期",
     "year": "岁 歳 세 살",
     "lb": "lbs",
-    "%": "pct",
+    "%": "pct percentage prozentpunkt",
     "¥": "元 块",
     "$": "ドル bucks",
     "₽": "руб р",
@@ -115,6 +117,15 @@ def units() -> dict[str, tuple[Unit, ...]]:
     for word in ("日", "일"):
         table[word][CALENDAR] = None
     return {word: tuple(found) for word, found in table.items() if not _NO_UNITS.fullmatch(word)}
+
+
+@cache
+def plurals() -> dict[str, Unit]:
+    """Names of durations that only a count takes: "days", but not the "year" of "20 people last year"."""
+    names: dict[int, dict[str, Unit]] = {1: {}, 3: {}, 11: {}}
+    for count, language, name in product(names, LANGUAGES, _SIZES["duration"]):
+        names[count][fold(format_unit(count, f"duration-{name}", locale=language).partition(" ")[2])] = UNITS[name]
+    return {word: unit for word, unit in (names[3] | names[11]).items() if word not in names[1]}
 
 
 def _currencies() -> dict[str, set[str]]:

@@ -12,20 +12,26 @@ from .addresses import Link, Phone
 from .claim import Literal
 from .code import ILLUSTRATES, PLACEHOLDER, Code
 from .dates import Date
-from .lexicon import CLOCK, PLAIN, UNITS
+from .lexicon import CALENDAR, CLOCK, PLAIN, UNITS
 from .passage import Passage, fillings, on_either_clock
 from .quantities import Amount, Quantity
 from .times import Time
 
 _PARTS = regex.compile(r"[a-zA-Z]+|[0-9]+(?:\.[0-9]+)*")
+_STOP = regex.compile(r"[.!?] |[。\n]")
+_STEMS = regex.compile(r"\p{Han}|\b\p{L}{4}")
 
 
 class Lookup(NamedTuple):
-    """A bare number of the `evidence` may be an hour or a day of the month. The `question` fills placeholders."""
+    """A bare number of the `evidence` may be an hour or a day of the month. The `question` fills placeholders.
+
+    A claim that `computes` with the user's number isn't borne out by an equal amount of something else.
+    """
 
     claim: str
     evidence: Passage
     question: Passage
+    computes: bool = False
 
     def finds(self, literal: Literal, passage: Passage) -> bool:
         match literal:
@@ -38,32 +44,41 @@ class Lookup(NamedTuple):
             case Date():
                 return _has_date(passage, literal, self.evidence)
             case Time():
-                return _has_time(passage, literal, self.evidence)
-        return _has_quantity(passage, literal, self.claim)
+                near = self.evidence.quantities
+                bare = [q for q in near if (q.unit == PLAIN and not q.noun) or _may_be_hour(q.amounts[0], q)]
+                return not passage.minutes.union(*(on_either_clock(q.value) for q in bare)).isdisjoint(literal.minutes)
+        return self._has_quantity(passage, literal)
 
-
-def _has_time(passage: Passage, time: Time, near: Passage) -> bool:
-    bare = [q for q in near.quantities if (q.unit == PLAIN and not q.noun) or _may_be_hour(q.amounts[0], q)]
-    return not passage.minutes.union(*(on_either_clock(q.value) for q in bare)).isdisjoint(time.minutes)
-
-
-def _has_quantity(passage: Passage, quantity: Quantity, claim: str) -> bool:
-    own = quantity.amounts + [Amount(a.value, CLOCK) for a in quantity.amounts if _may_be_hour(a, quantity)]
-    for amount, sign in passage.amounts:
-        if any(mine.equals(amount) for mine in own) and _signs_agree(quantity, sign, claim, passage):
+    def _has_quantity(self, passage: Passage, quantity: Quantity) -> bool:
+        """Beyond the evidence, a common number stands somewhere by chance. There it needs its unit, or like words."""
+        own = quantity.amounts + [Amount(a.value, CLOCK) for a in quantity.amounts if _may_be_hour(a, quantity)]
+        equal = [
+            (mine, amount)
+            for amount, sign in passage.amounts
+            for mine in own
+            if mine.equals(amount) and _signs_agree(quantity, sign, self.claim, passage)
+        ]
+        if not equal:
+            dialled = Phone(0, 0, (f"{quantity.value:.0f}",), international=False, sure=False)
+            return quantity.value >= 1e6 and quantity.unit == PLAIN and any(map(dialled.reaches, passage.phones))
+        if passage in (self.evidence, self.question) or quantity.value >= (100 if quantity.unit == PLAIN else 1e5):
             return True
-    digits = tuple(regex.findall(r"\d+", claim[quantity.start : quantity.end]))
-    dialled = Phone(0, 0, digits, international=False, sure=False)
-    return (
-        quantity.value >= 1e6 and quantity.unit == PLAIN and bool(digits) and any(map(dialled.reaches, passage.phones))
-    )
+        if not self.computes and any(mine.unit.kind and amount.unit.kind for mine, amount in equal):
+            return True
+        words, amounts = _words_around(self.claim, quantity), {amount for _, amount in equal}
+        return any(words & _words_around(passage.text, q) for q in passage.quantities if amounts & set(q.amounts))
+
+
+def _words_around(text: str, quantity: Quantity) -> set[str]:
+    before, after = text[max(0, quantity.start - 24) : quantity.start], text[quantity.end : quantity.end + 24]
+    around = f"{_STOP.split(before)[-1]} {_STOP.split(after)[0]}"
+    return {quantity.noun[:4], *_STEMS.findall(around.lower())} - {""}
 
 
 def _may_be_hour(amount: Amount, quantity: Quantity) -> bool:
     """Other languages than English say "17 h" and "9 horas" for the time of day."""
-    return amount.unit == UNITS["hour"] and (
-        amount.value == 24 or not quantity.noun.startswith(("hour", "hr", "stund"))
-    )
+    counted = amount.value != 24 and quantity.noun.startswith(("hour", "hr", "stund"))
+    return amount.unit == UNITS["hour"] and not counted
 
 
 def _signs_agree(quantity: Quantity, sign: int, claim: str, passage: Passage) -> bool:
@@ -83,7 +98,7 @@ def _has_date(passage: Passage, date: Date, near: Passage) -> bool:
     """A source may give the year, or the first day of a range, apart from the month."""
     for year, month, day in date.days:
         in_month = [known for known in passage.days if known.month == month]
-        if day and not near.has_number(day):
+        if day and not any(q.value == day and q.unit in (PLAIN, CALENDAR) for q in near.quantities):
             in_month = [known for known in in_month if known.day == day]
         if any(not year or known.year == year for known in in_month):
             return True

@@ -24,7 +24,8 @@ class Numeral(NamedTuple):
 
 
 _TOKEN = regex.compile(
-    r"(?P<digits>[1-9][0-9]{0,2}(?:(?P<mark>[,.' ])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,5}|(?:,[0-9]{2}){1,3},[0-9]{3})"
+    r"(?<![\d/])(?:(?P<whole>[1-9][0-9]?)[ -])?(?P<top>[1-7])/(?P<bottom>[2348]|16)(?![/.,]?[0-9])"
+    r"|(?P<digits>[1-9][0-9]{0,2}(?:(?P<mark>[,.' ])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,5}|(?:,[0-9]{2}){1,3},[0-9]{3})"
     r"(?![0-9])(?:(?!(?P=mark))[.,][0-9]{1,20})?|[0-9]{1,40}(?:[.,][0-9]{1,20})?|(?<![\w.)])\.[0-9]{1,20})"
     rf"|(?P<fraction>[¼-¾⅐-⅞])|[〇零一二两兩三四五六七八九十百千万萬亿億]"
     rf"|(?<=[0-9][ 십백천]?)[십백천만억조]|{LETTER}+|\p{{Hangul}}+",
@@ -51,6 +52,8 @@ def _tokens(text: str) -> Iterator[Numeral]:
     for match in _TOKEN.finditer(text):
         if match["digits"]:
             yield Numeral(*match.span(), *_read(match[0], match["mark"]))
+        elif match["top"]:
+            yield Numeral(*match.span(), (int(match["whole"] or 0) + int(match["top"]) / int(match["bottom"]),), 0.01)
         elif match["fraction"]:
             yield Numeral(*match.span(), (unicodedata.numeric(match[0]),), 0.01)
         elif (word := fold(match[0])) in words or (word := word.lstrip("وبل")) in words:  # Arabic "and", "by", "for"
@@ -80,9 +83,7 @@ def _continues(text: str, last: Numeral, token: Numeral) -> bool:
     if _multiplies(text, last, token):
         return len(gap) < 2
     if not token.spelled:  # 1½, 3万5000
-        return text[token.start].isnumeric() and (
-            not last.spelled if not text[token.start].isdigit() else text[last.end - 1] in "万萬亿億千만억천"
-        )
+        return text[last.end - 1] in "万萬亿億千만억천" if text[token.start].isdigit() else not last.spelled
     return last.spelled and ((before % 10 == 0 and (value < before or not gap)) or text[token.start] == "و")
 
 

@@ -7,10 +7,11 @@ from functools import cached_property
 
 import regex
 
+from . import grammar
 from .addresses import Link, Phone, find_links, find_phones
-from .code import PLACEHOLDER, Code
+from .code import PLACEHOLDER, Code, find_identifiers
 from .dates import Date, Day, find_dates
-from .lexicon import CALENDAR, CLOCK, PLAIN, UNITS, plain
+from .lexicon import CALENDAR, CLOCK, LABEL, PLAIN, UNITS, plain
 from .quantities import Amount, Quantity, find_quantities, pieces
 from .times import DAY, Time, find_times
 
@@ -71,7 +72,14 @@ class Passage:
     @cached_property
     def quantities(self) -> list[Quantity]:
         dates, times = (date for date in self.dates if date.sure), (time for time in self.times if time.sure)
-        return find_quantities(without(self.text, [*dates, *times]))
+        found = find_quantities(without(self.text, [*dates, *times]))
+        named = [*self.links, *(phone for phone in self.phones if phone.sure), *find_identifiers(self.text)]
+        spans = [(name.start, name.end) for name in named] + [m.span() for m in grammar.LABELS.finditer(self.text)]
+        labelled = {at for span in spans for at in range(*span)}
+        for quantity in found:
+            if quantity.unit == PLAIN and quantity.start in labelled:
+                quantity.amounts = [Amount(amount.value, LABEL) for amount in quantity.amounts]
+        return found
 
     @cached_property
     def amounts(self) -> set[tuple[Amount, int]]:
@@ -84,10 +92,6 @@ class Passage:
         parts += [Amount(q.value * scale) for scale in scales for q in self.quantities if not q.noun]
         stated = {(amount, quantity.sign) for quantity in self.quantities for amount in quantity.amounts}
         return stated | {(amount, 0) for amount in (*parts, *pieces(self.text))}
-
-    def has_number(self, value: float) -> bool:
-        """Whether it stands alone, and not in an identifier or a date."""
-        return any(q.value == value and (q.sure or q.spelled) and q.unit in (PLAIN, CALENDAR) for q in self.quantities)
 
     def search(self, pattern: str, flags: int = 0) -> bool:
         return bool(regex.search(pattern, self.text, flags))

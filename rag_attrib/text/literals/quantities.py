@@ -12,7 +12,7 @@ from typing import NamedTuple
 import regex
 
 from . import grammar
-from .lexicon import LETTER, PERCENT, PLAIN, UNITS, UNSPACED, Unit, fold, numbers, units
+from .lexicon import LETTER, PERCENT, PLAIN, UNITS, UNSPACED, Unit, fold, numbers, plurals, units
 from .numerals import Numeral, find_numerals
 
 
@@ -59,8 +59,12 @@ class Quantity:
 _SIGN = r"(?<![\p{Latin}\d%)°+-])(?<!\d\p{L}{0,2} |%\ )[-+]"
 _LEADING = r"(?:\b[A-Z]{1,2})?\p{Sc}|\b[A-Z]{3}|\b(?:Rs|kr)\.?|百分之"
 _BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:(?P<unit>{_LEADING}) ?(?P<sign>-)?)?$")
-# A unit or a noun before its number: "weight_kg": 2, Price (€): 9
-_KEY = regex.compile(r"(?r)(?<!per[ _]|\p{L})(?P<word>\p{L}{2,20}|[\p{Sc}%])(?:\"|\)): \"?$")
+# A unit before its number: "weight_kg": 2, Price (€): 9, but not the period of "Calls per minute: 60"
+_KEY = regex.compile(
+    r"(?r)(?<!(?:\b|_)(?:p[aeo]r|pro|al?|в)[ _]|[\p{L}/])(?P<word>\p{L}{2,20}|[\p{Sc}%])[\")]?: \"?$", regex.I
+)
+_DESCRIBED = regex.compile(r" (?:(?P<word>\p{L}{3,30}+)[ -]?){1,4}")
+_CLAUSE_END = regex.compile(r"[;。，、\n¦\d]|[.,!?](?: |$)")
 _GAP = regex.compile(rf"\+?[*_]{{0,2}}[ -]?(?:{grammar.BEFORE_UNIT})?", regex.I)
 _WORD = regex.compile(rf"{LETTER}+|[{UNSPACED}]", regex.V1)
 _NAME = regex.compile(
@@ -71,15 +75,12 @@ _NAME = regex.compile(
 _UNSPACED = regex.compile(f"[{UNSPACED}]")
 _LETTER_SCALES = {"k": 1e3, "m": 1e6, "b": 1e9, "t": 1e12}
 _RANGE = regex.compile(rf" ?[-–—~〜至到] ?| (?P<word>{LETTER}{{1,3}}) ", regex.V1)
+_RUN = regex.compile(r"(?<=[^\d\s],)[\d.,]++|(?<![\d.,])(?:[\d.,]+,(?=[^\d\s])|\d++(?:[ ,]\d++){2,}+|[2-7]/\d\d?+)")
 _GLUED = regex.compile(r"(?<=\p{Latin}|\p{Lu}-|_)")
 
 
 def find_quantities(text: str) -> list[Quantity]:
     found = [quantity for numeral in find_numerals(text) if (quantity := _quantity(text, numeral))]
-    for whole, top, bottom in zip(found, found[1:], found[2:], strict=False):  # 1 1/2 cups
-        if (text[whole.end : top.start], text[top.end : bottom.start]) == (" ", "/") and top.value < bottom.value:
-            for part in (whole, top, bottom):
-                part.amounts.append(Amount(whole.value + top.value / bottom.value, bottom.unit))
     for first, second in pairwise(found):
         if second.start - first.end <= 5:
             _share(text[first.end : second.start], first, second)
@@ -131,9 +132,22 @@ def _reread(quantity: Quantity, text: str, written: str) -> None:
     elif written.endswith("0") and text.startswith(f"{written}s", quantity.start) and noun == "s":  # the 1990s
         first = [Amount(value)]
     elif not (quantity.unit.kind or noun) and (key := _KEY.search(text, max(0, quantity.start - 40), quantity.start)):
-        quantity.noun = fold(key["word"])
         first = [Amount(value, unit) for unit in _unit(key["word"])[1]]
+    elif quantity.unit == PLAIN and (words := _DESCRIBED.match(text, quantity.end)):
+        quantity.amounts = [Amount(a.value, _described(tuple(words.captures("word")))) for a in quantity.amounts]
     quantity.amounts[:0] = first
+
+
+@lru_cache(maxsize=50_000)
+def _described(words: tuple[str, ...]) -> Unit:
+    """The unit of "12 paid sick days" or "12 bezahlte Urlaubstage". Another number or a plural ends the search."""
+    for word in words:
+        for name, unit in plurals().items():
+            if fold(word) == name or (len(name) > 4 - word.istitle() and fold(word).endswith((name, name + "n"))):
+                return unit
+        if len(word) < 4 or word.endswith("s") or fold(word) in numbers():
+            break
+    return PLAIN
 
 
 def _unit_at(text: str, at: int) -> tuple[int, tuple[Unit, ...]]:
@@ -171,18 +185,13 @@ def _is_sure(text: str, quantity: Quantity, written: str, glued: bool) -> bool:
 
 
 def _share(gap: str, first: Quantity, second: Quantity) -> None:
-    """Give neighbours the readings that they have together: "1/2", "1 hour 30 minutes", "5 to 10 days", "2019-20"."""
-    if gap == "/" and first.unit == PLAIN and 0 < first.value < second.value <= 16:
-        together = Amount(first.value / second.value, second.unit)
-    elif first.unit.kind and first.unit.fits(second.unit) and first.unit.size > second.value * second.unit.size:
-        together = Amount(first.value * first.unit.size / second.unit.size + second.value, second.unit)
-    else:
-        if between := _RANGE.fullmatch(gap):
-            _share_range(first, second, sure=not between["word"])
-        return
-    first.amounts.append(together)
-    second.amounts.append(together)
-    second.together = together
+    """Give neighbours the readings that they have together: "1 hour 30 minutes", "5 to 10 days", "2019-20"."""
+    if first.unit.kind and first.unit.fits(second.unit) and first.unit.size > second.value * second.unit.size:
+        second.together = Amount(first.value * first.unit.size / second.unit.size + second.value, second.unit)
+        first.amounts.append(second.together)
+        second.amounts.append(second.together)
+    elif between := _RANGE.fullmatch(gap):
+        _share_range(first, second, sure=not between["word"])
 
 
 def _share_range(first: Quantity, second: Quantity, sure: bool) -> None:
@@ -198,34 +207,40 @@ def _share_range(first: Quantity, second: Quantity, sure: bool) -> None:
 
 
 def pieces(text: str) -> Iterator[Amount]:
-    """The numbers of a CSV line or a flattened table, which also read as one number with its thousands marked."""
-    for match in regex.finditer(
-        r"(?<=[^\d\s],)[\d.,]++|(?<![\d.,])[\d.,]+,(?=[^\d\s])|(?<![\d.,])\d++(?:[ ,]\d++){2,}+", text
-    ):
+    """The numbers of a CSV line, a flattened table or a score such as 3/4, which also read as one number."""
+    for match in _RUN.finditer(text):
         for piece in regex.findall(r"[0-9]{1,20}(?:\.[0-9]{1,20})?", match[0]):
             yield Amount(float(piece))
 
 
+def period(text: str, quantity: Quantity) -> float:
+    """The seconds that a rate is for, named after it ("$5 a month") or before it, as by a table's column."""
+    after = _CLAUSE_END.split(text[quantity.end : quantity.end + 32])[0]
+    before = _CLAUSE_END.split(text[max(0, quantity.start - 48) : quantity.start])[-1]
+    near = (a for words in (after, before) for a in implied(words, []) if a.unit.kind == "duration" and a.value >= 1)
+    return next((amount.value * amount.unit.size for amount in near), 0)
+
+
 def implied(text: str, stated: list[Quantity]) -> Iterator[Amount]:
     """What `text` says with no numeral: "a week", "half an hour", "a dozen", Arabic's duals, "in millions"."""
-    shares = [value for pattern, value in grammar.SHARES if pattern.search(text)]
-    yield from (Amount(share * 100, PERCENT) if share < 1 else Amount(share) for share in shares)
+    halves = {match.start() for match in grammar.SHARES[0][0].finditer(text)}
     taken = {at for quantity in stated for at in range(quantity.start, quantity.end)}
-    for match in regex.finditer(rf"{LETTER}{{3,}}|[{UNSPACED}]", text, regex.V1):
+    shares = {m.end(): value for pattern, value in grammar.SHARES for m in pattern.finditer(text)}
+    for match in regex.finditer(rf"{LETTER}{{3,}}|(?<=/){LETTER}+|[{UNSPACED}]", text, regex.V1):
         word = fold(match[0])
         single = regex.sub("ت?[يا]ن$", lambda dual: "ة" * (dual[0][0] == "ت"), word)
-        named = (
-            _unit_at(text, match.start()) if _UNSPACED.match(word) else _unit(regex.sub("^(?:ال|пол)", "", single))
-        )[1]
-        for unit in named if match.start() not in taken else ():
-            counts = (2,) if single != word else (1, *shares, *(1.5,) * (0.5 in shares))
-            yield from (Amount(count, unit) for count in counts if unit.kind not in ("money", "calendar"))
+        name = regex.sub("^(?:ال|пол)", "", single)
+        named = (_unit_at(text, match.start()) if _UNSPACED.match(word) else _unit(name))[1]
+        for unit in () if match.start() in taken else named:
+            if unit.kind not in ("money", "calendar"):
+                counts: list[float] = [2] if single != word else [1]
+                counts += [shares[at] for at in range(match.start() - 7, match.end() + 1) if at in shares]
+                taken.update(range(match.start() - 7, match.end() + 1) if min(counts) < 1 else ())
+                counts += [1.5] * (not halves.isdisjoint(range(match.start(), match.end() + 8)))
+                yield from (Amount(count, unit) for count in counts)
+    yield from (Amount(n * 100, PERCENT) if n < 1 else Amount(n) for at, n in shares.items() if at not in taken)
     for quantity in stated:
-        if (
-            0.5 in shares
-            and quantity.value % 1 == 0
-            and grammar.SHARES[0][0].search(text, quantity.end, quantity.end + 12)
-        ):
+        if not halves.isdisjoint(range(quantity.end, quantity.end + 8)):
             yield Amount(quantity.value + 0.5, quantity.unit)
     yield from (
         Amount(count, UNITS[name]) for (count, name), pattern in grammar.PERIODS.items() if pattern.search(text)
