@@ -10,7 +10,8 @@ from itertools import chain, repeat
 from ..core.context import Context
 from ..core.entailment import Statement
 from ..text.claims import Answer
-from ..text.outline import asks, bullet, cells, introduces, line_depth
+from ..text.outline import asks, bullet, introduces, line_depth
+from ..text.tables import cells, separator
 from .literals import Findings
 
 EVIDENCE_TOKENS = 224
@@ -104,7 +105,8 @@ def _readable(context: Context, index: int) -> str:
     if kind == "header" and context.parents[index + 1 : index + 2] == [index]:
         return ""
     if kind == "row" and above is not None and context.kinds[above] == "header":
-        names, values = cells(context.sentences[above].text), cells(sentence.text)
+        header = context.sentences[above].text
+        names, values = (cells(row, separator(header)) for row in (header, sentence.text))
         return "; ".join(f"{n}: {v}" if n else v for n, v in zip(chain(names, repeat("")), values, strict=False)) + "."
     if kind == "json":
         return _plain_json(sentence.text, context.texts[sentence.source][sentence.end : sentence.end + 40])

@@ -9,7 +9,6 @@ from .sentences import Segment
 
 _BOLD_LINE = re.compile(r"(\*\*|__)[^*_]{1,80}\1:?$")
 _DEEPEST = 16  # a blank form is thousands of lead-ins in a row
-_CELL_EDGE = re.compile(r"(?<!\\)\|")
 
 
 def bullet(text: str, segment: Segment) -> str:
@@ -66,7 +65,3 @@ def _heading_level(text: str, segment: Segment) -> int:
         return max(1, text.count("#", max(0, segment.start - 8), segment.start))
     alone = not bullet(text, segment).strip() and text[segment.end : segment.end + 1] in ("", "\n", "\r")
     return 7 if alone and _BOLD_LINE.match(text, segment.start, segment.end) else 0
-
-
-def cells(row: str) -> list[str]:
-    return [cell.strip() for cell in _CELL_EDGE.split(row.strip().removeprefix("|").removesuffix("|"))]

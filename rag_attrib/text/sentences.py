@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple
 import regex
 import sentencex
 
+from .tables import unruled_tables
+
 MAX_SEGMENT = 500
 _THAI_SEGMENT = 160  # Thai, Lao, Khmer and Burmese mark a sentence's end with a mere space
 _JSON_SEGMENT = 120
@@ -92,15 +94,26 @@ def verbatim_mask(text: str, unclosed: bool = True) -> bytearray:
 def split_sentences(text: str) -> list[Segment]:
     """The sentences of a source, in order. Each holds a letter or a digit, and at most `MAX_SEGMENT` characters."""
     work = working_copy(text)
-    found: list[Segment] = []
-    for segment in split_blocks(work):
+    found, rest = _table_rows(work, _LINE_BREAK.sub("\n", text))
+    for segment in split_blocks(rest):
         if segment.kind != "code":
             found.append(segment)
             continue
         for line in re.finditer(r"[^\n]+", work[segment.start : segment.end]):
             if not _FENCE.match(line[0]):
                 found += _capped(work, segment.start + line.start(), segment.start + line.end(), "code")
-    return found
+    return sorted(found)
+
+
+def _table_rows(work: str, with_tabs: str) -> tuple[list[Segment], str]:
+    """The rows of tables that no Markdown rule marks, and the text with blank lines in their place."""
+    found: list[Segment] = []
+    rest = list(work)
+    for table in () if is_json(work) else unruled_tables(with_tabs):
+        for number, (start, end) in enumerate(table):
+            found += _capped(work, start, end, "row" if number else "header")
+            rest[start:end] = "\n" * (end - start)
+    return found, "".join(rest)
 
 
 def split_blocks(work: str, after: int = 0) -> list[Segment]:

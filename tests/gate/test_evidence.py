@@ -87,3 +87,36 @@ def test_json_is_read_without_its_syntax():
 def test_a_line_break_in_a_json_string_ends_a_sentence():
     read, cited = evidence("The soup was cold.", json.dumps({"note": f"{FILLER}\n\nThe soup was cold\nNo tip"}), room=4)
     assert (read, cited) == ("§ The soup was cold.", ["The soup was cold"])
+
+
+PLANS = [("Plan", "Monthly price", "Storage"), ("Basic", "5", "10 GB"), ("Team", "20", "1 TB"), ("Pro", "90", "9 TB")]
+HTML = "".join("<tr>" + "".join(f"<td>{cell}</td>" for cell in row) + "</tr>" for row in PLANS)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        *("\r\n".join(mark.join(row) for row in PLANS) for mark in (" | ", "\t", ",", ";", "    ")),
+        "\n".join(f"| {' | '.join(row)} |" for row in PLANS),
+        f"<table>{HTML}</table>",
+        "<table>\n" + HTML.replace("><", ">\n<") + "\n</table>",
+    ],
+)
+def test_a_table_without_a_markdown_rule_is_read_by_rows_too(table):
+    read, cited = evidence(
+        "The Team plan has a monthly price of 35.", f"Our prices.\n\n{table}\n\nTax is extra.", room=1
+    )
+    assert read == "§ Plan: Team; Monthly price: 20; Storage: 1 TB." and "Team" in cited[0] and "Basic" not in cited[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Basic,5,10 GB\nTeam,20,1 TB\nPro,90,9 TB",
+        "We are open.  Come early\nIt costs little.  Pay 5\n\nIt is far.  Walk 2 km",
+        "- Bring  boots\n- Bring  2 maps\n- Bring  3 pens",
+    ],
+    ids=["cut in mid-table", "prose", "a list"],
+)
+def test_no_header_is_made_up(text):
+    assert "header" not in Context(Sources([text])).kinds
