@@ -63,7 +63,7 @@ def make_layout(options: argparse.Namespace) -> Layout:
 
 def add_model(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--model", help=f"a hub name or a folder (default: {DEFAULT_MODEL})")
-    parser.add_argument("--device", help="cpu, cuda or mps (default: the best there is)")
+    parser.add_argument("--device", help="cpu, cuda or mps (default: cuda if there is a card, else cpu)")
     parser.add_argument("--trust-remote-code", action="store_true", help="let the model run its own code")
 
 

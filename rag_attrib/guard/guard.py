@@ -103,6 +103,8 @@ class Guard:
         require(isinstance(queue_size, int) and queue_size > 0, "queue_size must be a whole number, 1 or more.")
         require(sample is not None and within(sample, 0, 1), "sample must be a share from 0 to 1.")
         require(sample == 1 or on_ungrounded == "shadow", "sample= needs 'shadow'. Other policies check every answer.")
+        on_mps = str(self.scorer.device).startswith("mps")
+        require(on_ungrounded != "shadow" or not on_mps, "'shadow' works beside the app, which MPS can't. Use the CPU.")
         self.calibration = fitting_calibration(calibration, self.scorer, gate)
         self.threshold, self.gate = chosen_threshold(threshold, self.calibration, gate), gate
         self.verifier = Verifier(verifier or BASE_MODEL, self.scorer.device) if gate == "calibrated" else None

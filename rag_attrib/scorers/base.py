@@ -15,7 +15,7 @@ class Scorer(ABC):
     method: str
     model_name: str
     device: str | None = None
-    """Where the user wants local models to run. None is the best device there is."""
+    """Where the user wants local models to run. None is CUDA if there is a card, else the CPU."""
     local = False
     """Whether it works on this machine's processors, so that its checks should take turns."""
     incremental = False
