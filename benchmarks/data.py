@@ -27,7 +27,7 @@ _MOST_OF_A_GROUP = 6
 REPORTED = {
     "chat_en": 192,
     "chat_other": 144,
-    "literal_answers": 120,
+    "literal_answers": 180,
     "ragtruth_qa": 96,
     "summedits": 90,
     "squad2": 120,
