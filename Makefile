@@ -1,8 +1,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet -c constraints.txt
+NEIGHBOURS = 'sentence-transformers==5.1.*' 'llama-index-llms-openai==0.7.*'
 
-.PHONY: demo test test-fast lint
+# Empty but for uv, since pip backtracks for minutes on old versions, and for hard links to the torch in .venv.
+define new-venv
+$(BIN)/python -m venv --clear $(1)
+$(1)/bin/python -m pip install --quiet uv
+cp -Rl .venv/lib/*/site-packages/*torch* $(1)/lib/*/site-packages/
+endef
+
+.PHONY: demo test test-fast test-oldest test-wheel lint
 
 demo: .venv/demo-ready
 	$(BIN)/python examples/chain.py
@@ -12,6 +20,18 @@ test: .venv/dev-ready
 
 test-fast: .venv/dev-ready
 	$(BIN)/python -m pytest -m "not model"
+
+# The tests, with each dependency but torch at its lower bound.
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/python -m pytest $(TESTS)
+
+# The wheel, installed as a user would, beside packages that RAG apps often have.
+test-wheel: .venv/dev-ready
+	$(call new-venv,.venv-wheel)
+	rm -rf build
+	.venv-wheel/bin/uv build --quiet --wheel --out-dir .venv-wheel/dist
+	.venv-wheel/bin/uv pip install --quiet --python .venv-wheel .venv-wheel/dist/*.whl $(NEIGHBOURS)
+	.venv-wheel/bin/python -I tests/readme_check.py
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .
@@ -29,4 +49,10 @@ $(BIN)/python:
 
 .venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e '.[dev]'
+	touch $@
+
+.venv-oldest/ready: pyproject.toml | .venv/dev-ready
+	$(call new-venv,.venv-oldest)
+	grep -o '"[a-z][^"]*>=[^"]*' pyproject.toml | sed -e 's/"//; s/\[.*\]//; s/>=/==/' -e '/^torch=/d; /^setuptools=/d' > $(@D)/bounds.txt
+	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest -c $(@D)/bounds.txt -e '.[test]'
 	touch $@

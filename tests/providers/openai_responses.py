@@ -2,6 +2,7 @@
 
 import json
 
+from openai.types.responses import ResponseFunctionWebSearchParam
 from openai.types.responses.response_create_params import ResponseCreateParams
 
 from .schema import conform
@@ -95,13 +96,12 @@ def _check_message(item):
 def _items(reply, number):
     if reply.search:
         sources = [{"type": "url", "url": f.url} for f in reply.search]
-        yield {
+        results = [{"type": "text_result", "title": f.title, "url": f.url, "snippet": f.text} for f in reply.search]
+        yield {  # an older SDK's type has no results
             "type": "web_search_call",
             "id": f"ws_{number}",
             "action": {"type": "search", "query": reply.search[0].title, "sources": sources},
-            "results": [
-                {"type": "text_result", "title": f.title, "url": f.url, "snippet": f.text} for f in reply.search
-            ],
+            **({"results": results} if "results" in ResponseFunctionWebSearchParam.__annotations__ else {}),
         }
     if reply.blocks:
         content = [{"type": "output_text", "text": text, "annotations": []} for text in reply.blocks]
