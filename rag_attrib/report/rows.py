@@ -105,7 +105,7 @@ def _link_attempts(record: Json, row: Json, failed: dict[tuple[Any, ...], Json])
 
 def _source(source: Source) -> _Shown:
     kind = "the app's own word" if source.standing else "from an earlier turn" if source.earlier else None
-    return _Shown(source.text, source.header, source.name, source.page, source.url, source.id, kind)
+    return _Shown(source.text, source.header, source.name, source.page, source.link, source.id, kind)
 
 
 def _claim(claim: Json, record: Json) -> Json:

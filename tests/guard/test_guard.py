@@ -191,6 +191,7 @@ def test_a_saved_verdict_of_format_1_opens_whole():
     again = Verdict.from_dict(saved).to_dict()
     assert [claim.pop("label") for claim in again["claims"]] == ["supported", "not_stated"]
     assert {claim.pop("decided_by") for claim in again["claims"]} == {"gate"}
+    assert [reference.pop("sources") for reference in again["references"]] == [[0]]
     assert {name: again[name] for name in saved} == {**saved, "version": 2}
 
 
