@@ -1,4 +1,4 @@
-"""Guards for LlamaIndex query engines, chat engines and agents."""
+"""Guards for LlamaIndex query engines, chat engines, agents and workflows."""
 
 from importlib.util import find_spec
 
@@ -12,6 +12,7 @@ from .chat import GuardedChatEngine, guard_chat_engine
 from .evaluator import GroundingEvaluator
 from .observe import AttributionCallbackHandler, AttributionPostprocessor
 from .query import GuardedQueryEngine, guard_query_engine
+from .workflow import guard_workflow
 
 __all__ = [
     "AttributionCallbackHandler",
@@ -22,4 +23,5 @@ __all__ = [
     "guard_agent",
     "guard_chat_engine",
     "guard_query_engine",
+    "guard_workflow",
 ]

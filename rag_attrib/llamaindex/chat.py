@@ -2,40 +2,52 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from llama_index.core.chat_engine import CondensePlusContextChatEngine, CondenseQuestionChatEngine, ContextChatEngine
-from llama_index.core.chat_engine.types import BaseChatEngine
-from llama_index.core.llms import ChatMessage
+from llama_index.core.chat_engine.types import BaseChatEngine, StreamingAgentChatResponse
+from llama_index.core.llms import LLM, ChatMessage, MessageRole
 from llama_index.core.schema import NodeWithScore
 
+from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
 from ..guard.guard import Guard, ensure_guard
 from ._private import ChatEngineParts
-from .history import question_in, without_markers
-from .nodes import Trail, recording
-from .query import GuardedQueryEngine
+from .history import EditedMemory, noted, question_in, without_markers
+from .ledger import Ledger, from_history
+from .prompts import system_text, without_variables
 from .responses import ResponseGate
+from .trail import recording
+from .turn import Setup, Turn, harmless
 
 _POLL_SECONDS = 0.02
 
+History = list[ChatMessage] | None
 
-def guard_chat_engine(engine: BaseChatEngine, guard: Guard | None = None) -> GuardedChatEngine:
-    """A chat engine whose answers are cited or refused. It shares the engine's memory, which gets what was shown."""
-    if not isinstance(engine, ContextChatEngine | CondensePlusContextChatEngine | CondenseQuestionChatEngine):
-        raise SetupError(
-            f"guard_chat_engine gates the context, condense_plus_context and condense_question modes, not "
-            f"{type(engine).__name__}. For an agent, use guard_agent."
-        )
-    return GuardedChatEngine(engine, ensure_guard(guard))
+
+def guard_chat_engine(
+    engine: BaseChatEngine,
+    guard: Guard | None = None,
+    *,
+    repair_with: LLM | None = None,
+    metadata: Mapping[str, Any] | None = None,
+) -> GuardedChatEngine:
+    """A chat engine whose answers are cited or refused. It shares the engine's memory, which gets what was shown.
+
+    `repair_with` and `metadata` are as for `guard_query_engine`.
+    """
+    if not isinstance(engine, BaseChatEngine):
+        raise SetupError(f"guard_chat_engine needs a chat engine, not {type(engine).__name__}. Try guard_agent.")
+    return GuardedChatEngine(engine, Setup(ensure_guard(guard), repair_with, metadata))
 
 
 class GuardedChatEngine(BaseChatEngine):
     """The verdict is in `response.metadata["rag_attrib"]`; for a stream, once it has been read."""
 
-    def __init__(self, engine: Any, guard: Guard) -> None:
-        ChatEngineParts(engine)  # raises now if one is gone
-        self.engine, self.guard = engine, guard
+    def __init__(self, engine: Any, setup: Setup) -> None:
+        self.engine, self.guard, self._setup = engine, setup.guard, setup
+        self._parts()  # raises now if it can't be gated
 
     @property
     def chat_history(self) -> list[ChatMessage]:
@@ -44,83 +56,149 @@ class GuardedChatEngine(BaseChatEngine):
     def reset(self) -> None:
         self.engine.reset()
 
-    def chat(self, message: str, chat_history: list[ChatMessage] | None = None) -> Any:
-        with recording() as trail:
-            turn = _Turn(self, trail, chat_history, streams=False)
-            return turn.finish(turn.engine.chat(message, turn.history))
+    def chat(self, message: str, chat_history: History = None, **options: Any) -> Any:
+        call = self._call(message, chat_history, streams=False)
+        with recording(call.turn.trail):
+            return call.finish(call.engine.chat(message, call.history, **options))
 
-    async def achat(self, message: str, chat_history: list[ChatMessage] | None = None) -> Any:
-        with recording() as trail:
-            turn = _Turn(self, trail, chat_history, streams=False)
-            return turn.finish(await turn.engine.achat(message, turn.history))
+    async def achat(self, message: str, chat_history: History = None, **options: Any) -> Any:
+        call = self._call(message, chat_history, streams=False)
+        with recording(call.turn.trail):
+            return await call.afinish(await call.engine.achat(message, call.history, **options))
 
-    def stream_chat(self, message: str, chat_history: list[ChatMessage] | None = None) -> Any:
-        with recording() as trail:
-            turn = _Turn(self, trail, chat_history, streams=True)
-            response = turn.finish(turn.engine.stream_chat(message, turn.history))
-        # The response polls its queue without a pause, which would take a core from the scorer.
-        get = response.queue.get
-        response.queue.get = lambda **_: get(timeout=_POLL_SECONDS)
+    def stream_chat(self, message: str, chat_history: History = None, **options: Any) -> Any:
+        call = self._call(message, chat_history, streams=True)
+        with recording(call.turn.trail):
+            response = call.finish(call.engine.stream_chat(message, call.history, **options))
+        if isinstance(call, _Inside) and self.guard.on_ungrounded != "shadow":
+            # The response polls its queue without a pause, which would take a core from the scorer.
+            get = response.queue.get
+            response.queue.get = lambda **_: get(timeout=_POLL_SECONDS)
         return response
 
-    async def astream_chat(self, message: str, chat_history: list[ChatMessage] | None = None) -> Any:
-        with recording() as trail:
-            turn = _Turn(self, trail, chat_history, streams=True)
-            return turn.finish(await turn.engine.astream_chat(message, turn.history))
+    async def astream_chat(self, message: str, chat_history: History = None, **options: Any) -> Any:
+        call = self._call(message, chat_history, streams=True)
+        with recording(call.turn.trail):
+            return call.finish(await call.engine.astream_chat(message, call.history, **options))
+
+    def _call(self, message: str, history: History, streams: bool) -> _Inside | _Outside:
+        if parts := self._parts():
+            return _Inside(self._setup, parts, message, history, streams)
+        return _Outside(self._setup, self.engine, message, history)
+
+    def _parts(self) -> ChatEngineParts | None:
+        try:
+            if isinstance(self.engine, ContextChatEngine | CondensePlusContextChatEngine | CondenseQuestionChatEngine):
+                return ChatEngineParts(self.engine)
+            raise SetupError(
+                f"guard_chat_engine gates the context, condense_plus_context and condense_question modes, not "
+                f"{type(self.engine).__name__}. For an agent, use guard_agent."
+            )
+        except SetupError:
+            if self.guard.gates:
+                raise
+            return None
 
 
-class _Turn:
-    def __init__(
-        self, owner: GuardedChatEngine, trail: Trail, history: list[ChatMessage] | None, streams: bool
-    ) -> None:
-        self._guard, self._trail, self._parts = owner.guard, trail, ChatEngineParts(owner.engine)
-        self._gate: ResponseGate | None = None
-        memory = _Unmarked(self._parts.memory)
-        if isinstance(owner.engine, CondenseQuestionChatEngine):
-            gated = GuardedQueryEngine(self._parts.query_engine(streams), self._guard)
-            self.engine, self.history = self._parts.replaced(memory, gated), history and without_markers(history)
+class _Inside:
+    """One call. It stands in for the engine's synthesizer, or for its query engine."""
+
+    def __init__(self, setup: Setup, parts: ChatEngineParts, message: str, history: History, streams: bool) -> None:
+        self.turn = Turn(setup, message, parts.memory)
+        self._gate, self._parts, self._message = ResponseGate(self.turn), parts, message
+        self._ledger = Ledger()
+        self.turn.standing = [without_variables(text) for text in system_text(parts.prefix[1:])]
+        memory = EditedMemory(parts.memory, self._read, self._write)
+        if not parts.queries:
+            self.engine, self.history = parts.replaced(memory, self._synthesizer), history
         else:
-            self.engine, self.history = self._parts.replaced(memory, self._synthesizer), history
+            self._writer = parts.query_engine(streams)
+            self.engine, self.history = parts.replaced(memory, self), history and self._read(history)
 
-    def _synthesizer(self, chat_history: list[ChatMessage], streaming: bool = False) -> _Turn:
-        self._inner, self._earlier = self._parts.writer(chat_history, streaming), chat_history
+    def _read(self, history: list[ChatMessage]) -> list[ChatMessage]:
+        turn, memory = self.turn, self._parts.memory
+        with harmless(turn.guard):
+            self._ledger = Ledger.of(memory).next_turn(memory, history, self._message, from_history(history))
+            turn.question, turn.earlier = question_in(history, self._message), self._ledger.earlier
+        return without_markers(history) if turn.guard.gates else history
+
+    def _write(self, messages: list[ChatMessage]) -> list[ChatMessage]:
+        if messages[-1].role != MessageRole.ASSISTANT:
+            return messages
+        with harmless(self.turn.guard):
+            self._ledger.add([*self.turn.current, *self.turn.trail.searched])
+        if not (self.turn.verdict and self.turn.guard.gates):
+            return messages
+        self._ledger.cite(self.turn.verdict, self.turn.sources())
+        return [noted(messages[-1], self.turn.verdict.to_dict(), self._ledger.note())]
+
+    def _synthesizer(self, chat_history: list[ChatMessage], streaming: bool = False) -> _Inside:
+        self._writer = self._parts.writer(chat_history, streaming)
         return self
 
-    def _open(self, message: str, nodes: list[NodeWithScore]) -> tuple[ResponseGate, list[NodeWithScore]]:
-        self._gate = ResponseGate(self._guard, question_in(self._earlier, message))
-        evidence = self._trail.originals(nodes, self._trail.responses)
-        self._gate.preparation.of(evidence)
-        return self._gate, evidence
-
     def synthesize(self, message: str, nodes: list[NodeWithScore]) -> Any:
-        gate, evidence = self._open(message, nodes)
-        return gate.check(gate.written_by(self._inner, self._inner.synthesize(message, nodes)), evidence)
+        return self._kept(self._gate.check(self._writer.synthesize(message, nodes)))
 
     async def asynthesize(self, message: str, nodes: list[NodeWithScore]) -> Any:
-        gate, evidence = self._open(message, nodes)
-        return await gate.acheck(gate.written_by(self._inner, await self._inner.asynthesize(message, nodes)), evidence)
+        return self._kept(await self._gate.acheck(await self._writer.asynthesize(message, nodes)))
 
-    def finish(self, response: Any) -> Any:
-        retrieval = response.sources[0]
-        if self._gate:
-            response.source_nodes, response.metadata = self._gate.nodes, self._gate.metadata
-            retrieval.raw_output, retrieval.content = self._gate.nodes, str(self._gate.nodes)
-        else:
-            response.source_nodes, response.metadata = retrieval.raw_output.source_nodes, retrieval.raw_output.metadata
+    def query(self, question: str) -> Any:
+        return self._kept(self._gate.check(self._writer.query(question)))
+
+    async def aquery(self, question: str) -> Any:
+        return self._kept(await self._gate.acheck(await self._writer.aquery(question)))
+
+    def _kept(self, response: Any) -> Any:
+        self._response = response
         return response
 
+    def finish(self, response: Any) -> Any:
+        guard, retrieval = self.turn.guard, response.sources[0]
+        if guard.on_ungrounded != "shadow":
+            response.source_nodes, response.metadata = self._response.source_nodes, self._response.metadata
+        if guard.gates and isinstance(retrieval.raw_output, list):
+            retrieval.raw_output, retrieval.content = response.source_nodes, str(response.source_nodes)
+        return response
 
-class _Unmarked:
-    """A memory that stores what the user was shown, and reads it back without our markers."""
+    async def afinish(self, response: Any) -> Any:
+        return self.finish(response)
 
-    def __init__(self, memory: Any) -> None:
-        self._memory = memory
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._memory, name)
+class _Outside:
+    """One call of an engine that can't be gated, under a policy that only watches."""
 
-    def get(self, *args: Any, **kwargs: Any) -> list[ChatMessage]:
-        return without_markers(self._memory.get(*args, **kwargs))
+    def __init__(self, setup: Setup, engine: Any, message: str, history: History) -> None:
+        self.turn, self.engine, self.history = Turn(setup, question_in(history or [], message)), engine, history
 
-    async def aget(self, *args: Any, **kwargs: Any) -> list[ChatMessage]:
-        return without_markers(await self._memory.aget(*args, **kwargs))
+    def finish(self, response: Any) -> Any:
+        with harmless(self.turn.guard):
+            self._open(response)
+            if type(response) is StreamingAgentChatResponse:
+                response.__class__, vars(response)["relay"] = _WatchedStream, (self.turn.relay, self.turn.arelay)
+            elif not isinstance(response, StreamingAgentChatResponse):
+                self.turn.close(str(response))
+        return response
+
+    async def afinish(self, response: Any) -> Any:
+        with harmless(self.turn.guard):
+            self._open(response)
+            await self.turn.aclose(str(response))
+        return response
+
+    def _open(self, response: Any) -> None:
+        def show(verdict: Verdict) -> None:
+            response.metadata = {**(getattr(response, "metadata", None) or {}), METADATA_KEY: verdict.to_dict()}
+
+        self.turn.current = self.turn.trail.evidence(response) or self.turn.trail.retrieved
+        self.turn.listeners.append(show)
+
+
+class _WatchedStream(StreamingAgentChatResponse):
+    relay: tuple[Any, Any]
+
+    @property
+    def response_gen(self) -> Any:
+        return self.relay[0](super().response_gen)
+
+    def async_response_gen(self) -> Any:
+        return self.relay[1](super().async_response_gen())

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,13 +20,15 @@ from llama_index.core.schema import NodeWithScore, QueryBundle
 from ..adapters.observer import Observer
 from ..core.sources import Sources
 from ..core.verdict import METADATA_KEY, Verdict
-from ..errors import describe
 from ..guard.case import Case
 from ..guard.guard import Guard, ensure_guard
-from ..runtime import off_loop, spawn
-from .nodes import Trail, mark, own_copy, text_of
+from ..guard.shadow import Backlog
+from ..runtime import off_loop
+from .nodes import mark, own_copy, text_of
+from .trail import Trail
+from .turn import harmless, trace_of
 
-logger = logging.getLogger("rag_attrib")
+_MOST_WAITING = 10_000
 
 # The nodes that a postprocessor let through, by identity. They travel with their request, so they pair it with its
 # answer whatever thread or task it runs on. An entry goes when it is used, or when its first node does.
@@ -53,9 +54,12 @@ class AttributionPostprocessor(BaseNodePostprocessor):
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None
     ) -> list[NodeWithScore]:
-        copies = [own_copy(node) for node in nodes]
         ours = [h.guard for h in self.callback_manager.handlers if isinstance(h, AttributionCallbackHandler)]
-        if copies and (guard := self._guard or next(iter(ours), None)):
+        guard = self._guard or next(iter(ours), None)
+        if guard and guard.on_ungrounded == "shadow":
+            return nodes
+        copies = [own_copy(node) for node in nodes]
+        if copies and guard:
             _captured[id(copies[0])] = guard.prepare(copies)
             weakref.finalize(copies[0], _captured.pop, id(copies[0]), None)
         return copies
@@ -72,11 +76,11 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
         Observer.__init__(self, guard, on_verdict)
         BaseCallbackHandler.__init__(self, [], [])
         self._open: dict[str, tuple[str, str, Trail]] = {}  # event: its outermost query, the question, inner answers
-        self._pending: set[Future[None]] = set()
+        self._backlog = Backlog(1.0, _MOST_WAITING)  # nobody waits for these, so a thread for each would pile up
 
     async def wait(self) -> None:
         """Wait for the checks that are running in the background."""
-        await asyncio.gather(*map(asyncio.wrap_future, list(self._pending)))
+        await off_loop(lambda _: self._backlog.drain(None) and self.guard.drain())
 
     def start_trace(self, trace_id: str | None = None) -> None:
         """Events are paired by their parents, not by trace."""
@@ -113,12 +117,18 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
     def _observe(self, question: str, response: Any, nodes: list[NodeWithScore]) -> None:
         sources = _captured.pop(id(nodes[0]), None) if nodes else None
         if sources is None or list(sources) != list(Sources(nodes)):
-            sources = self.guard.prepare(nodes)
-        for node in nodes:
+            sources = Sources(nodes)
+            with harmless(self.guard):
+                self.guard.prepare(sources)
+        trace, later = trace_of(self.guard), self.guard.on_ungrounded == "shadow"
+        for node in () if later else nodes:
             node.node = own_copy(node).node
 
         def check(answer: str, stop: threading.Event | None = None) -> None:
-            verdict = self.guard.review(Case.of(question, answer, sources), stop)
+            case = Case.of(question, answer, sources, trace=trace)
+            if later:
+                return self.observe(case)
+            verdict = self.guard.submit(case, stop)
             mark(nodes, verdict)
             response.metadata = {**(response.metadata or {}), METADATA_KEY: verdict.redacted().to_dict()}
             self.report(verdict)
@@ -131,21 +141,10 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
             self._run(check, text_of(response))
 
     def _run(self, check: Callable[[str], None], answer: str) -> None:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            future = spawn(partial(check, answer))
-            self._pending.add(future)
-            future.add_done_callback(self._finished)
-            return
+        with suppress(RuntimeError):
+            if asyncio.get_running_loop() and self.guard.on_ungrounded != "shadow":
+                return self._backlog.add(partial(check, answer))
         check(answer)
-
-    def _finished(self, future: Future[None]) -> None:
-        self._pending.discard(future)
-        if not future.cancelled() and (error := future.exception()):
-            logger.error("A background check failed: %s", describe(error))
 
 
 def _then(pieces: Iterator[str], check: Callable[[str], None]) -> Any:

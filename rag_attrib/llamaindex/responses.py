@@ -10,107 +10,118 @@ from typing import Any
 from llama_index.core.base.response.schema import AsyncStreamingResponse, PydanticResponse, Response, StreamingResponse
 from llama_index.core.schema import NodeWithScore
 
-from ..adapters.conversation import Preparation
 from ..adapters.reasoning import model_key, tell
-from ..adapters.tools import delivered_whole
-from ..core.verdict import METADATA_KEY
+from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
-from ..guard.guard import Guard
-from ..guard.streaming import AnswerStream
 from ..runtime import off_loop
-from ._private import llm_of
-from .nodes import mark, own_copy, text_of
+from ._private import llm_of, streams
+from .nodes import mark, originals, own_copy, text_of
+from .turn import Turn, harmless
 
 
 class ResponseGate:
-    """For one request. Unless the policy is "trim", a stream is read and checked before it is returned."""
+    """For one request. A stream is read and checked before it is returned, unless its text may go out early.
 
-    def __init__(self, guard: Guard, question: str, answer_key: str | None = None) -> None:
-        self.guard, self.question, self.answer_key = guard, question, answer_key
-        self.preparation = Preparation(guard)
+    `answers_first` is for an engine that writes sub-answers, whose own nodes are not yet all the evidence.
+    """
+
+    def __init__(self, turn: Turn, answers_first: bool = False) -> None:
+        self.turn, self.guard, self._answers_first = turn, turn.guard, answers_first
         self.nodes: list[NodeWithScore] = []
         self.metadata: dict[str, Any] = {}
-        self._writers: list[tuple[Any, bytes]] = []  # each stream of tokens, and its LLM
+        turn.trail.on_synthesis = self._read_ahead
 
-    def written_by(self, synthesizer: Any, response: Any) -> Any:
-        """Note which LLM writes a stream. A whole reply doesn't count, since a parser may have cut its reasoning."""
-        if isinstance(response, StreamingResponse | AsyncStreamingResponse) and (llm := llm_of(synthesizer)):
-            self._writers.append((response.response_gen, model_key(type(llm), dict(llm))))
-        return response
+    def _read_ahead(self, synthesizer: Any, nodes: list[NodeWithScore], more: list[NodeWithScore]) -> None:
+        if more or not self._answers_first:
+            self.turn.current = originals([*nodes, *more], self.turn.trail.responses)
+            self.turn.read_ahead(streams(synthesizer))
 
-    def check(self, response: Any, evidence: list[NodeWithScore], stop: threading.Event | None = None) -> Any:
-        stream = self._open(response, evidence)
-        if isinstance(response, StreamingResponse):
-            pieces = self._pieces(stream, response, stop)
-            return StreamingResponse(pieces if self._trims else _again(list(pieces)), self.nodes, self.metadata)
-        if isinstance(response, PydanticResponse):
-            return PydanticResponse(self._structured(stream, response, stop), self.nodes, self.metadata)
-        if not isinstance(response, Response):
+    def check(self, response: Any, stop: threading.Event | None = None) -> Any:
+        if not self.guard.gates:
+            return self._watched(response, stop)
+        if not isinstance(response, Response | StreamingResponse | PydanticResponse):
             raise SetupError(f"A {type(response).__name__} can't be gated here.")
-        text = stream.close(text_of(response), stop)
-        self._close(stream, response)
-        return Response(text, self.nodes, self.metadata)
+        self._open(response)
+        if isinstance(response, StreamingResponse):
+            read = response.response_txt
+            pieces = self.relayed(response.response_gen if read is None else [read], stop)
+            return StreamingResponse(pieces, self.nodes, self.metadata)
+        if isinstance(response, PydanticResponse):
+            return PydanticResponse(self._structured(response.response, stop), self.nodes, self.metadata)
+        return Response(self.turn.close(text_of(response), stop), self.nodes, self.metadata)
 
-    async def acheck(self, response: Any, evidence: list[NodeWithScore]) -> Any:
-        if not isinstance(response, AsyncStreamingResponse):
-            return await off_loop(partial(self.check, response, evidence))
-        stream = self._open(response, evidence)
+    async def acheck(self, response: Any) -> Any:
+        if self.guard.on_ungrounded == "shadow":
+            return self._watched(response)
+        if not (isinstance(response, AsyncStreamingResponse) and self.guard.gates):
+            return await off_loop(partial(self.check, response))
+        self._open(response)
+        return AsyncStreamingResponse(await self.arelayed(response.async_response_gen()), self.nodes, self.metadata)
 
-        async def checked() -> AsyncIterator[str]:
-            async for piece in stream.agate(response.async_response_gen()):
-                yield piece
-            self._close(stream, response)
+    def relayed(self, chunks: Iterable[Any], stop: threading.Event | None = None) -> Any:
+        shown = self.turn.relay(chunks, stop)
+        return shown if self._lazy else (chunk for chunk in list(shown))
 
-        pieces: Any = checked() if self._trims else _async_again([piece async for piece in checked()])
-        return AsyncStreamingResponse(pieces, self.nodes, self.metadata)
+    async def arelayed(self, chunks: AsyncIterator[Any]) -> Any:
+        shown = self.turn.arelay(chunks)
+        return shown if self._lazy else _again([chunk async for chunk in shown])
 
     @property
-    def _trims(self) -> bool:
-        return self.guard.on_ungrounded == "trim"
+    def _lazy(self) -> bool:
+        return self.guard.on_ungrounded == "trim" or not self.guard.gates
 
-    def _open(self, response: Any, evidence: list[NodeWithScore]) -> AnswerStream:
-        self.nodes += map(own_copy, evidence)
-        known = {node.node_id for node in evidence}
+    def _watched(self, response: Any, stop: threading.Event | None = None) -> Any:
+        """The app's own response. Under "flag" it gets the verdict, and marked copies of its nodes."""
+        with harmless(self.guard):
+            self._open(response)
+            if self.guard.on_ungrounded == "flag":
+                copies = dict(zip(map(id, self.turn.current), self.nodes, strict=True))
+                response.source_nodes = [copies.get(id(node), node) for node in response.source_nodes]
+                response.metadata = self.metadata = dict(response.metadata or {})
+            if isinstance(response, StreamingResponse) and response.response_txt is None:
+                response.response_gen = self.turn.relay(response.response_gen)  # type: ignore[assignment]
+            elif isinstance(response, AsyncStreamingResponse) and response.response_txt is None:
+                response.response_gen = self.turn.arelay(response.response_gen)  # type: ignore[assignment]
+            else:
+                field = getattr(getattr(response, "response", None), self.turn.setup.answer_key or "", None)
+                self.turn.close(field if isinstance(field, str) else text_of(response), stop)
+        return response
+
+    def _open(self, response: Any) -> None:
+        turn = self.turn
+        turn.trail.on_synthesis = None
+        turn.current = turn.trail.evidence(response)
+        if self.guard.on_ungrounded == "shadow":
+            return
+        self.nodes += map(own_copy, turn.current)
+        known = {node.node_id for node in self.nodes}
         self.metadata |= {key: value for key, value in (response.metadata or {}).items() if key in known}
-        sources = self.preparation.of(evidence)
-        stream = AnswerStream(self.guard, question=self.question, sources=lambda: sources)
-        stream.stand_in = "Empty Response"
+        turn.listeners.append(partial(self._close, response.metadata or {}))
+        # A whole reply doesn't tell how its LLM streams, since a parser may have cut its reasoning.
         tokens = getattr(response, "response_gen", None)
-        tell(stream, next((model for written, model in self._writers if written is tokens), None))
-        return stream
+        writers = [
+            llm_of(by) for by, made in turn.trail.syntheses if tokens and getattr(made, "response_gen", None) is tokens
+        ]
+        tell(turn.stream, next((model_key(type(llm), dict(llm)) for llm in writers if llm), None))
 
-    def _pieces(self, stream: AnswerStream, response: StreamingResponse, stop: threading.Event | None) -> Any:
-        for piece in [response.response_txt] if response.response_txt is not None else response.response_gen:
-            if text := stream.feed(piece):
-                yield text
-        rest = stream.close(stop=stop)
-        self._close(stream, response)
-        yield rest
-
-    def _structured(self, stream: AnswerStream, response: PydanticResponse, stop: threading.Event | None) -> Any:
-        model = response.response
-        draft = getattr(model, self.answer_key or "", None)
-        if model is None or self.answer_key is None or not isinstance(draft, str):
+    def _structured(self, model: Any, stop: threading.Event | None) -> Any:
+        key = self.turn.setup.answer_key
+        draft = getattr(model, key or "", None)
+        if key is None or not isinstance(draft, str):
             raise SetupError("A structured response needs its text field named: guard_query_engine(answer_key=...).")
-        text = stream.close(draft, stop)
-        emptied = () if self._close(stream, response) else dict(model)
-        return model.model_copy(update={**dict.fromkeys(emptied), self.answer_key: text})
+        text = self.turn.close(draft, stop)
+        emptied = () if self.turn.whole else dict(model)
+        return model.model_copy(update={**dict.fromkeys(emptied), key: text})
 
-    def _close(self, stream: AnswerStream, response: Any) -> bool:
-        """Returns whether the whole draft was delivered. If not, the engine's other metadata may repeat it."""
-        assert stream.verdict is not None
-        whole = delivered_whole(self.guard, stream.verdict)
-        if whole:
-            self.metadata |= {key: value for key, value in (response.metadata or {}).items() if key != "sub_qa"}
-        self.metadata[METADATA_KEY] = stream.verdict.to_dict()
-        mark(self.nodes, stream.verdict)
-        return whole
+    def _close(self, metadata: dict[str, Any], verdict: Verdict) -> None:
+        """Unless the whole draft was delivered, the engine's other metadata may repeat it."""
+        if self.turn.whole:
+            self.metadata |= {key: value for key, value in metadata.items() if key != "sub_qa"}
+        self.metadata[METADATA_KEY] = verdict.to_dict()
+        if self.turn.given is None:
+            mark(self.nodes, verdict)
 
 
-def _again(pieces: Iterable[str]) -> Any:
-    yield from pieces
-
-
-async def _async_again(pieces: Iterable[str]) -> AsyncIterator[str]:
-    for piece in pieces:
-        yield piece
+async def _again(chunks: Iterable[Any]) -> AsyncIterator[Any]:
+    for chunk in chunks:
+        yield chunk

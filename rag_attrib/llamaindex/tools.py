@@ -1,20 +1,25 @@
-"""The evidence in an agent's tool results, kept from one turn to the next."""
+"""The evidence in a tool's result."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.schema import NodeWithScore
-from llama_index.core.tools import QueryEngineTool, ToolOutput
+from llama_index.core.tools import ToolOutput
 
-from ..core.sources import Source, as_source
-from .nodes import Trail
-
-_STORE_KEY = "rag_attrib_evidence"
-_by_memory: dict[int, list[dict[str, Any]]] = {}  # for apps that carry the memory between turns, but not the context
+from ..adapters.tools import echoes, tool_source
+from ..cite.markers import strip_markers
+from ..core.sources import Source
+from ..core.verdict import Status, Verdict
+from ..guard.callbacks import notify
+from ..guard.case import Case
+from .blocks import documents_in
+from .nodes import originals
+from .trail import Trail
+from .turn import Turn
 
 
 def behind(output: ToolOutput, trail: Trail) -> list[NodeWithScore] | None:
@@ -26,33 +31,30 @@ def behind(output: ToolOutput, trail: Trail) -> list[NodeWithScore] | None:
     return trail.evidence(trail.responses[-1]) if trail.responses else trail.retrieved
 
 
-def plain_evidence(output: ToolOutput, trail: Trail) -> list[Any]:
+def plain_evidence(output: ToolOutput, arguments: Mapping[str, Any], trail: Trail) -> list[Any]:
     raw = output.raw_output
     if isinstance(raw, list) and raw and all(isinstance(node, NodeWithScore) for node in raw):
-        return trail.originals(raw, trail.responses)
-    return [Source(output.content, metadata={"source": output.tool_name})]
+        return originals(raw, trail.responses)
+    return [*documents_in(output.blocks), *result_of(output.tool_name, arguments, output.content)]
 
 
-async def recall(ctx: Any) -> list[dict[str, Any]]:
-    """The conversation's evidence. It is one list, changed in place, since tools add to it side by side."""
-    memory = await ctx.store.get("memory")
-    if id(memory) not in _by_memory:
-        weakref.finalize(memory, _by_memory.pop, id(memory), None)
-    known = _by_memory.setdefault(id(memory), [])
-    if not known:
-        known += await ctx.store.get(_STORE_KEY, default=[])
-    return known
+def result_of(name: str, arguments: Mapping[str, Any], text: str) -> list[Source]:
+    return [tool_source(name, arguments, text)] if text and not echoes(arguments, text) else []
 
 
-async def remember(ctx: Any, evidence: Sequence[Any], replace: bool = False) -> None:
-    known = await recall(ctx)
-    fresh = [as_source(item).to_dict() for item in evidence]
-    known[:] = fresh if replace else known + [item for item in fresh if item not in known]
-    await ctx.store.set(_STORE_KEY, list(known))
+def checked_inside(turn: Turn, name: str, draft: str, stop: threading.Event | None) -> tuple[str, Verdict]:
+    """What a model wrote inside a tool, as the agent may read it: without markers, which it would copy.
 
-
-def from_history(messages: Sequence[ChatMessage], tools: Sequence[Any]) -> list[Source]:
-    """Tool results in a history that we didn't see being made. A query engine's reply may be any of them."""
-    if any(isinstance(tool, QueryEngineTool) for tool in tools):
-        return []
-    return [Source(message.content or "") for message in messages if message.role == MessageRole.TOOL]
+    It is no answer, so only a failure is reported, with the tool's name in its metadata, and none raises.
+    """
+    guard, trace = turn.guard, replace(turn.trace, metadata={**turn.trace.metadata, "tool": name})
+    case = Case.of(turn.question, draft, turn.sources(), trace=trace)
+    turn.free()
+    verdict = guard.decide(case, stop)
+    if verdict.passed:
+        return draft, verdict
+    if verdict.status == Status.UNGROUNDED and (rewriter := turn.rewriter()):
+        verdict = guard.review(replace(case, repair_with=rewriter), stop)
+    else:
+        notify(guard.on_verdict, verdict)
+    return strip_markers(verdict.text, verdict.to_dict()), verdict

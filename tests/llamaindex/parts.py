@@ -9,15 +9,19 @@ from llama_index.core.base.llms.types import ToolCallBlock
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata, TextBlock
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
+from llama_index.core.node_parser import SentenceSplitter
+from llama_index.core.tools import FunctionTool
 
-from tests.facts import BRIDGE, MARKET, QUESTION
+from tests.facts import BRIDGE, GOOD, MARKET, QUESTION
 
 
 class Scripted(FunctionCallingLLM):
-    """Replies with `reply`. As an agent it first calls `tool`, and says `aside` as it does."""
+    """Replies with `reply`. As an agent it first calls `tool`, and says `aside` as it does. Told that its draft is at
+    fault, it says `mended`."""
 
     reply: Any
     aside: str = ""
+    mended: str = GOOD
     tool: str = "search"
     arguments: dict = {"input": QUESTION}  # noqa: RUF012
     log: Any = None
@@ -32,6 +36,9 @@ class Scripted(FunctionCallingLLM):
             self.log.append(messages)
         reply = self.reply(prompt) if callable(self.reply) else self.reply
         done = any(f"{self.tool}-call" == m.additional_kwargs.get("tool_call_id") for m in messages)
+        draft = messages[-2].content if len(messages) > 2 and messages[-2].role == "assistant" else None
+        if draft and draft[-25:-5] in (messages[-1].content or "") and messages[-1].role == "user":
+            return self.mended, []
         if "standalone question" in prompt.lower():
             return QUESTION, []
         if "Action Input" in prompt:
@@ -87,9 +94,25 @@ class Scripted(FunctionCallingLLM):
 
 
 def index(**options):
-    documents = [Document(text=MARKET), Document(text=BRIDGE, metadata={"title": "Bridge", "page_label": "3"})]
-    return VectorStoreIndex.from_documents(documents, embed_model=MockEmbedding(embed_dim=4), **options)
+    """The scores are equal, so the ids set the order."""
+    bridge = Document(text=BRIDGE, id_="bridge", metadata={"title": "Bridge", "page_label": "3"})
+    splitter = SentenceSplitter(id_func=lambda number, document: f"{document.id_} {number}")
+    return VectorStoreIndex.from_documents(
+        [Document(text=MARKET, id_="market"), bridge],
+        embed_model=MockEmbedding(embed_dim=4),
+        transformations=[splitter],
+        **options,
+    )
+
+
+def plain_tool():
+    return FunctionTool.from_defaults(lambda input: BRIDGE, "search", "Search.")
 
 
 async def read(stream):
     return [piece async for piece in stream]
+
+
+async def run_agent(agent, question=QUESTION, **state):
+    handler = agent.run(question, **state)
+    return await read(handler.stream_events()), await handler

@@ -23,10 +23,12 @@ from rag_attrib.llamaindex import (
     guard_agent,
     guard_chat_engine,
     guard_query_engine,
+    guard_workflow,
 )
 from tests.facts import ALSO_GOOD, BAD, GOOD, QUESTION, SECRET, SOURCES, dump, numbered
 from tests.llamaindex.parts import Scripted, index, read
 from tests.llamaindex.test_leaks import engine_tool, plain_tool, sub_question
+from tests.llamaindex.workflows import Rag
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -42,8 +44,8 @@ def test_nodes_show_their_use_and_the_original_is_unchanged(refusing):
     use = use_of(response)
     assert (use[True]["used"], use[True]["marker"], use[False]["used"]) == (True, 1, False)
     assert use[True]["score"] > 0.8
-    assert response.metadata["rag_attrib"]["references"][0] | {"id": None, "source": 0} == {
-        "number": 1, "source": 0, "title": "Bridge", "page": "3", "url": None, "id": None
+    assert response.metadata["rag_attrib"]["references"][0] | {"id": None, "source": 0, "sources": []} == {
+        "number": 1, "source": 0, "title": "Bridge", "page": "3", "url": None, "id": None, "sources": []
     }  # fmt: skip
     assert not any("rag_attrib" in node.get_content(MetadataMode.LLM) for node in response.source_nodes)
     assert "rag_attrib" not in dump(store.docstore.docs)
@@ -157,7 +159,9 @@ def test_structured_output_is_gated_by_a_named_field_or_rejected(refusing):
     assert response.answer == DEFAULT_REFUSAL and SECRET not in dump(response)
     for attempt in (
         lambda: guard_query_engine(engine, refusing).query(QUESTION),
-        lambda: guard_agent(FunctionAgent(llm=llm, output_cls=Reply), refusing),
+        lambda: guard_agent(Rag(llm), refusing),
+        lambda: guard_workflow(FunctionAgent(llm=llm), refusing),
+        lambda: guard_query_engine(engine, refusing, repair_with="gpt-5"),
         lambda: guard_agent(FunctionAgent(llm=llm, early_stopping_method="generate"), refusing),
         lambda: guard_chat_engine(SimpleChatEngine.from_defaults(llm=llm), refusing),
     ):

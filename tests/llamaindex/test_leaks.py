@@ -1,9 +1,16 @@
 """Every shape of app, through every way of calling it."""
 
 import asyncio
+import json
 
 import pytest
-from llama_index.core.agent.workflow import AgentStream, AgentWorkflow, FunctionAgent, ReActAgent
+from llama_index.core.agent.workflow import (
+    AgentStream,
+    AgentStreamStructuredOutput,
+    AgentWorkflow,
+    FunctionAgent,
+    ReActAgent,
+)
 from llama_index.core.base.base_selector import BaseSelector, SelectorResult, SingleSelection
 from llama_index.core.memory import Memory
 from llama_index.core.query_engine import CitationQueryEngine, RouterQueryEngine, SubQuestionQueryEngine
@@ -11,25 +18,29 @@ from llama_index.core.question_gen import LLMQuestionGenerator
 from llama_index.core.response_synthesizers import TreeSummarize, get_response_synthesizer
 from llama_index.core.tools import FunctionTool, QueryEngineTool, RetrieverTool
 from llama_index.core.workflow import Context
+from pydantic import BaseModel
 
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
-from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine
-from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, dump
-from tests.llamaindex.parts import Scripted, index, read
+from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine, guard_workflow
+from tests.facts import BAD, GOOD, QUESTION, SECRET, SOURCES, dump
+from tests.llamaindex.parts import Scripted, index, plain_tool, read, run_agent
+from tests.llamaindex.workflows import WORKFLOWS, Progress, Token, run_workflow
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 OUTCOMES = {
     "refused": (BAD, "refuse", DEFAULT_REFUSAL),
     "grounded": (GOOD, "refuse", f"{GOOD} [1]"),
     "trimmed": (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]"),
+    "repaired": (BAD, "repair", f"{GOOD} [1]"),
 }
 
 
 def cases(call, acall, stream, astream):
-    """A refusal goes every way. Trimming has paths of its own only in streams."""
+    """A refusal and a repair go every way. Trimming has paths of its own only in streams."""
     others = [(call, "grounded"), (acall, "grounded"), (stream, "trimmed"), (astream, "trimmed")]
     return pytest.mark.parametrize(
-        ("way", "outcome"), [(way, "refused") for way in (call, acall, stream, astream)] + others
+        ("way", "outcome"),
+        [(way, end) for way in (call, acall, stream, astream) for end in ("refused", "repaired")] + others,
     )
 
 
@@ -129,11 +140,8 @@ def test_chat_engines(mode, way, outcome, remembering):
         assert "".join(pieces) == shown == response.metadata["rag_attrib"]["text"]
         assert SECRET not in dump(response)
     assert [message.content for message in engine.chat_history] == [QUESTION, shown] * 2
+    assert SECRET not in dump(engine.chat_history)
     assert "[1]" not in dump([entry for entry in log if isinstance(entry, list)])
-
-
-def plain_tool():
-    return FunctionTool.from_defaults(lambda input: BRIDGE, "search", "Search.")
 
 
 def part_of(llm):
@@ -174,6 +182,7 @@ AGENTS = {
     "react_engine_tool": lambda llm: ReActAgent(llm=llm, tools=[engine_tool(llm)]),
     "workflow": lambda llm: AgentWorkflow([ReActAgent(llm=llm, tools=[engine_tool(llm)])]),
     "handoff": two_agents,
+    "system_prompt": lambda llm: FunctionAgent(llm=llm, tools=[plain_tool()], system_prompt="You are Osk, a guide."),
 }
 
 
@@ -188,9 +197,7 @@ def test_agents(shape, outcome, remembering):
         handler = agent.run(QUESTION, memory=memory, ctx=ctx)
         events = await read(handler.stream_events())
         output = await handler
-        stored = [
-            await ctx.store.get(key, default=None) for key in ("scratchpad", "current_reasoning", "rag_attrib_evidence")
-        ]
+        stored = {key: value for key, value in (await ctx.store.get_state()).items() if key != "memory"}
         return events, output, await memory.aget_all(), stored
 
     events, output, history, stored = asyncio.run(run())
@@ -198,6 +205,84 @@ def test_agents(shape, outcome, remembering):
     assert output.response.content == shown == "".join(e.delta for e in events if isinstance(e, AgentStream))
     assert output.response.additional_kwargs["rag_attrib"]["text"] == shown
     assert history[-1].content.endswith(shown)
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+def test_an_agent_with_given_sources(outcome, remembering):
+    reply, policy, shown = OUTCOMES[outcome]
+    agent = guard_agent(FunctionAgent(llm=Scripted(reply=reply)), remembering[policy], sources=SOURCES)
+    events, output = asyncio.run(run_agent(agent))
+    assert str(output) == shown and SECRET not in dump([events, output])
+
+
+class Reply(BaseModel):
+    answer: str
+
+
+def structuring(text, mended=GOOD):
+    """Its answer is good, and the structure that it then makes says `text`."""
+
+    class Structuring(Scripted):
+        async def astructured_predict(self, output_cls, prompt, **_):
+            return output_cls(answer=mended if SECRET in prompt.format() else text)
+
+    return Structuring(reply=GOOD, aside="I look it up.")
+
+
+STRUCTURED = {
+    "output_cls": lambda text: FunctionAgent(llm=structuring(text), tools=[plain_tool()], output_cls=Reply),
+    "react": lambda text: ReActAgent(llm=structuring(text), tools=[plain_tool()], output_cls=Reply),
+    "workflow": lambda text: AgentWorkflow(
+        [FunctionAgent(llm=structuring(text), tools=[plain_tool()])], output_cls=Reply
+    ),
+    "function": lambda text: FunctionAgent(
+        llm=Scripted(reply=GOOD, mended=json.dumps({"answer": GOOD})),
+        tools=[plain_tool()],
+        structured_output_fn=lambda _: {"answer": text},
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "policy", "key", "structure"),
+    [
+        (GOOD, "refuse", None, {"answer": GOOD}),
+        (BAD, "refuse", None, None),
+        (BAD, "repair", None, {"answer": GOOD}),
+        (GOOD, "refuse", "answer", {"answer": f"{GOOD} [1]"}),
+        (BAD, "refuse", "answer", {"answer": DEFAULT_REFUSAL}),
+    ],
+)
+@pytest.mark.parametrize("shape", STRUCTURED)
+def test_agents_with_structured_output(shape, text, policy, key, structure, remembering):
+    agent = guard_agent(STRUCTURED[shape](text), remembering[policy], answer_key=key)
+    events, output = asyncio.run(run_agent(agent))
+    assert output.structured_response == structure and SECRET not in dump([events, output])
+    assert [e.output for e in events if isinstance(e, AgentStreamStructuredOutput)] == [structure] * bool(structure)
+
+
+def test_no_structure_is_made_of_a_refusal(refusing):
+    agent = FunctionAgent(llm=Scripted(reply=BAD), tools=[plain_tool()], structured_output_fn=lambda _: {"text": BAD})
+    events, output = asyncio.run(run_agent(guard_agent(agent, refusing)))
+    assert (str(output), output.structured_response) == (DEFAULT_REFUSAL, None) and SECRET not in dump(events)
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize("shape", WORKFLOWS)
+def test_workflows(shape, outcome, remembering):
+    reply, policy, shown = OUTCOMES[outcome]
+    workflow = guard_workflow(WORKFLOWS[shape](Scripted(reply=reply)), remembering[policy])
+    events, stop, pieces, state = asyncio.run(run_workflow(workflow, query=QUESTION))
+    assert SECRET not in dump([events, stop, pieces, state])
+    streamed = "".join(
+        getattr(piece, "delta", piece) for piece in [*pieces, *events] if not isinstance(piece, Progress)
+    )
+    assert streamed in ("", shown) and bool(streamed) == (bool(pieces) or any(isinstance(e, Token) for e in events))
+    if shape == "tokens_as_progress":
+        assert [event.text for event in events] == ["Retrieved 2 nodes.", shown, "That is all."]
+    else:
+        assert pieces or repr(shown) in dump([stop.result, vars(stop)])
+    assert pieces or stop["rag_attrib"]["text"] == shown
 
 
 def test_a_tools_error_does_not_quote_the_draft(refusing):

@@ -1,0 +1,71 @@
+"""The fixed text that the developer wrote into a synthesizer's prompt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from llama_index.core.chat_engine import condense_plus_context, context
+from llama_index.core.llms import ChatMessage, MessageRole
+from llama_index.core.prompts import (
+    ChatPromptTemplate,
+    PromptTemplate,
+    SelectorPromptTemplate,
+    chat_prompts,
+    default_prompts,
+)
+from llama_index.core.query_engine import citation_query_engine
+
+from ._private import llm_of
+
+_FILLED_IN = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\{[\w.]+\}")
+
+
+def standing_text(synthesizer: Any) -> list[str]:
+    """LlamaIndex's own instructions and examples are no facts, even where an app has copied them."""
+    llm = llm_of(synthesizer)
+    templates = [t for name, t in synthesizer.get_prompts().items() if not re.search("refine|chat_content", name)]
+    texts = [getattr(llm, "system_prompt", None) or "", *(text for t in templates for text in _instructions(t, llm))]
+    own = ([line for line in _lines(text) if line not in _library_lines()] for text in texts)
+    return ["\n".join(lines) for lines in own if lines]
+
+
+def system_text(messages: Iterable[ChatMessage]) -> list[str]:
+    return [m.content or "" for m in messages if m.role in (MessageRole.SYSTEM, MessageRole.DEVELOPER)]
+
+
+def without_variables(template: str) -> str:
+    return "\n".join(_lines(template))
+
+
+def _instructions(template: Any, llm: Any) -> list[str]:
+    """A template without roles is the developer's from end to end."""
+    if isinstance(template, SelectorPromptTemplate):
+        template = template.select(llm)
+    if not isinstance(template, ChatPromptTemplate):
+        return [template.get_template(llm)]
+    messages = template.message_templates
+    # In a chat engine's template the history comes next, and a system message there may be made of the user's words.
+    if len(messages) > 1 and messages[-1].content == "{query_str}":
+        return system_text(messages[:1])
+    return system_text(messages)
+
+
+def _lines(template: str) -> list[str]:
+    return [line.strip() for line in _FILLED_IN.sub("\n", template).splitlines() if re.search(r"\w", line)]
+
+
+@cache
+def _library_lines() -> frozenset[str]:
+    modules = default_prompts, chat_prompts, context, condense_plus_context, citation_query_engine
+    values = [value for module in modules for name, value in vars(module).items() if name.isupper()]
+    return frozenset(line for value in values for text in _texts(value) for line in _lines(text))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str | PromptTemplate):
+        yield value if isinstance(value, str) else value.template
+    elif isinstance(value, ChatPromptTemplate):
+        yield from system_text(value.message_templates)

@@ -1,0 +1,152 @@
+"""Workflows in the shapes that LlamaIndex's tutorials teach."""
+
+from llama_index.core.llms import ChatMessage
+from llama_index.core.memory import ChatMemoryBuffer
+from llama_index.core.query_engine.citation_query_engine import CITATION_QA_TEMPLATE, CITATION_REFINE_TEMPLATE
+from llama_index.core.response_synthesizers import CompactAndRefine
+from llama_index.core.schema import NodeWithScore
+from llama_index.core.workflow import Context, Event, StartEvent, StopEvent, Workflow, step
+
+from tests.llamaindex.parts import index, plain_tool, read
+
+
+class Found(Event):
+    nodes: list[NodeWithScore]
+
+
+class Ranked(Event):
+    nodes: list[NodeWithScore]
+
+
+class Progress(Event):
+    text: str
+
+
+class Token(Event):
+    delta: str
+
+
+class Answered(StopEvent):
+    answer: str
+    copy_of_it: str
+
+
+class Retrieving(Workflow):
+    def __init__(self, llm, **options):
+        super().__init__(timeout=None)
+        self.llm, self.options = llm, options
+
+    @step
+    async def ingest(self, ev: StartEvent) -> StopEvent | None:
+        return None if ev.get("query") else StopEvent(result=index())
+
+    @step
+    async def retrieve(self, ctx: Context, ev: StartEvent) -> Found | None:
+        if not ev.get("query"):
+            return None
+        await ctx.store.set("query", ev.query)
+        nodes = await index().as_retriever().aretrieve(ev.query)
+        ctx.write_event_to_stream(Progress(text=f"Retrieved {len(nodes)} nodes."))
+        return Found(nodes=nodes)
+
+    async def prompt(self, ctx, nodes):
+        return [ChatMessage("\n".join([*(node.text for node in nodes), await ctx.store.get("query")]))]
+
+
+class Rag(Retrieving):
+    @step
+    def rerank(self, ev: Found) -> Ranked:
+        return Ranked(nodes=[node for node in ev.nodes if "Bridge" in node.text])
+
+    @step
+    async def synthesize(self, ctx: Context, ev: Ranked) -> StopEvent:
+        writer = CompactAndRefine(llm=self.llm, **self.options)
+        return StopEvent(result=await writer.asynthesize(await ctx.store.get("query"), nodes=ev.nodes))
+
+
+class Citing(Retrieving):
+    @step
+    async def synthesize(self, ctx: Context, ev: Found) -> StopEvent:
+        halves = [(node, text) for node in ev.nodes for text in node.text.split(" The engineer")[::-1]]
+        nodes = [
+            NodeWithScore(node=node.node.model_copy(update={"text": f"Source {number}:\n{text}\n"}))
+            for number, (node, text) in enumerate(halves, 1)
+        ]
+        writer = CompactAndRefine(
+            self.llm, text_qa_template=CITATION_QA_TEMPLATE, refine_template=CITATION_REFINE_TEMPLATE
+        )
+        return StopEvent(result=await writer.asynthesize(await ctx.store.get("query"), nodes=nodes))
+
+
+class Streaming(Retrieving):
+    """`kind` is the event of its tokens, and `result` makes the stop event from the last response."""
+
+    @step
+    async def write(self, ctx: Context, ev: Found) -> StopEvent:
+        async for response in await self.llm.astream_chat(await self.prompt(ctx, ev.nodes)):
+            kind = self.options.get("kind", Token)
+            ctx.write_event_to_stream(kind(**{"delta" if kind is Token else "text": response.delta}))
+        ctx.write_event_to_stream(Progress(text="That is all."))
+        await ctx.store.set("last", {"answer": response.message.content})
+        return StopEvent(result=self.options["result"](response) if "result" in self.options else "Workflow complete.")
+
+
+class OwnStop(Workflow):
+    @step
+    async def write(self, ev: StartEvent) -> Answered:
+        text = (await index().as_query_engine(llm=self.llm).aquery(ev.query)).response
+        return Answered(answer=text, copy_of_it=f"It says: {text}")
+
+
+class Handing(Retrieving):
+    @step
+    async def write(self, ctx: Context, ev: Found) -> StopEvent:
+        return StopEvent(result=await self.llm.astream_chat(await self.prompt(ctx, ev.nodes)))
+
+
+class Calling(Workflow):
+    @step
+    async def chat(self, ctx: Context, ev: StartEvent) -> StopEvent:
+        memory, tool = await ctx.store.get("memory", default=ChatMemoryBuffer.from_defaults()), plain_tool()
+        await ctx.store.set("memory", memory)
+        memory.put(ChatMessage(ev.query))
+        while True:
+            async for response in await self.llm.astream_chat_with_tools([tool], chat_history=memory.get()):
+                ctx.write_event_to_stream(Token(delta=response.delta))
+            memory.put(response.message)
+            if not (calls := self.llm.get_tool_calls_from_response(response)):
+                return StopEvent(result={"response": response})
+            output, extras = tool(**calls[0].tool_kwargs), {"tool_call_id": calls[0].tool_id}
+            memory.put(ChatMessage(output.content, role="tool", additional_kwargs=extras))
+
+
+def with_llm(kind):
+    def make(llm):
+        workflow = kind(timeout=None)
+        workflow.llm = llm
+        return workflow
+
+    return make
+
+
+WORKFLOWS = {
+    "rag": Rag,
+    "rag_streamed": lambda llm: Rag(llm, streaming=True),
+    "citation": Citing,
+    "tokens": lambda llm: Streaming(llm, result=lambda response: response.message.content),
+    "tokens_and_response": lambda llm: Streaming(llm, result=lambda response: {"response": response, "tries": 1}),
+    "tokens_as_progress": lambda llm: Streaming(llm, kind=Progress),
+    "own_stop": with_llm(OwnStop),
+    "generator": Handing,
+    "tool_loop": with_llm(Calling),
+}
+
+
+async def run_workflow(workflow, **inputs):
+    """Its own events, its stop event, the pieces of a result that streams, and its state."""
+    handler = workflow.run(**inputs)
+    *events, _ = await read(handler.stream_events())
+    stop = await handler.stop_event_result()
+    tokens = stop.result.async_response_gen() if hasattr(stop.result, "async_response_gen") else stop.result
+    pieces = await read(tokens) if hasattr(tokens, "__aiter__") else []
+    return events, stop, pieces, dict((await handler.ctx.store.get_state()).items())
