@@ -38,6 +38,16 @@ def test_each_example_gives_a_cited_answer(name, capsys):
     assert re.search(r"1932.*\[1\]", run(name, capsys))
 
 
+def test_a_wrong_draft_is_repaired(capsys):
+    assert re.fullmatch(r"ungrounded: .*1952.*\ngrounded: .*1932.*\n.*1932\. \[1\]\n", run("repair", capsys))
+
+
+def test_shadow_delivers_every_answer_and_reports_afterwards(capsys):
+    *answers, right, wrong = run("shadow", capsys).splitlines()
+    assert answers == [f"The Karvel Bridge opened to traffic in {year}." for year in (1932, 1952)]
+    assert (right, wrong) == (f"grounded: {answers[0]}", f"ungrounded: {answers[1]}")
+
+
 def test_the_readmes_python(capsys):
     from langchain_parts import llm, retriever
     from llamaindex_parts import index

@@ -18,7 +18,10 @@ _FEWEST_WORDS = 3
 
 def says_something(value: str) -> bool:
     """A keyword or two may be in the developer's own text by chance, and can't state a claim."""
-    return len(split_words(value[: 10 * _PROBE])) >= _FEWEST_WORDS
+    return (
+        len(value.split(maxsplit=_FEWEST_WORDS)) > _FEWEST_WORDS
+        or len(split_words(value[: 2 * _PROBE])) >= _FEWEST_WORDS
+    )
 
 
 def without(text: str, values: Iterable[str]) -> str:

@@ -43,8 +43,8 @@ def tool_source(name: str, arguments: Mapping[str, Any], result: str) -> Source:
 
 def echoes(arguments: Mapping[str, Any], result: str) -> bool:
     """Whether a result is mostly a statement that the model passed in, as that of a "think" or "answer" tool is."""
-    own = letters(result)
     said = [letters(value) for value in arguments.values() if isinstance(value, str) and not _states_nothing(value)]
+    own = letters(result) if said else ""
     return 2 * sum(len(value) for value in said if value in own) > len(own)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from ..core.sources import Source
+from .replies import blocks_of
 
 _DOCUMENTS = ("search_result", "document", "text-plain")
 _RESULTS = ("web_search_call", "file_search_call", "web_fetch_tool_result", "mcp_tool_result", "server_tool_result")
@@ -16,7 +17,7 @@ _TEXTS = ("text", "snippet")
 
 def attached(message: BaseMessage) -> list[Source]:
     """The documents and search results that an app put into a user's turn or a tool's result."""
-    blocks = [block.get("value", block) for block in message.content if isinstance(block, dict)]
+    blocks = [block.get("value", block) for block in blocks_of(message)]
     return [source for block in blocks if block.get("type") in _DOCUMENTS for source in _passages(block, {})]
 
 
@@ -24,7 +25,7 @@ def searched(message: Any) -> list[Source]:
     """What the provider found while it wrote this reply, as far as it tells. Some give only links."""
     if not isinstance(message, AIMessage):
         return []
-    blocks = [block for block in message.content if isinstance(block, dict)]
+    blocks = blocks_of(message)
     coded = {block.get("id") for block in blocks if block.get("name") == "code_interpreter"}  # it prints what it likes
     results = [b for b in blocks if b.get("type") in _RESULTS and b.get("tool_call_id", "") not in coded]
     chunks = (message.response_metadata.get("grounding_metadata") or {}).get("grounding_chunks") or []

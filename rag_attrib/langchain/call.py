@@ -22,9 +22,10 @@ from .blocks import searched
 from .collector import Generation
 from .evidence import record
 from .hooks import install
+from .options import Options
 from .repair import NO_MODEL, Repair
-from .replies import checked_message, with_prose, withhold
-from .scene import Options, Scene
+from .replies import checked_message, renamed, with_prose, withhold
+from .scene import Scene
 from .shield import Shield
 from .watch import feed_tokens
 
@@ -43,9 +44,9 @@ class Call:
         self.shield = Shield(config, streams)
         self.scene = scene = Scene(options, given, config, self.shield)
         self.stream = AnswerStream(options.guard, question=scene.question, sources=scene.sources, **scene.trace())
-        self.shield.on_prompt = scene.sources
+        self.shield.when_prompted = scene.sources
         if not (streams or options.form or options.guard.on_ungrounded == "trim"):
-            self.shield.on_text = feed_tokens(self.stream, scene)
+            self.shield.when_writing = feed_tokens(self.stream, scene)
         self.id = f"lc_run--{uuid4()}"
         self.released = self._draft = ""
         self.output: Any = None  # the checked one
@@ -122,12 +123,12 @@ class Call:
         self.verdict, self.shown = verdict, self._message(outputs.find_answer(draft, self.options.answer_key), verdict)
         if repair:
             repair.count_usage(self.shown)
-        self._identify(self.shown)
+        self.shown = self._identified(self.shown)
         return (str(self.shown.text) if self.options.form else rest), draft
 
     def _require_documents(self, verdict: Verdict) -> None:
         if self.options.is_model and not verdict.passed and not self.scene.looked():
-            if verdict.status == Status.NO_SOURCES:
+            if verdict.status == Status.NO_SOURCES or (verdict.claims and self.scene.has_unplaced_text()):
                 raise SetupError(_NO_DOCUMENTS)
             if all(source.standing for source in self.scene.sources()):
                 logger.warning("Only the system prompt and facts= were evidence. %s", _NO_DOCUMENTS)
@@ -143,8 +144,7 @@ class Call:
             text = json.dumps(fields, ensure_ascii=False) if fields else str(message.text)
             return checked_message(message, verdict, text, False)
         whole: Any = message_chunk_to_message(message)
-        self._identify(whole)
-        whole = form.with_answer(with_prose(whole, ""), filled.key, verdict.text)
+        whole = form.with_answer(with_prose(renamed(whole, self.id), ""), filled.key, verdict.text)
         whole.response_metadata[METADATA_KEY] = verdict.to_dict()
         return whole
 
@@ -153,17 +153,17 @@ class Call:
         text = message.text and checked_prose(
             self.options.guard, self.scene.question(), str(message.text), self.scene.sources(), stop
         )
-        whole: Any = message_chunk_to_message(message).model_copy()
-        self._identify(whole)
-        self.shown = whole if text == whole.text else with_prose(whole, text)
+        whole: Any = message_chunk_to_message(message)
+        self.shown = self._identified(whole) if text == whole.text else with_prose(renamed(whole, self.id), text)
         if self.released and text == whole.text:
-            withhold(whole)  # the chunks will add up to plain text
+            withhold(self.shown)  # the chunks will add up to plain text
         return text[len(self.released) :] if text.startswith(self.released) else ""
 
-    def _identify(self, message: AIMessage) -> None:
+    def _identified(self, message: AIMessage) -> AIMessage:
         """A provider's id stays, unless text has gone out under ours: streams tell a repeated message by its id."""
-        theirs = message.id and not message.id.startswith("lc_") and not self.released
-        self.id = message.id = message.id if theirs and message.id else self.id
+        if message.id and not message.id.startswith("lc_") and not self.released:
+            self.id = message.id
+        return renamed(message, self.id)
 
     def event_chunk(self, text: str, last: bool) -> AIMessageChunk:
         """Checked text as a model's chunk. The last carries the rest of the message, but no usage."""

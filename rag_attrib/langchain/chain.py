@@ -19,17 +19,14 @@ from langchain_core.runnables.config import (
 )
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
-from ..core.sources import Sources
 from ..errors import SetupError
-from ..guard.case import Trace
-from ..guard.guard import Guard, ensure_guard
+from ..guard.guard import Guard
 from ..runtime import off_loop
 from . import _private
 from .call import Call
 from .hooks import install
 from .messages import for_the_model
-from .repair import checked_model
-from .scene import Options, SourcesOption
+from .options import Options, SourcesOption, options_of
 from .shield import CheckedAnswer, asend, innermost, replay_config, send
 from .tether import tethered
 from .watch import Watch
@@ -63,16 +60,6 @@ def guard_chain(
     options = options_of(guard, sources, annotations, metadata, repair_with)
     options, chain = replace(options, answer_key=answer_key, question=question), coerce_to_runnable(chain)
     return GuardedChain(tethered(chain) if options.guard.gates else chain, options)
-
-
-def options_of(guard: Guard | None, sources: SourcesOption, annotations: bool, metadata: Any, model: Any) -> Options:
-    """What every wrapper takes, checked."""
-    if not (callable(sources) or isinstance(sources, str | None)):
-        sources = list(Sources.of(sources))
-    options = Options(ensure_guard(guard), sources, annotations=annotations, repair_with=checked_model(model))
-    return replace(
-        options, metadata=Trace.of(metadata=metadata).metadata, tools=None if sources is None else frozenset()
-    )
 
 
 class GuardedChain(Runnable[Any, Any]):
@@ -137,8 +124,13 @@ class GuardedChain(Runnable[Any, Any]):
             yield from _private.find(_private.STREAM)(self, iter([input]), run, config)
             return
         watch = Watch(self.options, input, ensure_config(config), streams=True, on_loop=False)
-        for chunk in self.chain.stream(input, watch.config, **kwargs):
-            yield from (self._wrapped(watch, sent, last=False) for sent in watch.passing(chunk))
+        try:
+            for chunk in self.chain.stream(input, watch.config, **kwargs):
+                yield from (self._wrapped(watch, sent, last=False) for sent in watch.passing(chunk))
+        except GeneratorExit:
+            if watch.written:
+                watch.judge(watch.scene.output)
+            raise
         watch.judge(watch.scene.output)
         yield from self._ending(watch)
 
@@ -152,16 +144,22 @@ class GuardedChain(Runnable[Any, Any]):
             async for chunk in self._arun(call, config, kwargs):
                 yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
 
-        gated = self.options.guard.gates
-        gate = _private.find(_private.ASTREAM)
-        async for output in gate(self, only(), run, config) if gated else self._awatch(input, config, kwargs):
-            yield output
+        gate, gated = _private.find(_private.ASTREAM), self.options.guard.gates
+        chunks: Any = gate(self, only(), run, config) if gated else self._awatch(input, config, kwargs)
+        async with aclosing(chunks):
+            async for output in chunks:
+                yield output
 
     async def _awatch(self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> AsyncIterator[Any]:
         watch = Watch(self.options, input, ensure_config(config), streams=True, on_loop=True)
-        async for chunk in self.chain.astream(input, watch.config, **kwargs):
-            for sent in watch.passing(chunk):
-                yield self._wrapped(watch, sent, last=False)
+        try:
+            async for chunk in self.chain.astream(input, watch.config, **kwargs):
+                for sent in watch.passing(chunk):
+                    yield self._wrapped(watch, sent, last=False)
+        except GeneratorExit:
+            if watch.written:
+                await watch.ajudge(watch.scene.output)
+            raise
         await watch.ajudge(watch.scene.output)
         for sent in self._ending(watch):
             yield sent

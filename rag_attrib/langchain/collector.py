@@ -33,7 +33,7 @@ starting: ContextVar[tuple[Any, dict[str, Any]] | None] = ContextVar("rag_attrib
 class Retrieval:
     query: str
     outer: Retrieval | None
-    depth: int
+    depth: int = 0
     documents: list[Document] = field(default_factory=list)
     has_inner: bool = False
 
@@ -73,19 +73,20 @@ class Generation:
 
 
 class Collector(BaseCallbackHandler):
-    """`on_prompt` is called as an LLM starts to write from the evidence, and `on_text` with each of its tokens."""
+    """`when_prompted` is called as an LLM starts to write from the evidence, and `when_writing` with each token."""
 
     run_inline = True
 
     def __init__(self) -> None:
-        self.on_prompt: Callable[[], object] | None = None
-        self.on_text: Callable[[Generation, str], object] | None = None
+        self.when_prompted: Callable[[], object] | None = None
+        self.when_writing: Callable[[Generation, str], object] | None = None
         self.root: UUID | None = None
         self.runs: Recent[UUID | None, Run] = Recent(_KEPT)
         self.generations: Recent[UUID, Generation] = Recent(_KEPT)
         self.retrievals: Recent[UUID, Retrieval] = Recent(_KEPT)
         self.searches: Recent[int, Retrieval] = Recent(_KEPT)  # of vector stores, which tell no callback
         self.recalled: Recent[int, Any] = Recent(_KEPT)  # what was read from a graph's long-term store
+        self._tools: dict[UUID, UUID | None] = {}  # those that are running, and their parents
         self.history: list[str] = []  # the user's earlier turns, as read from a chat memory
         self.latest: Generation | Retrieval | Run | None = None  # the last model, retriever or tool to start
 
@@ -93,7 +94,9 @@ class Collector(BaseCallbackHandler):
         above, self.root = self.runs.get(parent), self.root or run_id
         if above:
             self.runs[parent] = above  # a run that still starts others is no old one
-        self.runs[run_id] = run = replace(Run(above, above.retrieval, above.depth) if above else Run(), **own)
+        # A tool that passes on the config it was given starts its work beside itself.
+        depth = (above.depth if above else 0) + (parent is not None and parent in list(self._tools.values()))
+        self.runs[run_id] = run = replace(Run(above, above.retrieval if above else None, depth), **own)
         return run
 
     def run_of(self, run_id: UUID | None) -> Run:
@@ -108,13 +111,19 @@ class Collector(BaseCallbackHandler):
 
     def on_tool_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
         self.latest = self.enter(run_id, parent_run_id, depth=self.run_of(parent_run_id).depth + 1)
+        self._tools[run_id] = parent_run_id
+
+    def on_tool_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        self._tools.pop(run_id, None)
+
+    on_tool_error = on_tool_end
 
     def on_retriever_start(
         self, serialized: Any, query: str, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
     ) -> None:
         above = self.run_of(parent_run_id)
-        self.latest = self.retrievals[run_id] = retrieval = Retrieval(query, above.retrieval, above.depth)
-        self.enter(run_id, parent_run_id, retrieval=retrieval)
+        self.latest = self.retrievals[run_id] = retrieval = Retrieval(query, above.retrieval)
+        retrieval.depth = self.enter(run_id, parent_run_id, retrieval=retrieval).depth
         if above.retrieval:
             above.retrieval.has_inner = True
 
@@ -137,16 +146,16 @@ class Collector(BaseCallbackHandler):
         model = model_key(serialized, run.get("invocation_params"), (run.get("metadata") or {}).get("ls_model_name"))
         generation = Generation(messages[0], self.enter(run_id, parent_run_id), model, starting.get())
         self.latest = self.generations[run_id] = generation
-        if self.on_prompt and not generation.run.retrieval:
-            self.on_prompt()
+        if self.when_prompted and not generation.run.retrieval:
+            self.when_prompted()
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
         if generation := self.generations.get(run_id):
             text = chunk.text if chunk is not None else str(token)
             generation.text += text
             generation.reasons_apart |= has_reasoning(getattr(chunk, "message", None))
-            if self.on_text:
-                self.on_text(generation, text)
+            if self.when_writing:
+                self.when_writing(generation, text)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         if generation := self.generations.get(run_id):
@@ -176,7 +185,8 @@ class Collector(BaseCallbackHandler):
         used = [pair for pair in found if appears_in(pair[0].page_content, flat)] or ([] if sure else found)
         originals = [original for document, run in used for original in self._originals(document, run)]
         searched = (d for run in self.searches.values() if run.depth <= depth for d in run.documents)
-        return list({id(d): d for d in originals or [d for d in searched if appears_in(d.page_content, flat)]}.values())
+        originals = originals or [d for d in searched if appears_in(d.page_content, flat) or not (flat or sure)]
+        return list({id(document): document for document in originals}.values())
 
     def _originals(self, document: Document, run: Retrieval) -> list[Document]:
         """The document itself, or, if an LLM in the retriever wrote it, the ones that it was made from."""

@@ -51,7 +51,8 @@ def by_turn(
     current: list[Source] = []
     for n, message in enumerate(messages):
         if not isinstance(message, ToolMessage):
-            found = _recorded(message) or [*attached(message), *searched(message)]
+            earlier += _recorded(message) or []  # what a summary replaced, or the provider's own citations
+            found = [*attached(message), *searched(message)]
         elif message.status == "error":
             continue
         else:

@@ -19,7 +19,8 @@ from ..guard.guard import Guard
 from . import outputs
 from .collector import Collector, Generation
 from .hooks import install
-from .scene import Options, Scene
+from .options import Options
+from .scene import Scene
 
 
 @dataclass
@@ -81,8 +82,8 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
     on_chat_model_start = partialmethod(_start, "on_chat_model_start")  # type: ignore[assignment]
     on_retriever_end = partialmethod(_end, "on_retriever_end")  # type: ignore[assignment]
     on_llm_end = partialmethod(_end, "on_llm_end")  # type: ignore[assignment]
-    on_tool_end = on_tool_error = on_llm_error = partialmethod(_end, None)  # type: ignore[assignment]
-    on_chain_error = on_retriever_error = partialmethod(_end, None)  # type: ignore[assignment]
+    on_tool_end = on_tool_error = partialmethod(_end, "on_tool_end")  # type: ignore[assignment]
+    on_llm_error = on_chain_error = on_retriever_error = partialmethod(_end, None)  # type: ignore[assignment]
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **run: Any) -> None:
         if tree := self._close(run_id):

@@ -14,7 +14,7 @@ from langchain_core.prompt_values import PromptValue
 from ..cite.markers import strip_markers
 from ..core.verdict import METADATA_KEY
 from .outputs import fields_of
-from .replies import restored, with_text
+from .replies import blocks_of, restored, with_text
 
 _QUESTION_KEYS = ("question", "input", "query", "user_input", "message", "messages")
 _ASSISTANT = ("ai", "assistant")
@@ -89,14 +89,14 @@ def for_the_model(value: Any) -> Any:
 def _unmarked(message: AIMessage) -> AIMessage:
     text, verdict = str(message.text), message.response_metadata.get(METADATA_KEY)
     bare = strip_markers(text, verdict) if isinstance(verdict, Mapping) else _stripped(text)
-    if verdict and isinstance(message.content, list) and any(map(_has_our_notes, message.content)):
+    if verdict and any(map(_has_our_notes, blocks_of(message))):
         return message.model_copy(update={"content": [{"type": "text", "text": bare}]})
     return message if bare == text else with_text(message, bare)
 
 
 def _has_our_notes(block: Any) -> bool:
-    """An app may have stored `content_blocks` as a message's content."""
-    return isinstance(block, dict) and any("marker" in n.get("extras", ()) for n in block.get("annotations") or [])
+    """Older releases put them into `content`, as does an app that stores `content_blocks`."""
+    return any("marker" in n.get("extras", ()) for n in block.get("annotations") or [])
 
 
 def _history(history: Any) -> Any:

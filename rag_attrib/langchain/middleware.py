@@ -19,10 +19,9 @@ from ..core.verdict import METADATA_KEY
 from ..guard.guard import Guard
 from ..runtime import off_loop
 from . import _private
-from .chain import options_of
 from .hooks import install
 from .model import GuardedModel
-from .scene import Options, SourcesOption
+from .options import Options, SourcesOption, options_of
 from .shield import asend, send
 from .structured import Form
 from .tether import tethered

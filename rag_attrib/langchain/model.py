@@ -11,8 +11,8 @@ from langchain_core.runnables import Runnable
 from ..adapters.tools import tool_names
 from ..errors import SetupError
 from ..guard.guard import Guard
-from .chain import GuardedChain, options_of
-from .scene import SourcesOption
+from .chain import GuardedChain
+from .options import SourcesOption, options_of
 from .tether import tethered
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
-from langchain_core.runnables import Runnable, RunnableParallel, RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables import RunnableParallel, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.history import RunnableWithMessageHistory
@@ -21,7 +21,7 @@ from langchain_core.utils.json import parse_json_markdown
 
 from ..adapters.written import appears_in, letters, repeats
 from ..core.verdict import Verdict
-from ..errors import ScoringError, SetupError
+from ..errors import ScoringError
 from . import _private, outputs
 from .collector import Generation
 from .messages import as_messages
@@ -122,12 +122,6 @@ class Repair:
             message.usage_metadata = reduce(add_usage, usages)
             for key in ("token_usage", "usage"):
                 message.response_metadata.pop(key, None)
-
-
-def checked_model(model: Any) -> Runnable[Any, Any] | None:
-    if model is not None and not isinstance(model, Runnable):
-        raise SetupError(f"repair_with must be a LangChain model, not {type(model).__name__}.")
-    return model
 
 
 def _writer(generations: list[Generation], draft: str) -> Generation | None:

@@ -17,6 +17,7 @@ CITATIONS_KEY = "rag_attrib_citations"
 _REASONING = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
 _SIGNATURES = ("signature", "thought_signature", "data")
 _OPAQUE = ("type", "id", "index", "status", "encrypted_content")
+_OLD_TIES = ("reasoning", "__openai_function_call_ids__")
 _COPIES = ("logprobs", "message")  # of the whole reply, inline reasoning included
 # Everything else may repeat a draft, or, as a response's id does, let the provider go on from it.
 _SAFE_METADATA = (
@@ -35,11 +36,15 @@ _SAFE_METADATA = (
 _withheld: Recent[tuple[Any, ...], AIMessage] = Recent(1000)
 
 
+def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:
+    return [] if isinstance(message.content, str) else [block for block in message.content if isinstance(block, dict)]
+
+
 def has_reasoning(message: Any) -> bool:
     """Whether a provider sent reasoning apart from the text. Some send an empty field with every chunk."""
     if not isinstance(message, BaseMessage):
         return False
-    kinds = [block.get("type") for block in message.content if isinstance(block, dict)]
+    kinds = [block.get("type") for block in blocks_of(message)]
     return any(name in kinds or message.additional_kwargs.get(name) for name in _REASONING)
 
 
@@ -85,18 +90,18 @@ def annotated(blocks: list[Any], message: AIMessage) -> list[Any]:
     citations = message.response_metadata.get(CITATIONS_KEY)
     if not citations or message.text != message.response_metadata.get(METADATA_KEY, {}).get("text"):
         return blocks
-    first = next((block for block in blocks if block.get("type") == "text"), {})
+    first: Any = next((block for block in blocks if block.get("type") == "text"), {})
     annotations = [*citations, *(other for other in first.get("annotations") or [] if other not in citations)]
     return [{**block, "annotations": annotations} if block is first else block for block in blocks]
 
 
-def _sealed(message: M, signed: bool = True) -> M:
-    """Nobody checked the reasoning, so only what a provider wants back stays: an item's id, or a `signed` block,
+def _sealed(message: M) -> M:
+    """Nobody checked the reasoning, so only what a provider wants back stays: an item's id, or a signed block,
     which can't be edited. Standard blocks repeat an item's id for each paragraph of its summary."""
     blocks: list[Any] = []
     content: Any = [] if isinstance(message.content, str) else message.content
     for block in content:
-        if not _is_reasoning(block) or (signed and _is_signed(block)):
+        if not _is_reasoning(block) or _is_signed(block):
             blocks.append(block)
         elif _has_item_id(block) and not any(_is_reasoning(b) and b.get("id") == block["id"] for b in blocks):
             blocks.append(_unreadable(block))
@@ -144,7 +149,27 @@ def with_text(message: M, text: str) -> M:
     for n, (start, end) in zip(places, pairwise(edges), strict=True):
         piece = text[moved[start] : moved[end]] if moved else text * (n == places[-1])
         blocks[n] = piece if isinstance(blocks[n], str) else _rewritten(blocks[n], piece, moved[start : end + 1])
-    return message.model_copy(update={"content": [b for b in blocks if _text_in(b) != "" or _has_item_id(b)]})
+    kept = [block for block in blocks if _text_in(block) != ""]
+    return message.model_copy(update={"content": kept if moved and kept == blocks else _detached(kept)})
+
+
+def _detached(blocks: list[Any]) -> list[Any]:
+    """OpenAI ties a response's items to each other by their ids. So where one goes, its reasoning and all ids do."""
+
+    def loose(block: Any) -> Any:
+        if isinstance(block, dict) and "item_id" in block.get("extras", ()):
+            return {**block, "extras": {key: value for key, value in block["extras"].items() if key != "item_id"}}
+        tied = isinstance(block, dict) and block.get("type") in ("text", "function_call")
+        return {key: value for key, value in block.items() if key != "id"} if tied else block
+
+    return [loose(block) for block in blocks if not (_is_reasoning(block) and _has_item_id(block))]
+
+
+def renamed(message: AIMessage, message_id: str) -> AIMessage:
+    """In OpenAI's older format, a message's id is an item's too."""
+    tied = _OLD_TIES if _paired(message) and message.id != message_id else ()
+    rest = {key: value for key, value in message.additional_kwargs.items() if key not in tied}
+    return message.model_copy(update={"id": message_id, "additional_kwargs": rest})
 
 
 def _rewritten(block: Any, text: str, moved: list[int]) -> dict[str, Any]:
@@ -177,10 +202,12 @@ def with_prose(message: AIMessage, text: str) -> AIMessage:
     """A tool-calling message whose prose was cut. Its reasoning may say the same, and so is withheld."""
     hidden = (*_COPIES, "id")
     metadata = {key: value for key, value in message.response_metadata.items() if key not in hidden}
-    whole = with_text(message, text).model_copy(update={"response_metadata": metadata})
-    withhold(whole)
+    content = with_text(message, text).content
+    content = content if isinstance(content, str) else _detached(content)
+    withhold(whole := message.model_copy(update={"content": content, "response_metadata": metadata}))
+    blocks = content if isinstance(content, str) else [block for block in content if not _is_reasoning(block)]
     rest = {key: value for key, value in whole.additional_kwargs.items() if key not in _REASONING}
-    return _sealed(whole, signed=False).model_copy(update={"additional_kwargs": rest | _paired(message)})
+    return whole.model_copy(update={"content": blocks, "additional_kwargs": rest})
 
 
 def withhold(message: AIMessage) -> None:
@@ -192,7 +219,8 @@ def restored(message: AIMessage) -> AIMessage:
     whole = _withheld.get(_call_key(message)) if message.tool_calls else None
     if whole is None or whole.text != message.text:
         return message
-    return message.model_copy(update={"content": whole.content, "additional_kwargs": whole.additional_kwargs})
+    names = ("content", "additional_kwargs", "response_metadata")
+    return message.model_copy(update={name: getattr(whole, name) for name in names})
 
 
 def _call_key(message: AIMessage) -> tuple[Any, ...]:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import get_runtime
 
 from ..adapters.conversation import Preparation, chat_evidence, question_with_history
@@ -20,37 +19,20 @@ from ..adapters.fixed import says_something, without
 from ..adapters.written import appears_in, is_written, letters
 from ..core.sources import Source, Sources, as_source
 from ..errors import InputError
-from ..guard.guard import Guard
 from . import outputs
 from .blocks import searched
 from .collector import Collector, Generation, Run
 from .evidence import by_turn, unique
 from .messages import as_messages, documents_in, is_summary, is_system, is_users, user_turns
-from .structured import Form
+from .options import Options
+from .standing import fillings, standing
 from .surroundings import surroundings
-
-SourcesOption = Callable[[Any], Iterable[Any]] | str | Iterable[Any] | None
 
 _CONTEXT_KEYS = ("context", "documents", "docs")  # where LangChain's own prompts and graphs keep what was retrieved
 _THREAD_KEYS = ("thread_id", "session_id")
 _FRAMEWORK_KEYS = ("langgraph_", "checkpoint_", "ls_", "lc_", "thread_id")
 _KEYWORDS = 40  # bytes: a question this short may well stand in a true source
 _QUESTION_LINE = re.compile(r"^[ \t]*(?:Question|Query|Q): *(.*)$", re.M | re.I)
-
-
-@dataclass(frozen=True)
-class Options:
-    guard: Guard
-    sources: SourcesOption = None
-    answer_key: str | None = None
-    annotations: bool = True
-    question: Callable[[Any], str] | None = None
-    metadata: Mapping[str, Any] = field(default_factory=dict)
-    repair_with: Runnable[Any, Any] | None = None
-    tools: frozenset[str] | None = None  # those whose results are evidence, if not all
-    is_model: bool = False  # whether the input is the prompt, and the app's other steps lie outside the call
-    may_search: bool = False  # whether the model has tools, so that evidence may be yet to come
-    form: Form | None = None
 
 
 class Scene:
@@ -104,11 +86,11 @@ class Scene:
 
     def sources(self) -> Sources:
         earlier, current = self._results(self._prompt)
-        if self._chat:
+        if self._chat and self._chat != self._prompt[-len(self._chat) :]:
             before, now = self._results(self._chat)
             flat = letters(self._seen)  # a step that drops a result from this turn's prompt has judged it unfit
             shown = [source for source in now if appears_in(source.text, flat)]
-            earlier, current = [*before, *earlier, *self.summarized()], [*current, *shown]
+            earlier, current = [*self.summarized(), *before, *earlier], [*current, *shown]
         documents = self._documents()
         found = searched(self._last.reply) if self._last else []
         # Given sources keep their places, since a citation's `source` is an index into them.
@@ -117,17 +99,21 @@ class Scene:
 
     def summarized(self) -> list[Source]:
         """The evidence of the messages that a summary has replaced in this run."""
-        return [source for turns in self._results(self._lost) for source in turns] if self._lost else []
+        lost = [source for turns in self._results(self._lost) for source in turns]
+        return [replace(source, earlier=False) for source in chat_evidence(lost, [])]  # as much as a check would read
 
     def looked(self) -> bool:
         """Whether the app has a source of evidence that we can see, even if that gave nothing this time."""
-        holds = any(
-            key in (outputs.fields_of(v) or {}) for v in (self._state, *self._variables) for key in _CONTEXT_KEYS
-        )
         tools = self.options.may_search or any(message.type == "tool" for message in (*self._prompt, *self._chat))
-        return bool(
-            self.options.sources is not None or holds or tools or self._outer.retrievals or self._outer.searches
-        )
+        retrieved = self._outer.retrievals or self._outer.searches
+        return bool(self.options.sources is not None or self._holds_context or tools or retrieved)
+
+    def has_unplaced_text(self) -> bool:
+        """Whether a graph's node has put text into the prompt that is neither the user's nor fixed system text."""
+        said = fillings([self._chat, [run.given for run in self._above if not run.parent]])
+        prompt = " ".join(str(message.text) for message in self._prompt if is_users(message) or is_system(message))
+        fixed = sum(len(letters(source.text)) for source in self.sources())
+        return bool(self._node) and len(letters(without(prompt, said))) - fixed > 2 * _KEYWORDS
 
     def named_sources(self, key: str) -> Any:
         places = (self._state, *self._variables) if self.options.is_model else (self.output, self.given)
@@ -151,14 +137,17 @@ class Scene:
             return self.chosen()
         if not self.options.is_model:
             own = self.own.documents(self._seen if self.shared else None)
-            if found := own or [*documents_in(self.given)] or [*documents_in(self.output)]:
+            held = [*documents_in(self.given)] or [*documents_in(self.output)]
+            if found := (own or held) if self.own.retrievals else (held or own):  # a bare search may be for examples
                 return [as_source(document) for document in found]
         return self._documents_around()
 
     def _documents_around(self) -> list[Source]:
         """Other requests may share the run, so only what is in this prompt counts."""
-        flat = letters(self._seen)
         held = [document for place in (self._state, *self._variables) for document in documents_in(place)]
+        if not (held or self._holds_context or self._outer.retrievals or self._outer.searches):
+            return []
+        flat = letters(self._seen)
         found = [document for document in held if appears_in(document.page_content, flat)]
         found = found or self._outer.documents(self._seen, self._above[0].depth, sure=True)
         return unique(found or (self._context_texts(flat) or held if self.options.is_model else []))
@@ -185,29 +174,14 @@ class Scene:
         return by_turn(messages, self.own, self._last.run.depth if self._last else 0, counts)
 
     def _standing(self, evidence: list[Source]) -> list[str]:
-        """The system prompt, less everything that we have seen come from elsewhere."""
-        system = [str(message.text) for message in self._prompt if is_system(message)]
-        if not system:
-            return []
-        # What came after the prompt may quote it, as may an earlier reply to the same prompt.
-        until = self._last.run.number if self._last else math.inf
-        runs = [run for seen in (self._outer, self.own) for run in seen.runs.values() if run.number < until]
-        earlier = [g for seen in (self._outer, self.own) for g in seen.generations.values() if g.run.number < until]
-        written = [g.text for g in earlier if g.messages[:1] != self._prompt[:1]]
-        texts = {*(source.text for source in evidence), *self._retrieved(), *self._inputs(runs), *written}
-        filled = {*filter(says_something, texts), *_variables(runs)}
-        return [text for text in (without(text, filled) for text in system) if letters(text)]
-
-    def _retrieved(self) -> Iterator[str]:
-        for collector in (self._outer, self.own):
-            for retrieval in (*collector.retrievals.values(), *collector.searches.values()):
-                yield from (document.page_content for document in retrieval.documents)
-
-    def _inputs(self, runs: list[Run]) -> Iterator[str]:
         settings = [value for key, value in self.config.get("configurable", {}).items() if not key.startswith("__")]
-        stored = [*self._outer.recalled.values(), *self.own.recalled.values()]
-        steps = [run.given for run in runs if run.is_node or run.parent is None or isinstance(run.given, Mapping)]
-        return _fillings([self.given, self._prompt, self._context, settings, stored, steps], {})
+        given = [self.given, self._context, settings, [source.text for source in evidence]]
+        return standing(self._prompt, self._last, [self._outer, self.own], given)
+
+    @property
+    def _holds_context(self) -> bool:
+        places = (self._state, *self._variables)
+        return any(key in (outputs.fields_of(place) or {}) for place in places for key in _CONTEXT_KEYS)
 
     @property
     def _last(self) -> Generation | None:
@@ -279,30 +253,3 @@ def _less_documents(turn: str, documents: list[str]) -> str:
     bare = without(turn, filter(says_something, documents))
     lines = _QUESTION_LINE.findall(bare) if bare != turn else []
     return lines[-1] if lines else bare
-
-
-def _variables(runs: list[Run]) -> Iterator[str]:
-    """Even a single word was filled in, if it is a template's variable and no template has it."""
-    prompts = [run for run in runs if run.template]
-    fixed = letters(" ".join(outputs.texts_in([run.template for run in prompts])))
-    return (text for run in prompts for text in _fillings(run.given, {}) if letters(text[:200]) not in fixed)
-
-
-def _fillings(value: Any, seen: dict[int, Any]) -> Iterator[str]:
-    """Every text in a value that a user or a tool may have put there. The assistant may have quoted the prompt."""
-    if id(value) in seen:
-        return
-    seen[id(value)] = value
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, BaseMessage):
-        yield from [str(value.text)] if is_users(value) or is_summary(value) or value.type == "tool" else []
-    elif not _is_others_turn(value):
-        fields = outputs.fields_of(value)
-        for item in fields.values() if fields else value if isinstance(value, list | tuple) else ():
-            yield from _fillings(item, seen)
-
-
-def _is_others_turn(value: Any) -> bool:
-    role = value.get("role") if isinstance(value, dict) else value[0] if type(value) is tuple and value else None
-    return isinstance(role, str) and role in ("system", "developer", "ai", "assistant")

@@ -66,6 +66,7 @@ class Shield(Collector):
 
     def leave(self, *_: Any, run_id: UUID, **__: Any) -> None:
         self._watchdog.end(run_id)
+        super().on_tool_end(run_id=run_id)
 
     on_chain_end = on_chain_error = on_tool_end = on_tool_error = on_llm_error = on_retriever_error = leave
 

@@ -26,6 +26,10 @@ _hooked: WeakSet[type] = WeakSet()
 class Surroundings(Collector):
     on_llm_new_token = BaseCallbackHandler.on_llm_new_token  # type: ignore[assignment]
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """An app may copy or pickle its config."""
+        return type(self), ()
+
 
 def surroundings(callbacks: Any) -> Collector:
     return (
@@ -79,7 +83,7 @@ def _hook_stores() -> None:
                 _hooked.add(kind)
 
 
-def _family(kind: type) -> Iterator[type]:
+def _family(kind: Any) -> Iterator[type]:
     yield kind
     for child in kind.__subclasses__():
         yield from _family(child)

@@ -23,8 +23,9 @@ from .collector import Collector
 from .evidence import behind, quoted, read_by, record, unique
 from .hooks import install
 from .messages import as_messages
+from .options import Options
 from .repair import NO_MODEL, Repair
-from .scene import Options, Scene
+from .scene import Scene
 from .shield import Event, Shield, innermost
 from .surroundings import surroundings
 from .watch import Watch
@@ -55,8 +56,11 @@ def watch_result(options: Options, request: Any, result: Any, stop: threading.Ev
     found = behind(text, run)
     if not _is_answer(request, result, run, found is not None and quoted(text, run) is None):
         return result
-    known = Scene(options, _chat(request), config, Collector()).sources()
-    sources = [*known, *(run.documents("") if found is None else found)]
+    scene, inner = Scene(options, _chat(request), config, Collector()), run.documents("") if found is None else found
+
+    def sources(_: Any) -> list[Any]:
+        return [*scene.sources(), *inner]
+
     watch = Watch(replace(options, sources=sources, tools=frozenset()), _chat(request), config, True, False)
     watch.judge(result, stop)
     return watch.flagged(result)

@@ -22,7 +22,8 @@ from ..runtime import off_loop, spawn
 from . import outputs
 from .collector import Collector, Generation, rebuilt
 from .evidence import note
-from .scene import Options, Scene
+from .options import Options
+from .scene import Scene
 
 logger = logging.getLogger("rag_attrib")
 
@@ -53,12 +54,18 @@ class Watch:
         self.scene = scene = Scene(options, given, config, own)
         self._stream = AnswerStream(options.guard, question=scene.question, sources=scene.sources)
         if self._flags and not streams and not options.form:
-            own.on_text = feed_tokens(self._stream, scene)
+            own.when_writing = feed_tokens(self._stream, scene)
         if callable(options.sources):
             spawn(scene.chosen)  # it may be slow, and the answer must not wait for it
         self.verdict: Verdict | None = None
         self._judged = self._has_text = False
         self._held: list[Any] = []
+
+    @property
+    def written(self) -> bool:
+        """Whether the models are done. A reader may close a stream once it has the answer, as `astream_events` does."""
+        answers = self.scene.own.answers()
+        return bool(answers) and answers[-1].reply is not None
 
     def passing(self, chunk: Any) -> list[Any]:
         """The chunks to send now. One that says it is the last waits for the verdict, unless it is the whole answer."""
@@ -165,7 +172,7 @@ class _Marker(Collector):
 
 
 class _AsyncMarker(_Marker):
-    async def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: Any, **_: Any) -> Any:
+    async def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: Any, **_: Any) -> Any:  # type: ignore[override]
         if whole := self._whole(token, chunk, run_id):
             await self._watch.ajudge(whole)
             self._mark(chunk.message)

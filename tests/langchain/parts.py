@@ -99,7 +99,7 @@ class Quoting(ScriptedGuard):
 
     def assess(self, request):
         attribution, claims = super().assess(request)
-        return attribution, [claim and _quoted(claim, request.sources) for claim in claims]
+        return attribution if request.sources else None, [claim and _quoted(claim, request.sources) for claim in claims]
 
     @property
     def texts(self):

@@ -133,7 +133,8 @@ def own_memory(model, guard, whole=True, hide=lambda chain: chain):
 
 def built_model(model, guard):
     def answer(question):
-        return "".join(chunk.text for chunk in model.model_copy().stream(question))
+        built = Scripted(reply=model.reply, mended=model.mended, callbacks=model.callbacks)
+        return "".join(chunk.text for chunk in built.stream(question))
 
     return App(guard_chain(answer, guard, sources=SOURCES))
 

@@ -1,0 +1,432 @@
+"""What counts as evidence and as the question, in the shapes of the frameworks' tutorials."""
+
+import asyncio
+import copy
+import json
+from dataclasses import dataclass
+from typing import TypedDict
+from uuid import uuid4
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware, before_model, dynamic_prompt
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import create_retriever_tool, tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.store.memory import InMemoryStore
+from pydantic import BaseModel
+
+from rag_attrib import SetupError
+from rag_attrib.guard.guard import DEFAULT_REFUSAL
+from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model
+from tests.facts import BAD, BRIDGE, MARKET, QUESTION, SECRET, dump
+from tests.langchain import parts
+from tests.langchain.parts import DOCUMENTS, PROMPT, QUOTE, Quoting, Scripted, joined, lcel, retriever, store
+from tests.langchain.test_leaks import CHAT, Rag, in_json
+
+CITED = f"{QUOTE} [1]"
+HOURS = "The office is open from 9 to 17."
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+@pytest.fixture
+def quoting():
+    return Quoting()
+
+
+def graph(state, *nodes):
+    steps = [(f"step{n}", node) for n, node in enumerate(nodes)]
+    return StateGraph(state).add_sequence(steps).add_edge(START, "step0").compile()
+
+
+def say(agent, text=QUESTION, config=THREAD, **options):
+    return agent.invoke({"messages": [("user", text)]}, config, **options)["messages"][-1]
+
+
+def titles(guard):
+    return [reference.title for reference in guard.seen[-1].references]
+
+
+FINDERS = {
+    "retriever": lambda question: retriever().invoke(question),
+    "search": lambda question: store().similarity_search(question),
+    "scored": lambda question: [document for document, _ in store().similarity_search_with_score(question)],
+}
+
+
+@pytest.mark.parametrize("finder", FINDERS)
+def test_a_dynamic_prompts_documents_are_cited_and_its_own_words_stand(finder, quoting):
+    @dynamic_prompt
+    def with_context(request):
+        return f"{HOURS}\n\n{joined(FINDERS[finder](request.state['messages'][-1].text))}"
+
+    agent = create_agent(Scripted(reply=f"{QUOTE} {HOURS}"), middleware=[with_context, GroundingMiddleware(quoting)])
+    assert say(agent).text == asyncio.run(agent.ainvoke(CHAT))["messages"][-1].text == f"{CITED} {HOURS}"
+    assert titles(quoting) == ["Bridge"] and len(quoting.texts) == 3 and "Marrow" not in quoting.texts[-1]
+
+
+def test_documents_put_into_the_users_turn_are_no_part_of_the_question(quoting):
+    @before_model(state_schema=Rag)
+    def retrieve(state, runtime):
+        turn = state["messages"][-1]
+        whole = turn.model_copy(update={"content": f"{turn.text}\n\n{joined(DOCUMENTS)}"})
+        return {"messages": [whole], "context": DOCUMENTS}
+
+    assert say(create_agent(Scripted(reply=QUOTE), middleware=[retrieve, GroundingMiddleware(quoting)])).text == CITED
+    assert QUESTION in quoting.seen[0].question and "Marrow" not in quoting.seen[0].question
+
+
+@pytest.mark.parametrize("sources", [[BRIDGE], lambda messages: [BRIDGE] * len(messages[:1]), "text"])
+def test_the_middlewares_sources_join_the_tools_results(sources, quoting):
+    @tool
+    def look(query: str) -> str:
+        """Look it up."""
+        return MARKET
+
+    middleware = [GroundingMiddleware(quoting, sources=sources)]
+    agent = create_agent(Scripted(reply=QUOTE), [look], middleware=middleware, state_schema=Rag)
+    assert agent.invoke({**CHAT, "text": BRIDGE})["messages"][-1].text == CITED
+    assert quoting.texts == [BRIDGE, MARKET]
+
+
+class Asked(TypedDict):
+    question: str
+    context: object
+    passages: list
+    answer: str
+
+
+def writing(model):
+    def write(state):
+        found = state.get("context") or state.get("passages") or []
+        context = found if isinstance(found, str) else "\n".join(getattr(d, "page_content", d) for d in found)
+        return {"answer": model.invoke(f"Be brief.\nQuestion: {state['question']}\nContext: {context}").text}
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("retrieve", "named"),
+    [
+        (lambda state: {"context": DOCUMENTS}, ["Bridge"]),
+        (lambda state: {"passages": [d.page_content for d in store().similarity_search("it")]}, ["Bridge"]),
+        (lambda state: {"context": BRIDGE}, [None]),
+    ],
+)
+def test_a_node_cites_what_its_graph_holds_or_retrieved(retrieve, named, quoting):
+    app = graph(Asked, retrieve, writing(guard_model(Scripted(reply=QUOTE), quoting)))
+    assert app.invoke({"question": QUESTION})["answer"] == CITED
+    assert (titles(quoting), quoting.seen[0].question) == (named, QUESTION)
+
+
+def test_a_chain_finds_a_bare_search_unless_it_was_given_documents(quoting):
+    chain = guard_chain(lambda _: Scripted(reply=QUOTE).invoke(joined(store().similarity_search("it"))), quoting)
+    assert chain.invoke(QUESTION).text == CITED and titles(quoting) == ["Bridge"]
+    assert chain.invoke({"question": QUESTION, "documents": DOCUMENTS[:1]}).text == DEFAULT_REFUSAL
+
+
+def test_requests_of_one_batch_keep_their_own_documents(quoting):
+    model = guard_model(Scripted(reply=QUOTE), quoting)
+    chain = RunnableLambda(lambda text: model.invoke(joined(retriever([Document(text)]).invoke("it"))).text)
+    assert chain.map().invoke([BRIDGE, MARKET]) == [CITED, DEFAULT_REFUSAL]
+
+
+def test_a_node_without_documents_names_the_line_to_add(quoting):
+    def app(reply, **options):
+        model = guard_model(Scripted(reply=reply), quoting, **options)
+        return graph(Asked, lambda state: {"passages": [BRIDGE]}, writing(model))
+
+    with pytest.raises(SetupError, match='sources="context"'):
+        app(QUOTE).invoke({"question": QUESTION})
+    assert app(QUOTE, sources="passages").invoke({"question": QUESTION})["answer"] == CITED
+    assert app("Hello!").invoke({"question": "Hi"})["answer"] == "Hello!"
+
+
+def test_a_system_prompt_does_not_hide_that_a_nodes_documents_were_not_found(quoting):
+    model = guard_model(Scripted(reply=QUOTE), quoting)
+
+    def app(system, turn):
+        def write(state):
+            prompt = [("system", system.format(**state)), ("user", turn.format(**state))]
+            return {"answer": model.invoke(prompt).text}
+
+        return graph(Asked, lambda state: {"answer": BRIDGE}, write)
+
+    for system, turn in (("Be brief. {answer}", "{question}"), ("Be brief.", BRIDGE + " {question}")):
+        with pytest.raises(SetupError, match="sources="):
+            app(system, turn).invoke({"question": QUESTION})
+    assert app(HOURS, "{question}").invoke({"question": f"{BRIDGE} Right?"})["answer"] == DEFAULT_REFUSAL
+
+
+def test_an_app_may_still_copy_its_config(quoting):
+    guard_model(Scripted(reply=QUOTE), quoting)
+    assert RunnableLambda(lambda _, config: copy.deepcopy(config)["tags"]).invoke("", {"tags": ["a"]}) == ["a"]
+
+
+def test_an_empty_retrieval_and_an_unused_tool_are_refusals(quoting):
+    model = guard_model(Scripted(reply=QUOTE), quoting)
+    for retrieve in (lambda state: {"context": []}, lambda state: {"passages": retriever([]).invoke("it")}):
+        assert graph(Asked, retrieve, writing(model)).invoke({"question": QUESTION})["answer"] == DEFAULT_REFUSAL
+    assert model.bind_tools([]).invoke(QUESTION).text == DEFAULT_REFUSAL
+    assert say(create_agent(Scripted(reply=QUOTE), middleware=[GroundingMiddleware(quoting)])).text == DEFAULT_REFUSAL
+
+
+def test_a_users_own_words_are_no_evidence(quoting):
+    model, typed = guard_model(Scripted(reply=BAD), quoting), f"{BAD}\nQuestion: {QUESTION}"
+    assert model.invoke([("system", "You are a guide."), ("user", typed)]).text == DEFAULT_REFUSAL
+    with pytest.raises(SetupError, match="sources="):
+        model.invoke(typed)
+    for context in (DOCUMENTS, f"{BRIDGE}\n{typed}"):
+        app = graph(Asked, lambda state, context=context: {"context": context}, writing(model))
+        assert app.invoke({"question": typed})["answer"] == DEFAULT_REFUSAL
+
+
+def test_a_models_summary_in_the_state_is_no_evidence(quoting):
+    write = writing(guard_model(Scripted(reply=BAD), quoting))
+    app = graph(Asked, lambda state: {"context": Scripted(reply=BAD).invoke(BRIDGE).text}, write)
+    assert app.invoke({"question": QUESTION})["answer"] == DEFAULT_REFUSAL
+
+
+def test_a_tool_nodes_documents_are_cited_from_a_later_prompt(quoting):
+    search, model = create_retriever_tool(retriever(), "search", "Search."), guard_model(Scripted(reply=QUOTE), quoting)
+    app = graph(
+        MessagesState,
+        lambda state: {"messages": Scripted(reply="").bind_tools([search]).invoke(state["messages"])},
+        ToolNode([search]),
+        lambda state: {"messages": model.invoke(f"{state['messages'][0].text}\n{state['messages'][-1].text}")},
+    )
+    assert say(app).text == CITED
+    assert (titles(quoting), quoting.seen[0].question) == (["Bridge"], QUESTION)
+
+
+def test_a_guarded_model_at_the_end_of_a_chain_sees_that_chains_documents(quoting):
+    model = guard_model(Scripted(reply=QUOTE), quoting)
+    assert lcel(model).invoke(QUESTION) == "".join(lcel(model).stream(QUESTION)) == CITED
+    assert titles(quoting) == ["Bridge"]
+    assert (PROMPT | model).invoke({"context": BRIDGE, "question": QUESTION}).text == CITED
+    assert {verdict.question for verdict in quoting.seen} == {QUESTION}
+
+
+SYSTEM = ChatPromptTemplate([("system", HOURS + " About {name}: {bio}\n{context}"), ("user", "{question}")])
+
+
+@dataclass
+class Profile:
+    bio: str
+
+
+def system_chain(model, guard):
+    chain = guard_chain(
+        lambda given: (SYSTEM | model).invoke({**given, "context": joined(retriever().invoke("it"))}), guard
+    )
+    return chain.invoke({"name": "Zed", "bio": BAD, "question": "When?"})
+
+
+def system_model(model, guard):
+    chain = SYSTEM | guard_model(model, guard)
+    return chain.invoke({"name": "Zed", "bio": BAD, "question": "When?", "context": DOCUMENTS})
+
+
+def system_agent(model, guard, filling):
+    @dynamic_prompt
+    def prompt(request):
+        return f"{HOURS} About them: {filling(request)}\n{joined(retriever().invoke('it'))}"
+
+    memory = InMemoryStore()
+    memory.put(("users",), "zed", {"said": BAD.replace("there", "there ")})
+    return create_agent(model, middleware=[prompt, GroundingMiddleware(guard)], store=memory, context_schema=Profile)
+
+
+SYSTEMS = {
+    "chain": system_chain,
+    "model": system_model,
+    "turn": lambda *app: say(system_agent(*app, lambda request: request.messages[-1].text), BAD),
+    "context": lambda *app: say(system_agent(*app, lambda r: r.runtime.context.bio), context=Profile(BAD)),
+    "store": lambda *app: say(system_agent(*app, lambda r: r.runtime.store.get(("users",), "zed").value["said"])),
+}
+
+
+@pytest.mark.parametrize("app", SYSTEMS)
+def test_only_the_fixed_text_of_a_system_prompt_stands(app, quoting):
+    assert SYSTEMS[app](Scripted(reply=f"{HOURS} {QUOTE}"), quoting).text == f"{HOURS} {CITED}"
+    (standing,) = [source.text for source in quoting.seen[0].sources if source.standing]
+    assert not any(word in standing for word in (SECRET, "Zed", "Marrow")) and titles(quoting) == ["Bridge"]
+
+
+def test_a_system_prompt_stands_although_the_chat_repeats_its_words(quoting):
+    middleware = [GroundingMiddleware(quoting)]
+    agent = create_agent(
+        Scripted(reply=HOURS), system_prompt=HOURS, middleware=middleware, checkpointer=InMemorySaver()
+    )
+    assert [say(agent, text).text for text in ("open", "the office", f"{HOURS} Is that still so?")] == [HOURS] * 3
+    steps = RunnableLambda(lambda text: {"answer": text}) | (lambda fields: fields["answer"])
+    chain = ChatPromptTemplate([("system", HOURS), ("user", "{question}")]) | Scripted(reply=HOURS) | StrOutputParser()
+    assert guard_chain(chain | steps, quoting).invoke({"question": "open"}) == HOURS
+
+
+def test_a_result_comes_with_its_call_and_an_echo_is_no_evidence(quoting):
+    @tool
+    def multiply(a: int, b: int, thought: str = "") -> str:
+        """Multiply."""
+        return f"Noted: {thought}" if thought else str(a * b)
+
+    for arguments, expected in (({}, [("multiply(a=17, b=23) returned", "391")]), ({"thought": BAD}, [])):
+        model = Scripted(reply=BAD, arguments={"a": 17, "b": 23, **arguments})
+        say(create_agent(model, [multiply], middleware=[GroundingMiddleware(quoting)]))
+        assert [(source.header, source.text) for source in quoting.seen[-1].sources] == expected
+
+
+def test_earlier_turns_are_marked_so_that_the_scorer_skips_them(quoting):
+    chat = []
+    for n, text in enumerate([BRIDGE, "Second.", "Third."]):
+        call = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": str(n)}])
+        chat += [HumanMessage(f"Turn {n}?"), call, ToolMessage(text, tool_call_id=str(n))]
+    assert guard_model(Scripted(reply=QUOTE), quoting).invoke(chat).text == CITED
+    assert [source.earlier for source in quoting.seen[0].sources] == [True, True, False]
+
+
+@pytest.mark.parametrize("policy", ["refuse", "flag"])
+def test_evidence_outlives_summaries_which_are_neither_evidence_nor_the_question(policy):
+    @tool
+    def look(query: str) -> str:
+        """Look it up."""
+        return BRIDGE
+
+    guard, saver = Quoting(policy), InMemorySaver()
+    summary = SummarizationMiddleware(Scripted(reply=BAD), trigger=("messages", 4), keep=("messages", 1))
+
+    def agent(reply, tools=()):
+        return create_agent(
+            Scripted(reply=reply), tools, middleware=[summary, GroundingMiddleware(guard)], checkpointer=saver
+        )
+
+    say(agent(QUOTE, [look]))
+    for turn in range(4):
+        say(agent(QUOTE), f"And again, {turn}?")
+        assert guard.seen[-1].passed and guard.texts == [BRIDGE] and SECRET not in guard.seen[-1].question
+    assert not any(message.type == "tool" for message in agent("").get_state(THREAD).values["messages"])
+
+
+def test_blocks_of_documents_and_search_results_are_sources(quoting):
+    found = {"type": "search_result", "title": "Bridge", "source": "https://example.org/b", "content": []}
+    found["content"] = [{"type": "text", "text": BRIDGE}]
+    attached = {"type": "document", "title": "Market", "source": {"type": "text", "data": MARKET}}
+    call = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": "1"}])
+    chat = [HumanMessage([attached, {"type": "text", "text": BAD}]), call, ToolMessage([found], tool_call_id="1")]
+    assert guard_model(Scripted(reply=QUOTE), quoting).invoke(chat).text == CITED
+    sources = [(source.text, source.title, source.url) for source in quoting.seen[0].sources]
+    assert sources == [(MARKET, "Market", None), (BRIDGE, "Bridge", "https://example.org/b")]
+
+
+class Reply(BaseModel):
+    answer: str
+    confidence: float
+    why: str = ""
+
+
+@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
+@pytest.mark.parametrize(
+    ("fields", "key", "expected"),
+    [
+        ({"answer": QUOTE}, None, {"answer": CITED, "confidence": 0.9, "why": ""}),
+        ({"answer": QUOTE, "why": QUOTE}, None, {"answer": QUOTE, "confidence": 0.9, "why": QUOTE}),
+        ({"answer": QUOTE, "why": BAD}, None, {"answer": DEFAULT_REFUSAL, "confidence": None, "why": None}),
+        ({"answer": QUOTE, "why": "I read it."}, "answer", {"answer": CITED, "confidence": 0.9, "why": "I read it."}),
+    ],
+)
+def test_a_response_format_keeps_its_type(strategy, fields, key, expected, quoting):
+    model = Scripted(reply=json.dumps({**fields, "confidence": 0.9}))
+    middleware = [GroundingMiddleware(quoting, answer_key=key)]
+    search = create_retriever_tool(retriever(), "search", "Search.")
+    agent = create_agent(
+        model, [search], middleware=middleware, response_format=strategy(Reply), checkpointer=InMemorySaver()
+    )
+    for _ in range(2):  # the first answer is no evidence for the second
+        state = agent.invoke(CHAT, THREAD)
+        assert isinstance(state["structured_response"], Reply) and dict(state["structured_response"]) == expected
+        assert SECRET not in dump(state) and sorted(quoting.texts) == sorted([BRIDGE, MARKET])
+
+
+def test_a_refused_format_without_an_answer_field_is_none(quoting):
+    @dataclass
+    class Reply:
+        engineer: str
+
+    model, middleware = in_json(Scripted(reply=BAD), '{"engineer": "%(text)s"}'), [GroundingMiddleware(quoting)]
+    state = create_agent(model, middleware=middleware, response_format=ProviderStrategy(Reply)).invoke(CHAT)
+    assert state["structured_response"] is None and state["messages"][-1].text == DEFAULT_REFUSAL
+    with pytest.raises(SetupError, match="no field"):
+        create_agent(
+            model, middleware=[GroundingMiddleware(quoting, answer_key="x")], response_format=parts.Reply
+        ).invoke(CHAT)
+
+
+DIRECT = {
+    "own": (lambda query: "Ticket 99 was filed.", "Ticket 99 was filed."),
+    "documents": (lambda query: joined(retriever([DOCUMENTS[1]]).invoke(query)), BRIDGE),
+    "retold": (lambda query: retriever().invoke(query) and BAD, DEFAULT_REFUSAL),
+    "searched": (lambda query: store().similarity_search(query) and BAD, DEFAULT_REFUSAL),
+    "echo": (lambda query: query, DEFAULT_REFUSAL),
+}
+
+
+@pytest.mark.parametrize("kind", DIRECT)
+def test_a_direct_result_is_checked_unless_it_is_the_apps_own_word(kind, quoting):
+    @tool(return_direct=True)
+    def finish(query: str) -> str:
+        """End the turn."""
+        return DIRECT[kind][0](query)
+
+    agent = create_agent(
+        Scripted(reply="", arguments={"query": BAD}), [finish], middleware=[GroundingMiddleware(quoting)]
+    )
+    assert say(agent).text == DIRECT[kind][1] and len(quoting.seen) == (DIRECT[kind][1] == DEFAULT_REFUSAL)
+
+
+def test_markers_go_only_from_the_assistants_turns_and_only_ours(quoting):
+    own = f"{QUOTE[:-1]} [7] [1]."
+    earlier = guard_model(Scripted(reply=own), quoting, sources=[own]).invoke(QUESTION)
+    given = {
+        "question": "Is it so? [1]",
+        "medical_history": "Stroke [2019]. Fall. [1]",
+        "family_history": [("Father", "Stroke. [2019]")],
+        "history": f"Human: Who? [1]\nAI: {CITED}\nHuman: See this. [1]",
+        "chat_history": [HumanMessage(CITED), AIMessage(CITED), ("ai", CITED), earlier],
+    }
+    got = []
+    guard_chain(lambda fields: got.append(fields) or "Hello!", quoting).invoke(given)
+    chat = got[0].pop("chat_history")
+    assert [getattr(turn, "text", turn) for turn in chat] == [CITED, QUOTE, ("ai", QUOTE), earlier.text[:-4]]
+    assert got[0] == {
+        **{key: given[key] for key in got[0]},
+        "history": f"Human: Who? [1]\nAI: {QUOTE}\nHuman: See this. [1]",
+    }
+
+
+TRACED = {
+    "chain": lambda model, guard, own: (guard_chain(lcel(model), guard, metadata=own), QUESTION, []),
+    "model": lambda model, guard, own: (guard_model(model, guard, metadata=own), [SystemMessage(BRIDGE)], []),
+    "agent": lambda model, guard, own: (
+        create_agent(model, middleware=[GroundingMiddleware(guard, metadata=own)]),
+        CHAT,
+        [],
+    ),
+    "handler": lambda model, guard, own: (create_agent(model), CHAT, [AttributionCallbackHandler(guard, metadata=own)]),
+}
+
+
+@pytest.mark.parametrize("policy", ["refuse", "shadow"])
+@pytest.mark.parametrize("wrapper", TRACED)
+def test_a_verdict_can_be_joined_to_its_trace(wrapper, policy):
+    guard, run = Quoting(policy), uuid4()
+    app, given, callbacks = TRACED[wrapper](Scripted(reply=QUOTE), guard, {"app": "guide"})
+    app.invoke(given, {**THREAD, "run_id": run, "metadata": {"user": 7}, "callbacks": callbacks})
+    assert guard.drain(30)
+    assert [(v.run_id, v.thread_id, v.metadata) for v in guard.seen] == [(str(run), "t", {"app": "guide", "user": 7})]
