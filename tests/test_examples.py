@@ -48,9 +48,16 @@ def test_shadow_delivers_every_answer_and_reports_afterwards(capsys):
     assert (right, wrong) == (f"grounded: {answers[0]}", f"ungrounded: {answers[1]}")
 
 
-def test_the_readmes_python(capsys):
+def test_the_readme(tmp_path, monkeypatch, capsys):
+    """Its commands come first, since the last of its code reads what they write."""
     from langchain_parts import llm, retriever
     from llamaindex_parts import index
+
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^rag-attrib (.*)$", README, re.M)
+    assert commands and [main(shlex.split(command, comments=True)) for command in commands] == [0] * len(commands)
+    capsys.readouterr()
 
     names = {
         "chain": retriever | (lambda found: f"{found[0].page_content}\nWhen did the bridge open?") | llm,
@@ -63,10 +70,4 @@ def test_the_readmes_python(capsys):
     assert promised and capsys.readouterr().out.splitlines() == promised
     assert "[1]" in names["chain"].invoke("When did the Karvel Bridge open?").text
     assert "[1]" in str(names["engine"].query("When did the Karvel Bridge open?"))
-
-
-def test_the_readmes_commands(tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^rag-attrib (.*)$", README, re.M)
-    assert commands and [main(shlex.split(command, comments=True)) for command in commands] == [0] * len(commands)
+    assert names["guard"].calibration and (tmp_path / "report.html").exists()
