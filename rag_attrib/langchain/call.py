@@ -78,15 +78,14 @@ class Call:
             if not self.options.may_search:
                 raise SetupError(f"sources={key!r} is a key of neither {places}.")
         if isinstance(answer, AIMessage) and calls_tools and not (form and form.read(answer)):
-            rest, changes = self._finish_tool_call(answer, stop), {}
+            rest, emptied = self._finish_tool_call(answer, stop), []
         else:
-            changes = dict.fromkeys(self._written_beside(draft))
+            emptied = self._written_beside(draft)
             rest, draft = self._finish_answer(stop)
-            changes = {} if self.verdict and self.verdict.passed else changes
+            emptied = [] if self.verdict and self.verdict.passed else emptied
         if carried := [*self.scene.summarized(), *searched(answer)]:
             record(self.shown, carried)
-        checked, field = outputs.same_kind(answer, self.shown), outputs.answer_key(draft, named)
-        self.output = outputs.with_fields(draft, {**changes, field: checked}) if field else checked
+        self.output = outputs.with_answer(draft, named, outputs.same_kind(answer, self.shown), emptied)
         return rest
 
     def _written_beside(self, draft: Any) -> list[str]:
@@ -196,7 +195,7 @@ class Call:
             return piece
         if not last:
             return AddableDict({key: piece})
-        whole = outputs.with_fields(output, {key: piece})
+        whole = outputs.with_answer(output, key, piece)
         return AddableDict(whole) if isinstance(whole, dict) else whole
 
     def _last_chunk(self, chunk: AIMessageChunk) -> AIMessageChunk:

@@ -52,7 +52,7 @@ def _role(message: BaseMessage) -> str | None:
 
 def user_turns(value: Any) -> list[str]:
     """What the user has said, oldest first, in a chain's input or a graph's state."""
-    if (fields := fields_of(value)) is None or isinstance(value, PromptValue):
+    if not (fields := fields_of(value)) or isinstance(value, PromptValue):
         return [str(message.text) for message in as_messages(value) if is_users(message)]
     texts = [key for key, item in fields.items() if isinstance(item, str)]
     asked = next((key for key in _QUESTION_KEYS if key in fields), texts[0] if len(texts) == 1 else None)

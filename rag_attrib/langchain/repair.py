@@ -19,9 +19,12 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.runnables.passthrough import RunnableAssign
 from langchain_core.utils.json import parse_json_markdown
 
+from ..adapters.fields import with_parts
+from ..adapters.repair import request_for
 from ..adapters.written import appears_in, letters, repeats
 from ..core.verdict import Verdict
 from ..errors import ScoringError
+from ..text.control import defuse
 from . import _private, outputs
 from .collector import Generation
 from .messages import as_messages
@@ -86,9 +89,8 @@ class Repair:
         elif self._scene.options.is_model:
             prompt = as_messages(self._scene.given)
         else:
-            sources = json.dumps([source.text for source in failed.sources if not source.earlier], ensure_ascii=False)
-            prompt = [HumanMessage(f"Answer from these sources alone:\n{sources}\n\n{failed.question}")]
-        return [*prompt, AIMessage(_written(self._replies[-1])), HumanMessage(failed.feedback)]
+            prompt = [HumanMessage(request_for(failed))]
+        return [*prompt, AIMessage(defuse(_written(self._replies[-1]))), HumanMessage(failed.feedback)]
 
     def _take(self, reply: Any) -> str:
         self._replies.append(reply)
@@ -108,12 +110,12 @@ class Repair:
             with suppress(KeyError):  # a step needs more than the reply
                 output = reduce(lambda value, step: step(value), self._steps, reply)
                 is_part = isinstance(first, Mapping) and isinstance(output, Mapping)
-                return outputs.with_fields(first, {**stale, **output}) if is_part else output
+                return with_parts(first, {**stale, **output}) if is_part else output
         text = _counterpart(self._draft, old, _written(reply))
         new = outputs.same_kind(
             answer or "", reply if isinstance(reply, AIMessage) and reply.text == text else AIMessage(text)
         )
-        return outputs.with_fields(first, {**stale, key: new}) if key else new
+        return outputs.with_answer(first, key, new, stale)
 
     def count_usage(self, message: AIMessage) -> None:
         """Make `message` account for every attempt. The provider's own counts are of one, and so they go."""

@@ -154,7 +154,7 @@ class Scene:
 
     def _context_texts(self, flat: str) -> list[Source]:
         """Evidence that the app keeps as plain text, unless a model or the user wrote it."""
-        places = [outputs.fields_of(place) or {} for place in (self._state, *self._variables)]
+        places = [outputs.fields_of(place) for place in (self._state, *self._variables)]
         values = [fields.get(key) for fields in places for key in _CONTEXT_KEYS]
         held = [source for value in values for source in _plain_sources(value) if letters(source.text)]
         said = {turn for place in (self._chat, self._state, *self._variables) for turn in user_turns(place)}
@@ -181,7 +181,7 @@ class Scene:
     @property
     def _holds_context(self) -> bool:
         places = (self._state, *self._variables)
-        return any(key in (outputs.fields_of(place) or {}) for place in places for key in _CONTEXT_KEYS)
+        return any(key in outputs.fields_of(place) for place in places for key in _CONTEXT_KEYS)
 
     @property
     def _last(self) -> Generation | None:
@@ -238,7 +238,7 @@ class Scene:
 
 
 def _messages_in(state: Any) -> list[BaseMessage]:
-    messages = (outputs.fields_of(state) or {}).get("messages")
+    messages = outputs.fields_of(state).get("messages")
     return as_messages(messages) if isinstance(messages, list) else []
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from ..adapters.fields import parts_of
 from ..adapters.fixed import says_something, without
 from ..adapters.written import letters
 from . import outputs
@@ -54,8 +55,7 @@ def fillings(value: Any, seen: dict[int, Any] | None = None) -> Iterator[str]:
     elif isinstance(value, BaseMessage):
         yield from [str(value.text)] if is_users(value) or is_summary(value) or value.type == "tool" else []
     elif not _is_others_turn(value):
-        fields = outputs.fields_of(value)
-        for item in fields.values() if fields else value if isinstance(value, list | tuple) else ():
+        for item in (parts_of(value) or {}).values():
             yield from fillings(item, seen)
 
 

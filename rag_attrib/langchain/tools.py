@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -12,6 +12,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from ..adapters.conversation import chat_evidence
+from ..adapters.fields import map_parts
 from ..adapters.tools import checked_result, echoes
 from ..adapters.written import is_written, repeats
 from ..core.sources import Source
@@ -37,7 +38,7 @@ def is_direct(request: Any) -> bool:
 
 
 def _chat(request: Any) -> list[BaseMessage]:
-    return as_messages((outputs.fields_of(request.state) or {}).get("messages"))
+    return as_messages(outputs.fields_of(request.state).get("messages"))
 
 
 def _is_answer(request: Any, result: Any, run: Collector, written: bool) -> bool:
@@ -113,7 +114,7 @@ class ToolCall:
         if isinstance(value, ToolMessage) and value.tool_call_id == self._call["id"]:
             return self._message(value)
         if not isinstance(value, str | BaseMessage):
-            return _with_parts(value, self._checked)
+            return map_parts(value, self._checked)
         text = outputs.text_of(value)
         if not any(repeats(text, reply, f"{prompt} {self._retrieved}") for reply, prompt in self._replies):
             return value
@@ -158,13 +159,3 @@ def _with_text(value: Any, text: str) -> Any:
     if isinstance(value, str):
         return text
     return value.model_copy(update={"content": text, "additional_kwargs": {}, "response_metadata": {}})
-
-
-def _with_parts(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A container with `change` made to each part, or the same one if none changes."""
-    if isinstance(value, list | tuple):
-        items = [change(item) for item in value]
-        same = all(new is old for new, old in zip(items, value, strict=True))
-        return value if same else items if isinstance(value, list) else tuple(items)
-    changes = {key: new for key, old in (outputs.fields_of(value) or {}).items() if (new := change(old)) is not old}
-    return outputs.with_fields(value, changes) if changes else value

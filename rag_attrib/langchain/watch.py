@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import json
-import logging
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.runnables import AddableDict, RunnableConfig
 
-from ..core.sources import Sources
+from ..adapters.watching import unchecked
 from ..core.verdict import METADATA_KEY, Verdict
-from ..errors import SetupError, describe
-from ..guard.case import Case, Trace
+from ..errors import SetupError
+from ..guard.case import Trace
 from ..guard.streaming import AnswerStream
 from ..runtime import off_loop, spawn
 from . import outputs
@@ -24,8 +23,6 @@ from .collector import Collector, Generation, rebuilt
 from .evidence import note
 from .options import Options
 from .scene import Scene
-
-logger = logging.getLogger("rag_attrib")
 
 
 def feed_tokens(stream: AnswerStream, scene: Scene) -> Callable[[Generation, str], None]:
@@ -91,12 +88,12 @@ class Watch:
     def flagged(self, output: Any) -> Any:
         """`output`, with the verdict in its message's metadata under "flag"."""
         named = self.options.answer_key
-        answer, key = outputs.find_answer(output, named), outputs.answer_key(output, named)
+        answer = outputs.find_answer(output, named)
         if not (self._flags and self.verdict and isinstance(answer, BaseMessage)):
             return output
         metadata = {**answer.response_metadata, METADATA_KEY: self.verdict.to_dict()}
         message = answer.model_copy(update={"response_metadata": metadata})
-        return outputs.with_fields(output, {key: message}) if key else message
+        return outputs.with_answer(output, named, message)
 
     def judge(self, output: Any, stop: threading.Event | None = None) -> None:
         if self._judged:
@@ -110,9 +107,7 @@ class Watch:
                 self._stream.close(draft, stop)
                 self.verdict = self._stream.verdict
         except Exception as error:
-            logger.error("The answer could not be checked: %s", describe(error, [draft]))
-            case = Case("", draft, Sources([]), self._stream.trace, parse=partial(_fail, error))
-            self.verdict = (guard.review(case, stop, lenient=True) if self._flags else guard.submit(case)).redacted()
+            self.verdict = unchecked(guard, error, draft, self._stream.trace, stop)
 
     async def ajudge(self, output: Any) -> None:
         if self._flags or callable(self.options.sources):
@@ -122,7 +117,7 @@ class Watch:
 
     def _draft(self, output: Any) -> str | None:
         """None where the model calls a tool, and so has not answered yet."""
-        fields, form = outputs.fields_of(output) or {}, self.options.form
+        fields, form = outputs.fields_of(output), self.options.form
         answer = outputs.find_answer(output, self.options.answer_key)
         if form and (filled := form.read(answer)):
             return filled.text
@@ -135,10 +130,6 @@ class Watch:
         if fields:
             return json.dumps(dict(fields), ensure_ascii=False, default=str)
         raise SetupError(f"No answer to check was found in the output, a {type(output).__name__}.")
-
-
-def _fail(error: Exception) -> NoReturn:
-    raise error
 
 
 class _Marker(Collector):

@@ -1,0 +1,40 @@
+"""Under a policy that only watches, no fault of ours reaches the app."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from ..core.sources import Sources
+from ..core.verdict import Verdict
+from ..errors import ScoringError
+from ..guard.callbacks import without_message
+from ..guard.case import Case, Trace
+from ..guard.guard import Guard
+
+logger = logging.getLogger("rag_attrib")
+
+
+@contextmanager
+def harmless(guard: Guard) -> Iterator[None]:
+    """Logs an error and goes on, unless the guard gates."""
+    try:
+        yield
+    except Exception as error:
+        if guard.gates:
+            raise
+        logger.error("An answer could not be checked in full. %s", without_message(error))
+
+
+def unchecked(guard: Guard, error: Exception, draft: str, trace: Trace, stop: threading.Event | None = None) -> Verdict:
+    """Report that `error` kept an answer from its check, so that no answer goes without a verdict."""
+    cause = f"The answer could not be checked. {without_message(error)}"
+    logger.error(cause)
+
+    def fail() -> NoReturn:
+        raise ScoringError(cause)
+
+    return guard.submit(Case("", draft, Sources([]), trace, parse=fail), stop).redacted()
