@@ -7,12 +7,12 @@ from ..errors import MissingExtraError
 if find_spec("llama_index") is None:
     raise MissingExtraError("llamaindex")
 
-from .agent import guard_agent
-from .chat import GuardedChatEngine, guard_chat_engine
+from .agents.agent import guard_agent
+from .engines.chat import GuardedChatEngine, guard_chat_engine
+from .engines.query import GuardedQueryEngine, guard_query_engine
 from .evaluator import GroundingEvaluator
 from .observe import AttributionCallbackHandler, AttributionPostprocessor
-from .query import GuardedQueryEngine, guard_query_engine
-from .workflow import guard_workflow
+from .workflows.workflow import guard_workflow
 
 __all__ = [
     "AttributionCallbackHandler",

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..guard.case import Case
 from ..guard.guard import Guard, ensure_guard
 from ..runtime import off_loop
-from .trail import Trail
+from .evidence.trail import Trail
 
 
 class GroundingEvaluator(BaseEvaluator):

@@ -24,8 +24,8 @@ from ..guard.case import Case
 from ..guard.guard import Guard, ensure_guard
 from ..guard.shadow import Backlog
 from ..runtime import off_loop
-from .nodes import mark, own_copy, text_of
-from .trail import Trail
+from .evidence.nodes import mark, own_copy, text_of
+from .evidence.trail import Trail
 from .turn import harmless, trace_of
 
 _MOST_WAITING = 10_000

@@ -13,7 +13,7 @@ from ..core.verdict import Verdict
 from ..runtime import caller_loop
 from ..text.control import defuse, quoted
 from .blocks import calls_in, text_in
-from .prompts import system_text
+from .evidence.prompts import system_text
 
 
 @dataclass

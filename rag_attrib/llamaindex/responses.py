@@ -15,7 +15,7 @@ from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
 from ..runtime import off_loop
 from ._private import llm_of, streams
-from .nodes import mark, originals, own_copy, text_of
+from .evidence.nodes import mark, originals, own_copy, text_of
 from .turn import Turn, harmless
 
 

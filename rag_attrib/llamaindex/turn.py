@@ -25,9 +25,9 @@ from ..guard.guard import Guard
 from ..guard.streaming import AnswerStream
 from ..runtime import off_loop, resolved
 from ._private import llm_of
-from .prompts import standing_text
+from .evidence.prompts import standing_text
+from .evidence.trail import Trail, recording
 from .repair import Rewriter
-from .trail import Trail, recording
 
 logger = logging.getLogger("rag_attrib")
 

@@ -13,18 +13,18 @@ from llama_index.core.agent.workflow import AgentOutput, AgentWorkflow, ReActAge
 from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.tools import QueryEngineTool
 
-from ..adapters.reasoning import model_key, note_reply, tell
-from ..adapters.tools import checked_prose
-from ..cite.markers import strip_markers
-from ..core.verdict import METADATA_KEY
-from ..errors import SetupError
-from ..runtime import off_loop
-from .blocks import text_alone, text_in, usage_in, with_text, without_reasoning
+from ...adapters.reasoning import model_key, note_reply, tell
+from ...adapters.tools import checked_prose
+from ...cite.markers import strip_markers
+from ...core.verdict import METADATA_KEY
+from ...errors import SetupError
+from ...runtime import off_loop
+from ..blocks import text_alone, text_in, usage_in, with_text, without_reasoning
+from ..evidence.ledger import Ledger, from_history
+from ..evidence.trail import Trail, recording
+from ..history import EditedMemory, noted, question_in, without_markers
+from ..turn import Setup, Turn, harmless
 from .held import HeldContext, emit
-from .history import EditedMemory, noted, question_in, without_markers
-from .ledger import Ledger, from_history
-from .trail import Trail, recording
-from .turn import Setup, Turn, harmless
 
 EARLY_STOP = "early_stopping_method='generate' writes an answer that the guard can't reach. Use 'force'."
 

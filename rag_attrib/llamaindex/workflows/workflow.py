@@ -15,23 +15,23 @@ from llama_index.core.memory import BaseMemory
 from llama_index.core.tools import ToolOutput
 from llama_index.core.workflow import Context, InputRequiredEvent, StartEvent, StopEvent, Workflow
 
-from ..adapters.conversation import chat_evidence
-from ..adapters.fixed import says_something
-from ..adapters.written import appears_in, letters
-from ..core.sources import Source, Sources
-from ..core.verdict import METADATA_KEY
-from ..errors import SetupError
-from ..guard.guard import Guard, ensure_guard
-from ..runtime import off_loop
-from ._private import FRAMEWORK, WORKFLOW_NAMES, require, steps_of, subclassed
-from .blocks import text_in
+from ...adapters.conversation import chat_evidence
+from ...adapters.fixed import says_something
+from ...adapters.written import appears_in, letters
+from ...core.sources import Source, Sources
+from ...core.verdict import METADATA_KEY
+from ...errors import SetupError
+from ...guard.guard import Guard, ensure_guard
+from ...runtime import off_loop
+from .._private import FRAMEWORK, WORKFLOW_NAMES, require, steps_of, subclassed
+from ..blocks import text_in
+from ..evidence.nodes import originals
+from ..evidence.tools import behind, plain_evidence
+from ..evidence.trail import recording
+from ..responses import ResponseGate
+from ..turn import Setup, Turn, harmless
 from .events import HeldEvents
-from .nodes import originals
 from .payloads import RESPONSES, STREAMS, constants_in, edited, fields_of, texts_in, with_fields
-from .responses import ResponseGate
-from .tools import behind, plain_evidence
-from .trail import recording
-from .turn import Setup, Turn, harmless
 
 Flow = TypeVar("Flow")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from llama_index.core.schema import NodeWithScore
 
-from ..core.verdict import METADATA_KEY, Verdict
+from ...core.verdict import METADATA_KEY, Verdict
 
 # How the sub-question, multi-step and recursive engines dress a model's answer as a node.
 _SUB_ANSWER = re.compile(r"Sub question: .*\nResponse: |\nQuestion: .*\nAnswer: |Query: .*\nResponse: ", re.S)

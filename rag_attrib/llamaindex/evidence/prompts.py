@@ -18,7 +18,7 @@ from llama_index.core.prompts import (
 )
 from llama_index.core.query_engine import citation_query_engine
 
-from ._private import llm_of
+from .._private import llm_of
 
 _FILLED_IN = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\{[\w.]+\}")
 

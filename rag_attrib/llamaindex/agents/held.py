@@ -9,7 +9,7 @@ from typing import Any
 from llama_index.core.agent.workflow import AgentInput, AgentStream
 from llama_index.core.llms import ChatMessage, MessageRole
 
-from .blocks import without_reasoning
+from ..blocks import without_reasoning
 
 
 class HeldContext:

@@ -17,11 +17,11 @@ from typing import Any
 
 from llama_index.core.llms import ChatMessage, MessageRole
 
-from ..adapters.conversation import chat_evidence
-from ..core.sources import Source, Sources
-from ..core.verdict import Verdict
-from .blocks import calls_in, documents_in
-from .history import NOTE_KEY, user_turns
+from ...adapters.conversation import chat_evidence
+from ...core.sources import Source, Sources
+from ...core.verdict import Verdict
+from ..blocks import calls_in, documents_in
+from ..history import NOTE_KEY, user_turns
 from .tools import result_of
 
 _OBSERVATION = re.compile(r"^Action: (.*)\nAction Input: (.*)\nObservation: ", re.M)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from ..adapters.written import letters
-from ..guard.case import Case
+from ...adapters.written import letters
+from ...guard.case import Case
+from ..turn import Turn
 from .payloads import RESPONSES, STREAMS, edited, fields_of, made_of, texts_in, with_fields
-from .turn import Turn
 
 
 class HeldEvents:

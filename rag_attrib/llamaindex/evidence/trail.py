@@ -23,9 +23,9 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import ToolOutput
 
-from ..adapters.written import Reply, is_written
-from ..core.sources import Source
-from .blocks import searched_by_provider
+from ...adapters.written import Reply, is_written
+from ...core.sources import Source
+from ..blocks import searched_by_provider
 from .nodes import originals, text_of
 
 

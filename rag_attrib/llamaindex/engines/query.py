@@ -10,11 +10,11 @@ from llama_index.core.llms import LLM
 from llama_index.core.query_engine import MultiStepQueryEngine, SubQuestionQueryEngine
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from ..errors import SetupError
-from ..guard.guard import Guard, ensure_guard
-from .responses import ResponseGate
-from .trail import recording
-from .turn import Setup, Turn
+from ...errors import SetupError
+from ...guard.guard import Guard, ensure_guard
+from ..evidence.trail import recording
+from ..responses import ResponseGate
+from ..turn import Setup, Turn
 
 
 def guard_query_engine(

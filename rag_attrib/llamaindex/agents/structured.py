@@ -11,10 +11,10 @@ from llama_index.core.agent.workflow import AgentOutput, AgentStreamStructuredOu
 from llama_index.core.workflow import StopEvent
 from pydantic_core import to_jsonable_python
 
-from ..core.verdict import METADATA_KEY
-from ..errors import SetupError
-from .repair import Rewriter
-from .steps import Run
+from ...core.verdict import METADATA_KEY
+from ...errors import SetupError
+from ..repair import Rewriter
+from .step import Run
 
 STRUCTURE_KEY = f"{METADATA_KEY}_structured"
 

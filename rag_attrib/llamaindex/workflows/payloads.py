@@ -20,10 +20,10 @@ from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.workflow import Event, StopEvent
 from pydantic import BaseModel
 
-from ..adapters.fixed import without
-from ..adapters.written import letters
-from ._private import event_with
-from .blocks import text_in, with_text, without_reasoning
+from ...adapters.fixed import without
+from ...adapters.written import letters
+from .._private import event_with
+from ..blocks import text_in, with_text, without_reasoning
 
 RESPONSES = Response | PydanticResponse | StreamingResponse | AsyncStreamingResponse
 STREAMS = Generator | AsyncGenerator

@@ -11,19 +11,19 @@ from llama_index.core.base.response.schema import Response
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.tools import ToolOutput
 
-from ..adapters.tools import HIDDEN_ERROR, tool_names
-from ..core.sources import Source
-from ..errors import SetupError
-from ..guard.guard import Guard, ensure_guard
-from ..runtime import off_loop
-from ._private import AGENT_NAMES, AgentHooks, require, subclassed
-from .blocks import text_in
+from ...adapters.tools import HIDDEN_ERROR, tool_names
+from ...core.sources import Source
+from ...errors import SetupError
+from ...guard.guard import Guard, ensure_guard
+from ...runtime import off_loop
+from .._private import AGENT_NAMES, AgentHooks, require, subclassed
+from ..blocks import text_in
+from ..evidence.tools import behind, checked_inside, plain_evidence
+from ..evidence.trail import Trail, recording
+from ..turn import Setup, Turn, harmless
 from .held import emit
-from .steps import EARLY_STOP, Run, Step, with_verdict
+from .step import EARLY_STOP, Run, Step, with_verdict
 from .structured import gate_structure
-from .tools import behind, checked_inside, plain_evidence
-from .trail import Trail, recording
-from .turn import Setup, Turn, harmless
 
 Agent = TypeVar("Agent")
 

@@ -10,16 +10,16 @@ from llama_index.core.chat_engine.types import BaseChatEngine, StreamingAgentCha
 from llama_index.core.llms import LLM, ChatMessage, MessageRole
 from llama_index.core.schema import NodeWithScore
 
-from ..core.verdict import METADATA_KEY, Verdict
-from ..errors import SetupError
-from ..guard.guard import Guard, ensure_guard
-from ._private import ChatEngineParts
-from .history import EditedMemory, noted, question_in, without_markers
-from .ledger import Ledger, from_history
-from .prompts import system_text, without_variables
-from .responses import ResponseGate
-from .trail import recording
-from .turn import Setup, Turn, harmless
+from ...core.verdict import METADATA_KEY, Verdict
+from ...errors import SetupError
+from ...guard.guard import Guard, ensure_guard
+from .._private import ChatEngineParts
+from ..evidence.ledger import Ledger, from_history
+from ..evidence.prompts import system_text, without_variables
+from ..evidence.trail import recording
+from ..history import EditedMemory, noted, question_in, without_markers
+from ..responses import ResponseGate
+from ..turn import Setup, Turn, harmless
 
 _POLL_SECONDS = 0.02
 

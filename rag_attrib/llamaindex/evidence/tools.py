@@ -10,16 +10,16 @@ from typing import Any
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import ToolOutput
 
-from ..adapters.tools import echoes, tool_source
-from ..cite.markers import strip_markers
-from ..core.sources import Source
-from ..core.verdict import Status, Verdict
-from ..guard.callbacks import notify
-from ..guard.case import Case
-from .blocks import documents_in
+from ...adapters.tools import echoes, tool_source
+from ...cite.markers import strip_markers
+from ...core.sources import Source
+from ...core.verdict import Status, Verdict
+from ...guard.callbacks import notify
+from ...guard.case import Case
+from ..blocks import documents_in
+from ..turn import Turn
 from .nodes import originals
 from .trail import Trail
-from .turn import Turn
 
 
 def behind(output: ToolOutput, trail: Trail) -> list[NodeWithScore] | None:

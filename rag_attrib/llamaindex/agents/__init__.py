@@ -1,0 +1,1 @@
+"""`FunctionAgent`, `ReActAgent` and `AgentWorkflow`."""

@@ -1,0 +1,1 @@
+"""Query engines and chat engines."""
