@@ -1,4 +1,13 @@
-"""Guards for LlamaIndex query engines, chat engines, agents and workflows."""
+"""Guards for LlamaIndex query engines, chat engines, agents and workflows.
+
+engines/, agents/, workflows/   The wrappers. Each finds an app's draft, and holds it back until it is checked.
+turn.py                         One answer on its way through the guard. Every wrapper makes one, so start here.
+responses.py, repair.py         A checked response in place of a draft one; asking the LLM for a new draft.
+evidence/                       What a call retrieved (trail), earlier turns (ledger), nodes, and prompts' text.
+history.py, blocks.py           What memory keeps and the LLM reads back; edits to a message that providers accept.
+observe.py, evaluator.py        Verdicts without a gate.
+_private.py                     What LlamaIndex doesn't promise to keep.
+"""
 
 from importlib.util import find_spec
 

@@ -5,22 +5,26 @@ from __future__ import annotations
 import asyncio
 import copy
 import inspect
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial, wraps
 from typing import Any, ClassVar
 
+from llama_index import core
 from llama_index.core.chat_engine import CondenseQuestionChatEngine
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.workflow import StopEvent
 
 from ..adapters.private import Framework
+from ..errors import SetupError
 
-FRAMEWORK = Framework("llama-index-core 0.14.26")
+FRAMEWORK = Framework("llama-index-core 0.14.22 to 0.14.26")
+_CONTEXT_IN_TOOLS_SINCE = 0, 14, 22
 
 AGENT_NAMES = tuple(
     f"llama_index.core.agent.workflow:{kind}.{name}"
     for kind in ("BaseWorkflowAgent", "AgentWorkflow")
-    for name in ("_call_tool", "_generate_early_stopping_response", "parse_agent_output")
+    for name in ("_call_tool", "_generate_early_stopping_response", "init_run", "parse_agent_output")
 )
 WORKFLOW_NAMES = (
     "llama_index.core.workflow:Workflow._get_steps_from_class",
@@ -28,13 +32,19 @@ WORKFLOW_NAMES = (
 )
 
 # Gets the workflow, a function that runs the step, and the step's arguments.
-Around = Callable[[Any, Callable[[], Awaitable[Any]], dict[str, Any]], Awaitable[Any]]
+Around = Callable[[Any, Callable[..., Awaitable[Any]], dict[str, Any]], Awaitable[Any]]
 
 
 def require(paths: tuple[str, ...]) -> None:
     """An override of a method that is gone would never be called, and nothing would say so."""
     for path in paths:
         FRAMEWORK.find(path)
+
+
+def require_context_in_tools() -> None:
+    """Earlier releases run a plain tool in a thread without the caller's context, so we don't see a model in it."""
+    if tuple(map(int, re.findall(r"\d+", core.__version__))) < _CONTEXT_IN_TOOLS_SINCE:
+        raise FRAMEWORK.error(f"llama-index-core {core.__version__} hides what a model writes inside a tool")
 
 
 class AgentHooks:
@@ -58,6 +68,8 @@ def steps_of(workflow: Any) -> dict[str, Any]:
 def subclassed(workflow: Any, mixin: type, setup: object, steps: Mapping[str, Around]) -> Any:
     """A copy of a workflow or an agent with `mixin`'s methods, `setup` as `rag_attrib`, and wrapped steps."""
     kind: Any = type(workflow)
+    if hasattr(kind, "rag_attrib"):
+        raise SetupError(f"This {kind.__name__} has a guard already. Wrap the original, and a team as a whole.")
     namespace = {"__module__": __name__, "rag_attrib": setup, "__annotations__": {"rag_attrib": ClassVar[Any]}}
     wrapped = {name: _wrapped(steps_of(workflow)[name], hasattr(kind, name), around) for name, around in steps.items()}
     guarded = copy.copy(workflow)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from llama_index.core.base.llms.types import CitableBlock, CitationBlock, ThinkingBlock, ToolCallBlock
 from llama_index.core.llms import ChatMessage, ChatResponse, DocumentBlock, TextBlock
-from pydantic import BaseModel
 
+from ..adapters.fields import fields_of
+from ..adapters.passages import SEARCH_CALLS, passage, passages
 from ..core.sources import Source
 
 _SIGNATURES = "thought_signatures"  # Gemini's, one for each block
@@ -78,7 +79,7 @@ def _added(total: Mapping[str, Any], more: Any) -> dict[str, Any]:
 
 
 def _fields(value: Any) -> Mapping[str, Any]:
-    return dict(value) if isinstance(value, BaseModel) else value if isinstance(value, Mapping) else {}
+    return fields_of(value) or {}
 
 
 def documents_in(blocks: Iterable[Any]) -> list[Source]:
@@ -87,7 +88,8 @@ def documents_in(blocks: Iterable[Any]) -> list[Source]:
     for block in blocks:
         if isinstance(block, CitableBlock):
             parts = [part.text for part in block.content if isinstance(part, TextBlock)]
-            found += [Source("\n".join(parts), block.title, metadata={"source": block.source})] * bool(parts)
+            if parts:
+                found.append(Source("\n".join(parts), block.title, metadata={"source": block.source}))
             found += documents_in(block.content)
         elif isinstance(block, DocumentBlock) and (block.data or block.path) and _is_text(block):
             found.append(Source(block.resolve_document().read().decode(errors="replace"), block.title))
@@ -106,22 +108,9 @@ def searched_by_provider(response: ChatResponse) -> list[Source]:
         for block in response.message.blocks
         if isinstance(block, CitationBlock) and isinstance(block.cited_content, TextBlock)
     ]
-    return [*quoted, *(source for source in map(_passage, _results(response)) if source.text)]
-
-
-def _results(response: ChatResponse) -> Iterator[Mapping[str, Any]]:
+    cited = [passage(c["cited_text"], c) for c in getattr(response, "citations", None) or () if c.get("cited_text")]
     raw = _fields(response.raw)
-    yield from getattr(response, "citations", None) or ()  # Anthropic
-    for item in (_fields(raw.get("response")) or raw).get("output") or ():  # OpenAI Responses
-        if _fields(item).get("type") in ("file_search_call", "web_search_call"):
-            yield from map(_fields, _fields(item).get("results") or ())
-    for chunk in _fields(raw.get("grounding_metadata")).get("grounding_chunks") or ():  # Gemini
-        yield _fields(chunk.get("retrieved_context"))
-
-
-def _passage(found: Mapping[str, Any]) -> Source:
-    def first(*keys: str) -> Any:
-        return next((found[key] for key in keys if found.get(key)), "")
-
-    text, title = first("cited_text", "text", "snippet"), first("title", "document_title", "filename")
-    return Source(text, title, first("file_id"), metadata={"source": first("url", "uri", "source")})
+    output = (_fields(raw.get("response")) or raw).get("output") or ()  # OpenAI's Responses
+    calls = [item for item in output if _fields(item).get("type") in SEARCH_CALLS]
+    grounding = _fields(raw.get("grounding_metadata")).get("grounding_chunks")  # Gemini's
+    return [*quoted, *cited, *passages([calls, grounding])]

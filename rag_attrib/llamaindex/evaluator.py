@@ -51,7 +51,7 @@ class GroundingEvaluator(BaseEvaluator):
     async def aevaluate_response(self, query: str | None = None, response: Any = None, **_: Any) -> EvaluationResult:
         if response is None:
             raise InputError("GroundingEvaluator needs a response.")
-        return await self.aevaluate(query, str(response), Trail().evidence(response))
+        return await self.aevaluate(query, str(response), Trail().nodes_of(response))
 
     def evaluate_response(self, query: str | None = None, response: Any = None, **_: Any) -> EvaluationResult:
         return asyncio_run(self.aevaluate_response(query, response))

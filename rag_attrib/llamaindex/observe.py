@@ -18,6 +18,7 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
 from ..adapters.observer import Observer
+from ..adapters.watching import harmless
 from ..core.sources import Sources
 from ..core.verdict import METADATA_KEY, Verdict
 from ..guard.case import Case
@@ -26,7 +27,7 @@ from ..guard.shadow import Backlog
 from ..runtime import off_loop
 from .evidence.nodes import mark, own_copy, text_of
 from .evidence.trail import Trail
-from .turn import harmless, trace_of
+from .turn import trace_of
 
 _MOST_WAITING = 10_000
 
@@ -110,7 +111,7 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
             return
         outermost, question, trail = opened
         if outermost == event_id:
-            self._observe(question, response, trail.evidence(response))
+            self._observe(question, response, trail.nodes_of(response))
         elif event_type == CBEventType.QUERY:
             trail.responses.append(response)
 

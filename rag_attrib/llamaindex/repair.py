@@ -8,10 +8,11 @@ from typing import Any
 
 from llama_index.core.llms import ChatMessage, ChatResponse, MessageRole
 
+from ..adapters.repair import request_for
 from ..adapters.written import appears_in, letters
 from ..core.verdict import Verdict
 from ..runtime import caller_loop
-from ..text.control import defuse, quoted
+from ..text.control import defuse
 from .blocks import calls_in, text_in
 from .evidence.prompts import system_text
 
@@ -43,9 +44,5 @@ class Rewriter:
         whole = all(appears_in(s.text, seen) for s in verdict.sources if not (s.earlier or s.standing))
         if whole and not calls and self.prompt and self.prompt[-1].role == MessageRole.USER:
             return self.prompt
-        used = {c.source for claim in verdict.claims for c in (*claim.citations, claim.nearest) if c}
-        sources = [s for number, s in enumerate(verdict.sources) if number in used or not s.earlier]
-        listed = "\n".join(quoted(f"{source.heading}\n{source.text}".strip()) for source in sources)
-        asking = f"Answer from these sources.\n\nSources:\n{listed}\n\nQuestion: {quoted(verdict.question)}"
         system = [ChatMessage(text, role=self.llm.metadata.system_role) for text in system_text(self.prompt) if text]
-        return [*system, ChatMessage(asking)]
+        return [*system, ChatMessage(request_for(verdict))]

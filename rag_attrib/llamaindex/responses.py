@@ -11,12 +11,13 @@ from llama_index.core.base.response.schema import AsyncStreamingResponse, Pydant
 from llama_index.core.schema import NodeWithScore
 
 from ..adapters.reasoning import model_key, tell
+from ..adapters.watching import harmless
 from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
 from ..runtime import off_loop
 from ._private import llm_of, streams
 from .evidence.nodes import mark, originals, own_copy, text_of
-from .turn import Turn, harmless
+from .turn import Turn
 
 
 class ResponseGate:
@@ -75,7 +76,7 @@ class ResponseGate:
         with harmless(self.guard):
             self._open(response)
             if self.guard.on_ungrounded == "flag":
-                copies = dict(zip(map(id, self.turn.current), self.nodes, strict=True))
+                copies = dict(zip(map(id, self.turn.current), self.nodes, strict=False))
                 response.source_nodes = [copies.get(id(node), node) for node in response.source_nodes]
                 response.metadata = self.metadata = dict(response.metadata or {})
             if isinstance(response, StreamingResponse) and response.response_txt is None:
@@ -90,19 +91,25 @@ class ResponseGate:
     def _open(self, response: Any) -> None:
         turn = self.turn
         turn.trail.on_synthesis = None
-        turn.current = turn.trail.evidence(response)
+        found = turn.trail.nodes_of(response) or turn.trail.found()  # a custom engine may return only a string
+        nodes = [item for item in found if isinstance(item, NodeWithScore)]
+        turn.current = [*nodes, *(item for item in found if not isinstance(item, NodeWithScore))]
         if self.guard.on_ungrounded == "shadow":
             return
-        self.nodes += map(own_copy, turn.current)
+        self.nodes += map(own_copy, nodes)
         known = {node.node_id for node in self.nodes}
         self.metadata |= {key: value for key, value in (response.metadata or {}).items() if key in known}
         turn.listeners.append(partial(self._close, response.metadata or {}))
-        # A whole reply doesn't tell how its LLM streams, since a parser may have cut its reasoning.
+        if llm := self._streaming_llm(response):
+            tell(turn.stream, model_key(type(llm), dict(llm)))
+
+    def _streaming_llm(self, response: Any) -> Any:
+        """A whole reply doesn't tell how its LLM streams, since a parser may have cut its reasoning."""
         tokens = getattr(response, "response_gen", None)
-        writers = [
-            llm_of(by) for by, made in turn.trail.syntheses if tokens and getattr(made, "response_gen", None) is tokens
-        ]
-        tell(turn.stream, next((model_key(type(llm), dict(llm)) for llm in writers if llm), None))
+        for synthesizer, made in self.turn.trail.syntheses:
+            if tokens and getattr(made, "response_gen", None) is tokens and (llm := llm_of(synthesizer)):
+                return llm
+        return None
 
     def _structured(self, model: Any, stop: threading.Event | None) -> Any:
         key = self.turn.setup.answer_key

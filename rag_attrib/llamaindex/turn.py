@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from llama_index.core.instrumentation.dispatcher import active_instrument_tags
@@ -17,9 +17,10 @@ from llama_index.core.llms.structured_llm import StructuredLLM
 from ..adapters.conversation import Preparation, chat_evidence
 from ..adapters.fixed import says_something, without
 from ..adapters.tools import delivered_whole
+from ..adapters.watching import harmless
 from ..core.sources import Source, Sources
 from ..core.verdict import Verdict
-from ..errors import RagAttribError, SetupError
+from ..errors import SetupError
 from ..guard.case import Trace
 from ..guard.guard import Guard
 from ..guard.streaming import AnswerStream
@@ -28,8 +29,6 @@ from ._private import llm_of
 from .evidence.prompts import standing_text
 from .evidence.trail import Trail, recording
 from .repair import Rewriter
-
-logger = logging.getLogger("rag_attrib")
 
 _END: Any = object()
 _NOTHING_FOUND = "Empty Response"
@@ -62,18 +61,6 @@ class Setup:
         return list(sources or [])
 
 
-@contextmanager
-def harmless(guard: Guard) -> Iterator[None]:
-    """Under a policy that only watches, no fault of ours reaches the app."""
-    try:
-        yield
-    except Exception as error:
-        if guard.gates:
-            raise
-        cause = error if isinstance(error, RagAttribError) else type(error).__name__
-        logger.error("An answer could not be checked in full: %s", cause)
-
-
 class Turn:
     """The evidence may change until the turn is closed, and is read from other threads."""
 
@@ -84,7 +71,7 @@ class Turn:
         self.earlier: list[Source] = []
         self.standing: list[str] = []
         self.filled_in: list[str] = []  # the user's words, where a prompt may have been built from them
-        self.fallback: Any = None  # an LLM of the app, for a draft whose own isn't found
+        self.fallback_llm: Any = None  # for a draft whose own isn't found
         self.writer: Rewriter | None = None  # set where it is known; else it is looked for in the trail
         self.listeners: list[Callable[[Verdict], None]] = []
         self.verdict: Verdict | None = None  # stays None under "shadow"
@@ -126,13 +113,13 @@ class Turn:
         return Sources([])
 
     def fixed_text(self) -> list[str]:
-        filled_in = list(filter(says_something, self.filled_in))
+        """What the developer wrote into the prompts."""
         for synthesizer in list(self.trail.synthesizers):
             if id(synthesizer) not in self._prompts:
-                self._prompts[id(synthesizer)] = [without(text, filled_in) for text in standing_text(synthesizer)]
-        return list(
-            dict.fromkeys([*self.standing, *(text for texts in list(self._prompts.values()) for text in texts)])
-        )
+                self._prompts[id(synthesizer)] = standing_text(synthesizer)
+        texts = [*self.standing, *chain.from_iterable(list(self._prompts.values()))]
+        filled_in = list(filter(says_something, self.filled_in))
+        return [without(text, filled_in) if filled_in else text for text in dict.fromkeys(texts)]
 
     def read_ahead(self, streams: bool) -> None:
         """Start on the sources as the LLM starts, unless that could hold up a token that goes out live."""
@@ -175,8 +162,8 @@ class Turn:
         """Raises as soon as there is evidence and no LLM, without waiting for an answer that fails."""
         if self.writer or self.guard.on_ungrounded != "repair":
             return self.writer
-        known = [self.trail.llm, self.setup.repair_with, self.fallback, *map(llm_of, reversed(self.trail.synthesizers))]
-        llm = next(filter(None, known), None)
+        of_synthesizers = map(llm_of, reversed(self.trail.synthesizers))
+        llm = next(filter(None, [self.trail.llm, self.setup.repair_with, self.fallback_llm, *of_synthesizers]), None)
         if llm is not None:
             return Rewriter(llm.llm if isinstance(llm, StructuredLLM) else llm, self.trail.prompt)
         if self.sources():

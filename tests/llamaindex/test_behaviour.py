@@ -3,8 +3,8 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from llama_index.core import Settings
-from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core import PromptTemplate, Settings
+from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
 from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.memory import Memory
 from llama_index.core.postprocessor import SimilarityPostprocessor
@@ -26,7 +26,7 @@ from rag_attrib.llamaindex import (
     guard_workflow,
 )
 from tests.facts import ALSO_GOOD, BAD, GOOD, QUESTION, SECRET, SOURCES, dump, numbered
-from tests.llamaindex.parts import Scripted, index, read
+from tests.llamaindex.parts import Scripted, index, read, run_agent
 from tests.llamaindex.test_leaks import engine_tool, plain_tool, sub_question
 from tests.llamaindex.workflows import Rag
 
@@ -167,6 +167,30 @@ def test_structured_output_is_gated_by_a_named_field_or_rejected(refusing):
     ):
         with pytest.raises(SetupError):
             attempt()
+
+
+def test_a_team_is_guarded_as_a_whole_and_nothing_twice(refusing):
+    log = []
+    member = guard_agent(FunctionAgent(llm=Scripted(reply=BAD, log=log), tools=[plain_tool()]), refusing)
+    with pytest.raises(SetupError, match="on the AgentWorkflow"):
+        asyncio.run(run_agent(AgentWorkflow([member])))
+    assert not log
+    for wrap, app in (
+        (guard_agent, member),
+        (guard_agent, AgentWorkflow([member])),
+        (guard_workflow, guard_workflow(Rag(member.llm), refusing)),
+    ):
+        with pytest.raises(SetupError, match="a guard already"):
+            wrap(app, refusing)
+
+
+def test_a_guarded_engines_prompts_are_the_engines(refusing):
+    key = "response_synthesizer:text_qa_template"
+    engine = guard_query_engine(index().as_query_engine(llm=Scripted(reply=GOOD)), refusing)
+    engine.update_prompts({key: PromptTemplate("Briefly: {context_str} {query_str}")})
+    assert (
+        engine.get_prompts()[key].template.startswith("Briefly") and engine.get_prompts() == engine.engine.get_prompts()
+    )
 
 
 @pytest.fixture

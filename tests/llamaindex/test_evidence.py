@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import re
 import threading
 import weakref
 
@@ -12,11 +13,13 @@ from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.base.response.schema import Response
 from llama_index.core.chat_engine import ContextChatEngine
 from llama_index.core.instrumentation.dispatcher import instrument_tags
-from llama_index.core.memory import ChatMemoryBuffer, Memory, StaticMemoryBlock
+from llama_index.core.memory import ChatMemoryBuffer, Memory, StaticMemoryBlock, VectorMemoryBlock
 from llama_index.core.postprocessor import SimilarityPostprocessor
-from llama_index.core.query_engine import CitationQueryEngine, CustomQueryEngine
+from llama_index.core.query_engine import CitationQueryEngine, CustomQueryEngine, RetrieverQueryEngine
 from llama_index.core.schema import TextNode
-from llama_index.core.tools import FunctionTool
+from llama_index.core.tools import FunctionTool, QueryEngineTool
+from llama_index.core.vector_stores import SimpleVectorStore
+from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, step
 
 from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
@@ -24,8 +27,8 @@ from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_en
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, dump
 from tests.llamaindex.parts import Scripted, index, plain_tool, read, run_agent
 from tests.llamaindex.test_behaviour import Nodes
-from tests.llamaindex.test_leaks import AGENTS, engine_tool
-from tests.llamaindex.workflows import WORKFLOWS, Rag, run_workflow
+from tests.llamaindex.test_leaks import AGENTS, Reply, engine_tool
+from tests.llamaindex.workflows import WORKFLOWS, Rag, Token, run_workflow
 from tests.scripted import ScriptedGuard
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -182,6 +185,72 @@ def test_evidence_survives_a_restored_memory(shape, refusing):
         output = asyncio.run(run_agent(later, "Who designed it?", memory=restored(memory)))[1]
         verdict = output.response.additional_kwargs["rag_attrib"]
     assert verdict["text"] == f"{ALSO_GOOD} [1]" and verdict["claims"][0]["citations"][0]["quote"] in BRIDGE
+
+
+def chat_turn(app, guard, memory, question=QUESTION):
+    """With no guard, the app's own turn."""
+    llm = Scripted(reply=GOOD, tool="search")
+    if app == "chat":
+        engine = index().as_chat_engine("context", llm, memory=memory)
+        return (guard_chat_engine(engine, guard) if guard else engine).chat(question)
+    agent = FunctionAgent(llm=llm, tools=[QueryEngineTool.from_defaults(index().as_query_engine(llm=llm), llm.tool)])
+    return asyncio.run(run_agent(guard_agent(agent, guard) if guard else agent, question, memory=memory))
+
+
+@pytest.mark.parametrize("app", ["chat", "agent"])
+def test_the_kept_passages_do_not_crowd_the_chat_out_of_its_memory(app, remembering, monkeypatch):
+    monkeypatch.setattr(remembering["refuse"], "markers", False)
+
+    def kept(guard):
+        memory = Memory.from_defaults(token_limit=200)
+        for _ in range(3):  # as a server does, which builds the memory anew for each request
+            memory = Memory.from_defaults(token_limit=200, chat_history=memory.get_all())
+            chat_turn(app, guard, memory)
+        return memory.get()
+
+    guarded = kept(remembering["refuse"])
+    assert [m.role for m in guarded] == [m.role for m in kept(None)] and "1932 after" in dump(guarded)
+
+
+class TextStore(SimpleVectorStore):
+    stores_text: bool = True
+
+
+def test_no_passage_is_kept_where_the_memory_would_embed_it(refusing):
+    memory = Memory.from_defaults(memory_blocks=[VectorMemoryBlock(vector_store=TextStore())])
+    chat_turn("chat", refusing, memory)
+    assert [message.additional_kwargs.get("rag_attrib_note") for message in memory.get_all()] == [None, None]
+
+
+@pytest.mark.parametrize("policy", ["refuse", "flag"])
+def test_no_note_is_spelled_out_in_a_prompt(policy, refusing):
+    log, memory = [], ChatMemoryBuffer.from_defaults()
+    chat_turn("chat", refusing, memory)
+    engine = index().as_chat_engine("condense_plus_context", Scripted(reply=GOOD, log=log), memory=memory)
+    guard_chat_engine(engine, ScriptedGuard(policy)).chat("By whom?")
+    assert "rag_attrib" in dump(memory.get_all()) and "rag_attrib" not in dump(log)
+
+
+def test_a_structure_is_made_from_the_answer_without_its_markers():
+    class Copying(Scripted):
+        async def astructured_predict(self, output_cls, prompt, **_):
+            return output_cls(answer=re.findall("<message>(.*)</message>", prompt.format())[-1])
+
+    guarded = guard_agent(
+        FunctionAgent(llm=Copying(reply=GOOD), tools=[plain_tool()], output_cls=Reply), reporting()[0]
+    )
+    output = asyncio.run(run_agent(guarded))[1]
+    assert (str(output), output.structured_response) == (f"{GOOD} [1]", {"answer": GOOD})
+
+
+def test_a_tool_that_asks_two_engines_has_the_nodes_of_both():
+    def search(input):
+        ask = [RetrieverQueryEngine.from_args(Nodes(lambda _, t=t: TextNode(text=t)), llm) for t in (BRIDGE, MARKET)]
+        return " ".join(str(engine.query(input)) for engine in ask)
+
+    (guard, verdicts), llm = reporting(), Scripted(reply=GOOD)
+    asyncio.run(run_agent(guard_agent(FunctionAgent(llm=llm, tools=[search]), guard)))
+    assert texts(verdicts[0]) == [BRIDGE, MARKET]
 
 
 def test_a_restored_memory_keeps_a_results_call_and_leaves_out_what_a_model_wrote():
@@ -341,3 +410,36 @@ def test_claims_are_checked_while_the_llm_writes(app, policy):
         return "".join(await read(response.async_response_gen()))
 
     assert "This comes last." in asyncio.run(run())
+
+
+@pytest.mark.parametrize("policy", ["refuse", "repair", "flag"])
+@pytest.mark.parametrize("app", ["agent", "workflow"])
+def test_runs_at_once_keep_their_own_evidence_and_events(app, policy):
+    class Echoing(Scripted):
+        def _turn(self, messages, tools):
+            text, calls = super()._turn(messages, tools)
+            return text, [call.model_copy(update={"tool_kwargs": {"input": messages[0].content}}) for call in calls]
+
+    def fact(asked):
+        return f"Locker {re.search('[0-9]', asked)[0]} is blue."
+
+    llm, (guard, verdicts) = Echoing(reply=fact), reporting(policy)
+    engine = RetrieverQueryEngine.from_args(Nodes(lambda asked: TextNode(text=fact(asked))), llm)
+
+    class Asking(Workflow):
+        @step
+        async def write(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            await engine.retriever.aretrieve(ev.user_msg)
+            async for response in await llm.astream_chat([ChatMessage(ev.user_msg)]):
+                ctx.write_event_to_stream(Token(delta=response.delta))
+            return StopEvent()
+
+    agent = FunctionAgent(llm=llm, tools=[QueryEngineTool.from_defaults(engine, "search", "Search.")])
+    guarded = guard_agent(agent, guard) if app == "agent" else guard_workflow(Asking(), guard)
+
+    async def all_at_once():
+        return await asyncio.gather(*(read(guarded.run(user_msg=f"Locker {n}?").stream_events()) for n in range(6)))
+
+    streams = ["".join(getattr(event, "delta", "") for event in events) for events in asyncio.run(all_at_once())]
+    assert [text.removesuffix(" [1]") for text in streams] == [fact(str(n)) for n in range(6)]
+    assert len(verdicts) == 6 and all(texts(v) == [fact(v.question)] == [v.answer] for v in verdicts)

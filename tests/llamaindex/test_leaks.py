@@ -13,7 +13,12 @@ from llama_index.core.agent.workflow import (
 )
 from llama_index.core.base.base_selector import BaseSelector, SelectorResult, SingleSelection
 from llama_index.core.memory import Memory
-from llama_index.core.query_engine import CitationQueryEngine, RouterQueryEngine, SubQuestionQueryEngine
+from llama_index.core.query_engine import (
+    CitationQueryEngine,
+    CustomQueryEngine,
+    RouterQueryEngine,
+    SubQuestionQueryEngine,
+)
 from llama_index.core.question_gen import LLMQuestionGenerator
 from llama_index.core.response_synthesizers import TreeSummarize, get_response_synthesizer
 from llama_index.core.tools import FunctionTool, QueryEngineTool, RetrieverTool
@@ -79,6 +84,13 @@ def by_mode(mode):
     return lambda llm, streaming: index().as_query_engine(llm=llm, response_mode=mode, streaming=streaming)
 
 
+class OwnPrompt(CustomQueryEngine):
+    llm: Scripted
+
+    def custom_query(self, query_str):
+        return completing(self.llm)(query_str)
+
+
 ENGINES = {
     **{mode: by_mode(mode) for mode in ("compact", "refine", "tree_summarize", "simple_summarize", "generation")},
     "citation": lambda llm, streaming: CitationQueryEngine.from_args(index(), llm=llm, streaming=streaming),
@@ -109,6 +121,13 @@ def test_query_engines(shape, way, outcome, remembering):
         pieces = list(response.response_gen) if way == "stream" else [response.response]
     assert "".join(pieces) == shown == response.metadata["rag_attrib"]["text"]
     assert SECRET not in dump(response)
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+def test_a_custom_engine_that_returns_only_a_string(outcome, remembering):
+    reply, policy, shown = OUTCOMES[outcome]
+    response = guard_query_engine(OwnPrompt(llm=Scripted(reply=reply)), remembering[policy]).query(QUESTION)
+    assert str(response) == shown and len(response.source_nodes) == 2 and SECRET not in dump(response)
 
 
 @pytest.mark.parametrize("mode", ["accumulate", "compact_accumulate"])
@@ -150,6 +169,18 @@ def part_of(llm):
     return lambda input: str(engine.query(input)).split("\n")[0]
 
 
+def asking_another(llm):
+    async def search(input):
+        return str(await FunctionAgent(llm=llm, tools=[plain_tool()]).run(input))
+
+    return search
+
+
+def completing(llm):
+    """A tool that writes its own prompt."""
+    return lambda input: llm.complete("\n".join(n.text for n in index().as_retriever().retrieve(input))).text
+
+
 def two_agents(llm):
     handing = Scripted(
         reply="", aside=llm.aside, tool="handoff", arguments={"to_agent": "reader", "reason": "it reads"}
@@ -177,6 +208,10 @@ AGENTS = {
         ],
     ),
     "part_in_function": lambda llm: FunctionAgent(llm=llm, tools=[FunctionTool.from_defaults(part_of(llm), "search")]),
+    "llm_in_function": lambda llm: FunctionAgent(
+        llm=llm, tools=[FunctionTool.from_defaults(completing(llm), "search")]
+    ),
+    "agent_in_function": lambda llm: FunctionAgent(llm=llm, tools=[asking_another(llm)]),
     "return_direct": lambda llm: FunctionAgent(llm=llm, tools=[engine_tool(llm, return_direct=True)]),
     "react": lambda llm: ReActAgent(llm=llm, tools=[plain_tool()]),
     "react_engine_tool": lambda llm: ReActAgent(llm=llm, tools=[engine_tool(llm)]),

@@ -5,10 +5,12 @@ from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent, ReActA
 
 from rag_attrib import Guard, SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
-from rag_attrib.llamaindex import _private, guard_agent, guard_chat_engine, guard_query_engine
+from rag_attrib.llamaindex import _private, guard_agent, guard_chat_engine, guard_query_engine, guard_workflow
 from tests.facts import BAD, GOOD, QUESTION
 from tests.llamaindex.parts import Scripted, index
 from tests.llamaindex.test_leaks import ENGINES
+from tests.llamaindex.workflows import Rag
+from tests.scripted import ScriptedGuard
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -27,6 +29,17 @@ def test_a_renamed_method_stops_guard_agent(path, monkeypatch):
     for agent in agents:
         with pytest.raises(SetupError, match=r"llama-index-core \d"):
             guard_agent(agent, Guard())
+
+
+@pytest.mark.parametrize("version", ["0.14.21", "0.14.3", "0.13.30.post1"])
+def test_a_release_that_hides_a_tools_models_stops_the_wrappers_with_tools(version, monkeypatch):
+    llm = Scripted(reply=BAD)
+    monkeypatch.setattr("llama_index.core.__version__", version)
+    for wrap, app in (guard_agent, FunctionAgent(llm=llm)), (guard_workflow, Rag(llm)):
+        with pytest.raises(SetupError, match=rf"{version}.*0\.14\.22 to"):
+            wrap(app, ScriptedGuard("refuse"))
+        assert wrap(app, ScriptedGuard("shadow"))
+    assert guard_query_engine(index().as_query_engine(llm=llm), ScriptedGuard("refuse"))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,10 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from llama_index.core import VectorStoreIndex
+from llama_index.core.llms import ChatMessage
+from llama_index.core.tools import FunctionTool
 from llama_index.core.workflow import (
     Context,
     HumanResponseEvent,
@@ -17,8 +20,18 @@ from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import _private, guard_workflow
 from tests.facts import BRIDGE, GOOD, MARKET, QUESTION, dump
 from tests.llamaindex.parts import Scripted, read
-from tests.llamaindex.test_evidence import WRONG, reporting, texts
-from tests.llamaindex.workflows import WORKFLOWS, Found, Rag, Retrieving, Streaming, Token, run_workflow
+from tests.llamaindex.test_evidence import HOURS, WRONG, reporting, texts
+from tests.llamaindex.workflows import (
+    WORKFLOWS,
+    Found,
+    Packet,
+    Rag,
+    Retrieving,
+    Said,
+    Streaming,
+    Token,
+    run_workflow,
+)
 from tests.scripted import ScriptedGuard
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -50,11 +63,12 @@ def test_earlier_runs_of_one_context_stay_evidence():
     workflow = guard_workflow(WORKFLOWS["own_stop"](Scripted(reply=GOOD)), guard, sources=lambda ctx: next(given))
 
     async def chat(ctx):
-        for context in (ctx, ctx, None):
-            await workflow.run(query=QUESTION, ctx=context)
+        for query, context in (QUESTION, ctx), ("By whom?", ctx), ("Where?", None):
+            await workflow.run(query=query, ctx=context)
 
     asyncio.run(chat(Context(workflow)))
     assert [texts(verdict, earlier=True) for verdict in verdicts] == [[], [MARKET], []]
+    assert [verdict.question for verdict in verdicts] == [QUESTION, f"{QUESTION}\nBy whom?", "Where?"]
 
 
 class Pausing(Retrieving):
@@ -87,6 +101,83 @@ def test_progress_goes_out_at_once_and_the_tokens_of_an_unknown_client_do_not():
 def test_streamed_text_that_is_not_the_result_has_to_pass_too(reply, tokens):
     events, stop, *_ = run(Streaming(Scripted(reply=reply), result=lambda _: "Finished!"))
     assert ("".join(e.delta for e in events if isinstance(e, Token)), stop.result) == (tokens, "Finished!")
+
+
+NESTED = {
+    "message": lambda response: Said(message=response.message),
+    "dict": lambda response: Packet(data={"choices": [{"piece": response.delta}]}),
+    "response": lambda response: Packet(data={"chunk": response}),
+    "unknown": lambda response: Packet(data={"chunk": SimpleNamespace(text=response.message.content)}),
+}
+
+
+@pytest.mark.parametrize("policy", ["refuse", "trim", "repair"])
+@pytest.mark.parametrize("result", [lambda _: "Finished!", lambda response: response.message, lambda _: None])
+@pytest.mark.parametrize("shape", NESTED)
+def test_a_draft_deep_inside_an_event_is_gated(shape, result, policy):
+    def seen(reply):
+        return dump(
+            run(Streaming(Scripted(reply=reply), event=NESTED[shape], result=result), ScriptedGuard(policy))[:2]
+        )
+
+    assert "arches" not in seen(WRONG)
+    assert shape == "unknown" or "Karvel" in seen(GOOD)
+
+
+def test_an_event_that_shows_the_sources_is_not_taken_for_the_answer():
+    class Showing(Retrieving):
+        @step
+        async def write(self, ctx: Context, ev: Found) -> StopEvent:
+            ctx.write_event_to_stream(Packet(data={"pages": [node.text for node in ev.nodes]}))
+            ctx.write_event_to_stream(Token(delta=self.llm.chat(await self.prompt(ctx, ev.nodes)).message.content))
+            return StopEvent()
+
+    _, pages, token = run(Showing(Scripted(reply=(copied := MARKET.split(" The")[0]))))[0]
+    assert (sorted(pages.data["pages"]), token.delta) == ([MARKET, BRIDGE], f"{copied} [1]")
+
+
+class Replying(Workflow):
+    system_prompt = "You are Osk, a guide. Be brief, {name}."
+
+    @step
+    async def write(self, ev: StartEvent) -> StopEvent:
+        system = ChatMessage(f"{self.system_prompt}\n{HOURS}\nThe user says: {ev.query}", role="system")
+        return StopEvent(result=ev.llm.chat([system, ChatMessage(ev.query)]).message.content)
+
+
+def test_the_fixed_text_of_a_steps_system_prompt_is_standing_evidence():
+    guard, verdicts = reporting()
+    asyncio.run(run_workflow(guard_workflow(Replying(), guard), query="It is free for all.", llm=Scripted(reply=GOOD)))
+    (standing,) = texts(verdicts[0], standing=True)
+    assert HOURS in standing and "You are Osk" in standing and "free" not in standing
+
+
+def test_an_echo_is_checked_where_there_are_no_sources():
+    stop = asyncio.run(
+        run_workflow(guard_workflow(Replying(), reporting()[0]), query=WRONG, llm=Scripted(reply=WRONG))
+    )[1]
+    assert stop.result == DEFAULT_REFUSAL
+
+
+def test_a_result_of_figures_alone_does_not_pass_in_silence():
+    workflow = Streaming(Scripted(reply="99"), event=lambda _: None, result=lambda r: {"year": int(r.message.content)})
+    with pytest.raises(SetupError, match="answer_key="):
+        run(workflow)
+    guard, verdicts = reporting("flag")
+    assert run(workflow, guard)[1].result == {"year": 99} and [verdict.status for verdict in verdicts] == ["error"]
+
+
+def test_a_tools_result_is_evidence_though_an_earlier_reply_said_the_same():
+    class Confirming(Workflow):
+        @step
+        async def write(self, ev: StartEvent) -> StopEvent:
+            guess = Scripted(reply=MARKET).complete(ev.query).text
+            FunctionTool.from_defaults(lambda: MARKET, "search")()
+            return StopEvent(result=guess)
+
+    guard, verdicts = reporting()
+    run(Confirming(), guard)
+    assert texts(verdicts[0]) == [MARKET]
 
 
 def test_an_echo_of_the_question_is_checked():

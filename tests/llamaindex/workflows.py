@@ -26,6 +26,14 @@ class Token(Event):
     delta: str
 
 
+class Said(Event):
+    message: ChatMessage
+
+
+class Packet(Event):
+    data: dict
+
+
 class Answered(StopEvent):
     answer: str
     copy_of_it: str
@@ -79,13 +87,12 @@ class Citing(Retrieving):
 
 
 class Streaming(Retrieving):
-    """`kind` is the event of its tokens, and `result` makes the stop event from the last response."""
+    """`event` makes the event of each token, and `result` makes the stop event from the last response."""
 
     @step
     async def write(self, ctx: Context, ev: Found) -> StopEvent:
         async for response in await self.llm.astream_chat(await self.prompt(ctx, ev.nodes)):
-            kind = self.options.get("kind", Token)
-            ctx.write_event_to_stream(kind(**{"delta" if kind is Token else "text": response.delta}))
+            ctx.write_event_to_stream(self.options.get("event", lambda r: Token(delta=r.delta))(response))
         ctx.write_event_to_stream(Progress(text="That is all."))
         await ctx.store.set("last", {"answer": response.message.content})
         return StopEvent(result=self.options["result"](response) if "result" in self.options else "Workflow complete.")
@@ -135,7 +142,7 @@ WORKFLOWS = {
     "citation": Citing,
     "tokens": lambda llm: Streaming(llm, result=lambda response: response.message.content),
     "tokens_and_response": lambda llm: Streaming(llm, result=lambda response: {"response": response, "tries": 1}),
-    "tokens_as_progress": lambda llm: Streaming(llm, kind=Progress),
+    "tokens_as_progress": lambda llm: Streaming(llm, event=lambda response: Progress(text=response.delta)),
     "own_stop": with_llm(OwnStop),
     "generator": Handing,
     "tool_loop": with_llm(Calling),

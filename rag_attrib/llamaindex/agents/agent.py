@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from llama_index.core.agent.workflow import AgentOutput, AgentWorkflow, BaseWorkflowAgent, FunctionAgent, ReActAgent
-from llama_index.core.base.response.schema import Response
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.tools import ToolOutput
 
-from ...adapters.tools import HIDDEN_ERROR, tool_names
-from ...core.sources import Source
+from ...adapters.tools import tool_names
+from ...adapters.watching import harmless
 from ...errors import SetupError
 from ...guard.guard import Guard, ensure_guard
-from ...runtime import off_loop
-from .._private import AGENT_NAMES, AgentHooks, require, subclassed
+from .._private import AGENT_NAMES, AgentHooks, require, require_context_in_tools, subclassed
 from ..blocks import text_in
-from ..evidence.tools import behind, checked_inside, plain_evidence
-from ..evidence.trail import Trail, recording
-from ..turn import Setup, Turn, harmless
-from .held import emit
-from .step import EARLY_STOP, Run, Step, with_verdict
+from ..evidence.trail import HANDOFF, Trail, recording
+from ..history import StandIn, exempt_notes
+from ..turn import Setup
+from .run import EARLY_STOP, Run, with_verdict
+from .step import Step
 from .structured import gate_structure
+from .tools import examined
 
 Agent = TypeVar("Agent")
+
+_STARTED = "rag_attrib_started"  # in the context's store, if a guarded agent or team started the run
+_IN_A_TEAM = "A team runs its agents' tools itself, out of this guard's reach. Call guard_agent on the AgentWorkflow."
 
 
 def guard_agent(
@@ -58,27 +60,38 @@ def _guarded(agent: Any, setup: Setup) -> Any:
             f"guard_agent gates FunctionAgent, ReActAgent and AgentWorkflow, not {type(agent).__name__}. "
             f"For a Workflow of your own, use guard_workflow."
         )
-    if gates and agent.early_stopping_method == "generate":
-        raise SetupError(EARLY_STOP)
-    require(AGENT_NAMES if gates else ())
-    steps = {"parse_agent_output": gate_structure} if gates else {}
+    if gates:
+        require(AGENT_NAMES)
+        require_context_in_tools()
+        if agent.early_stopping_method == "generate":
+            raise SetupError(EARLY_STOP)
+    steps = {"init_run": _start, "parse_agent_output": gate_structure} if gates else {}
     guarded = subclassed(agent, _Tools if isinstance(agent, AgentWorkflow) else _Steps, setup, steps)
     if isinstance(guarded, AgentWorkflow):
         guarded.agents = {name: _guarded(member, setup) for name, member in guarded.agents.items()}
     return guarded
 
 
+async def _start(agent: Any, step: Callable[..., Awaitable[Any]], arguments: dict[str, Any]) -> Any:
+    """Wraps the first step, which already writes to the memory."""
+    store = arguments["ctx"].store
+    await store.set(_STARTED, True)
+    exempt_notes(await store.get("memory", default=None) or arguments["ev"].get("memory"))
+    return await step()
+
+
 class _Tools(AgentHooks):
+    """The methods of a guarded team, which calls its agents' tools."""
+
     rag_attrib: ClassVar[Setup]
 
     async def on_tool(self, ctx: Any, tool: Any, arguments: dict[str, Any], call: Any) -> ToolOutput:
-        """Record the tool's evidence. A reply that a model wrote is checked before the agent or a stream sees it."""
         with recording(trail := Trail()):
             output = await call(ctx, tool, arguments)
         with harmless(self.rag_attrib.guard):
-            if tool.metadata.name != "handoff":
+            if tool.metadata.name != HANDOFF:
                 run = await Run.of(self, ctx)
-                output = await _examined(run, tool, arguments, output, trail)
+                output = await examined(run, tool, arguments, output, trail)
                 await run.save()
         return output
 
@@ -94,41 +107,14 @@ class _Tools(AgentHooks):
 
 
 class _Steps(_Tools):
+    """The methods of a guarded agent."""
+
     async def take_step(self, ctx: Any, llm_input: list[ChatMessage], tools: Sequence[Any], memory: Any) -> AgentOutput:
+        if self.rag_attrib.guard.gates and not await ctx.store.get(_STARTED, default=False):
+            raise SetupError(_IN_A_TEAM)
         step = Step(await Run.of(self, ctx), llm_input, tools)
         return await step.take(partial(super().take_step, tools=tools, memory=memory))  # type: ignore[misc]
 
     async def finalize(self, ctx: Any, output: AgentOutput, memory: Any) -> AgentOutput:
-        return await (await Run.of(self, ctx)).finish(output, super().finalize)  # type: ignore[misc]
-
-
-async def _examined(run: Run, tool: Any, arguments: dict[str, Any], output: ToolOutput, trail: Trail) -> ToolOutput:
-    setup, ledger, name = run.setup, run.ledger, tool.metadata.name
-    if output.is_error:
-        ledger.skipped.append(name)
-        hidden = ToolOutput(name, HIDDEN_ERROR, raw_input=arguments, raw_output=None, is_error=True)
-        return hidden if setup.guard.gates and trail.wrote(output.content) else output
-    nodes, counts = behind(output, trail), setup.tools is None or name in setup.tools
-    inner = Turn(setup, " ".join(value for value in arguments.values() if isinstance(value, str)), run.memory, trail)
-    inner.current = plain_evidence(output, arguments, trail) if nodes is None else nodes
-    if counts:
-        ledger.add([*inner.current, *trail.searched, *(Source(text, standing=True) for text in inner.fixed_text())])
-    ledger.skipped += [name] * (nodes is not None)
-    if tool.metadata.return_direct:
-        text = await _answered(run, inner, output.content)
-    elif nodes is not None and setup.guard.gates:
-        inner.fallback = run.agent.llm
-        text, verdict = await off_loop(partial(checked_inside, inner, name, output.content))
-        ledger.cite(verdict, verdict.sources if counts else ())
-    else:
-        return output
-    checked = ToolOutput(output.tool_name, text, raw_input=output.raw_input, raw_output=Response(text, nodes or []))
-    return checked if setup.guard.gates else output
-
-
-async def _answered(run: Run, inner: Turn, draft: str) -> str:
-    """A tool's result that is the answer."""
-    turn = await run.turn(inner.trail)
-    text = await turn.aclose(draft)
-    await run.answered(turn)
-    return emit(run.ctx, run.agent.name, "", text) if turn.guard.gates else draft
+        run = await Run.of(self, ctx.original if isinstance(ctx, StandIn) else ctx)
+        return await run.finish(output, super().finalize)  # type: ignore[misc]

@@ -10,22 +10,21 @@ from llama_index.core.agent.workflow import AgentInput, AgentStream
 from llama_index.core.llms import ChatMessage, MessageRole
 
 from ..blocks import without_reasoning
+from ..history import StandIn
 
 
-class HeldContext:
+class HeldContext(StandIn):
     """The workflow's context, which takes the draft out of the stream events and, if it `gates`, holds them back.
 
     `react_input` is set for ReAct, whose own input has its thoughts in it.
     """
 
     def __init__(self, ctx: Any, gates: bool, react_input: list[ChatMessage] | None) -> None:
-        self._ctx, self._gates, self._react_input = ctx, gates, react_input
+        super().__init__(ctx)
+        self._gates, self._react_input = gates, react_input
         self._queue: asyncio.Queue[str | None] = asyncio.Queue()
         self._taken = 0
         self.reply, self.reasons_apart = "", False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._ctx, name)
 
     def write_event_to_stream(self, event: Any) -> None:
         if self._gates and isinstance(event, AgentInput):
@@ -34,7 +33,7 @@ class HeldContext:
             ]
             event = AgentInput(input=shown, current_agent_name=event.current_agent_name)
         if not (self._gates and isinstance(event, AgentStream)):
-            self._ctx.write_event_to_stream(event)
+            self.original.write_event_to_stream(event)
         if isinstance(event, AgentStream):
             self._take(event)
 

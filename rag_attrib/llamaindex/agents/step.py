@@ -1,134 +1,33 @@
-"""An agent's run, and each call of its LLM in that run."""
+"""One call of an agent's LLM, which ends in tool calls or in the answer."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
-from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReasoningStep
-from llama_index.core.agent.workflow import AgentOutput, AgentWorkflow, ReActAgent
+from llama_index.core.agent.react.types import ResponseReasoningStep
+from llama_index.core.agent.workflow import AgentOutput, ReActAgent
 from llama_index.core.llms import ChatMessage, MessageRole
 from llama_index.core.tools import QueryEngineTool
 
 from ...adapters.reasoning import model_key, note_reply, tell
 from ...adapters.tools import checked_prose
+from ...adapters.watching import harmless
 from ...cite.markers import strip_markers
-from ...core.verdict import METADATA_KEY
 from ...errors import SetupError
 from ...runtime import off_loop
 from ..blocks import text_alone, text_in, usage_in, with_text, without_reasoning
-from ..evidence.ledger import Ledger, from_history
-from ..evidence.trail import Trail, recording
-from ..history import EditedMemory, noted, question_in, without_markers
-from ..turn import Setup, Turn, harmless
+from ..evidence.ledger import from_history
+from ..evidence.trail import recording
+from ..history import for_llm, question_in
+from ..turn import Turn
 from .held import HeldContext, emit
-
-EARLY_STOP = "early_stopping_method='generate' writes an answer that the guard can't reach. Use 'force'."
-
-# Keys in the context's store.
-_LEDGER = "rag_attrib_ledger"
-_VERDICT = "rag_attrib_verdict"
-_DOUBTED = "rag_attrib_doubted"  # whether some text of this turn was withheld, which its reasoning may repeat
-_HANDED = "rag_attrib_handed"  # messages from before a handoff, with the reasoning that memory didn't get
-
-_THOUGHT = "I use what the tools return."  # stands in for a ReAct thought, which often states the draft
-
-
-def with_verdict(message: ChatMessage, verdict: Mapping[str, Any] | None) -> ChatMessage:
-    if not verdict:
-        return message
-    return message.model_copy(update={"additional_kwargs": {**message.additional_kwargs, METADATA_KEY: verdict}})
-
-
-@dataclass
-class Run:
-    """A view of the run that a context belongs to. `agent` is the one whose turn it is."""
-
-    setup: Setup
-    agent: Any
-    ctx: Any
-    memory: Any
-    ledger: Ledger
-
-    @classmethod
-    async def of(cls, agent: Any, ctx: Any) -> Run:
-        if isinstance(agent, AgentWorkflow):
-            agent = agent.agents[await ctx.store.get("current_agent_name")]
-        memory = await ctx.store.get("memory")
-        return cls(agent.rag_attrib, agent, ctx, memory, Ledger.of(memory, await ctx.store.get(_LEDGER, default=None)))
-
-    @property
-    def steps_key(self) -> str:
-        return self.agent.reasoning_key if isinstance(self.agent, ReActAgent) else self.agent.scratchpad_key
-
-    async def save(self) -> None:
-        await self.ctx.store.set(_LEDGER, self.ledger.to_dict())
-
-    async def turn(self, trail: Trail | None = None) -> Turn:
-        turn = Turn(self.setup, await self.ctx.store.get("user_msg_str", default="") or "", self.memory, trail)
-        await self.gather(turn)
-        return turn
-
-    async def gather(self, turn: Turn) -> None:
-        """Give the turn its evidence."""
-        context = self.agent.formatter.context if isinstance(self.agent, ReActAgent) else ""
-        turn.standing, turn.fallback = [context or self.agent.system_prompt or ""], self.agent.llm
-        turn.earlier, turn.current = self.ledger.earlier, list(self.ledger.current)
-        with harmless(turn.guard):
-            turn.current += await self.setup.given(self.ctx)
-
-    async def answered(self, turn: Turn) -> None:
-        if turn.verdict:
-            await self.ctx.store.set(_VERDICT, turn.record)
-        if turn.verdict and turn.guard.gates:
-            self.ledger.cite(turn.verdict, turn.sources())
-            await self.doubt(not turn.whole)
-
-    async def doubt(self, doubted: bool) -> None:
-        if doubted:
-            await self.ctx.store.set(_DOUBTED, True)
-
-    async def finish(self, output: AgentOutput, finalize: Callable[..., Awaitable[AgentOutput]]) -> AgentOutput:
-        """Let the agent write its memory: after the answer, or with no verdict at a handoff."""
-        store = self.ctx.store
-        if verdict := await store.get(_VERDICT, default=None):
-            await store.set(_VERDICT, None)
-        if not self.setup.guard.gates:
-            output = await finalize(self.ctx, output, self.memory)
-            output.response = with_verdict(output.response, verdict)
-            return output
-        steps = await store.get(self.steps_key, default=[])
-        handed = [] if verdict else [*await store.get(_HANDED, default=[]), *filter(_is_reply, steps)]
-        await store.set(_HANDED, handed)
-        quiet = not verdict or await store.get(_DOUBTED, default=False)
-        await store.set(self.steps_key, [_quiet(step) if quiet or not _is_reply(step) else step for step in steps])
-
-        def write(messages: list[ChatMessage]) -> list[ChatMessage]:
-            last = [noted(message, verdict, self.ledger.note()) if verdict else message for message in messages[-1:]]
-            return [*messages[:-1], *last]
-
-        blank = output.model_copy(update={"response": ChatMessage("")})  # ReAct would cut the text at any "Answer:"
-        await finalize(self.ctx, blank, EditedMemory(self.memory, write=write))
-        output.response = with_verdict(output.response, verdict)
-        return output.model_copy()  # the stream has the original, which must not get an unchecked structure
-
-
-def _is_reply(step: Any) -> bool:
-    return isinstance(step, ChatMessage) and step.role == MessageRole.ASSISTANT
-
-
-def _quiet(step: Any) -> Any:
-    if isinstance(step, ActionReasoningStep):
-        return step.model_copy(update={"thought": _THOUGHT})
-    return without_reasoning(step) if _is_reply(step) else step
+from .run import EARLY_STOP, HANDED, THOUGHT, WITHHELD, Run, with_verdict
 
 
 class Step:
-    """One call of the agent's LLM, which ends in tool calls or in the answer."""
-
     def __init__(self, run: Run, llm_input: list[ChatMessage], tools: Sequence[Any]) -> None:
         self._run, self._input, self._tools, self._store = run, llm_input, tools, run.ctx.store
         self._guard, self._reacts = run.setup.guard, isinstance(run.agent, ReActAgent)
@@ -139,7 +38,7 @@ class Step:
     async def take(self, take_step: Callable[..., Awaitable[AgentOutput]]) -> AgentOutput:
         if self._guard.gates or not self._run.agent.streaming:
             await self._open()
-        llm_input = await self._prepared() if self._guard.gates else self._input
+        llm_input = for_llm(await self._with_reasoning(), self._guard.gates)
         releasing = asyncio.create_task(self._release())
         try:
             with recording(self._turn.trail):
@@ -166,7 +65,7 @@ class Step:
         with harmless(self._guard):
             if not await self._store.get("num_iterations", default=0):
                 await self._begin_turn()
-            await self._run.gather(self._turn)
+            await self._run.give_evidence(self._turn)
             self._turn.read_ahead(self._run.agent.streaming)
 
     async def _begin_turn(self) -> None:
@@ -177,15 +76,14 @@ class Step:
         run.ledger = run.ledger.next_turn(run.memory, messages[:at], await self._store.get("user_msg_str"), restored)
         run.ledger.add(from_history(messages[at:], run.setup.tools, written))
         if self._guard.gates:
-            await self._store.set(_DOUBTED, False)
+            await self._store.set(WITHHELD, False)
             if await self._store.get("early_stopping_method", default=None) == "generate":
                 raise SetupError(EARLY_STOP)
 
-    async def _prepared(self) -> list[ChatMessage]:
+    async def _with_reasoning(self) -> list[ChatMessage]:
         """Until the turn ends, a provider needs the reasoning that led to each tool call."""
-        handed = await self._store.get(_HANDED, default=[])
-        whole = [next((h for h in handed if without_reasoning(h).blocks == m.blocks), m) for m in self._input]
-        return without_markers(whole)
+        handed = await self._store.get(HANDED, default=[])
+        return [next((h for h in handed if without_reasoning(h).blocks == m.blocks), m) for m in self._input]
 
     async def _release(self) -> None:
         llm = self._run.agent.llm
@@ -229,7 +127,8 @@ class Step:
         turn, key, draft = self._turn, self._run.steps_key, text_in(message)
         steps = await self._store.get(key)
         text = await off_loop(partial(checked_prose, self._guard, turn.question, draft, turn.sources()))
-        await self._run.doubt(strip_markers(text).strip() != draft.strip())
+        if strip_markers(text).strip() != draft.strip():
+            await self._store.set(WITHHELD, True)
         self._emit(text[len(self._shown) :])
         await self._store.set(key, [*steps[:-1], message := with_text(message, text)])
         return message
@@ -237,7 +136,7 @@ class Step:
     async def _answer(self, output: AgentOutput) -> AgentOutput:
         turn, key, draft = self._turn, self._run.steps_key, await self._draft(output)
         steps = await self._store.get(key)
-        for emptied in (key, _HANDED):  # the policy may raise, and the context outlives the run
+        for emptied in (key, HANDED):  # the policy may raise, and the context outlives the run
             await self._store.set(emptied, [])
         if self._reacts:  # its own prompt would ask for a thought again
             turn.trail.prompt = [ChatMessage(turn.standing[0], role=MessageRole.SYSTEM)]
@@ -245,11 +144,11 @@ class Step:
         assert turn.verdict is not None
         await self._run.answered(turn)
         text, message, raw = turn.verdict.text, output.response, output.raw
-        if self._reacts or await self._store.get(_DOUBTED, default=False):
+        if self._reacts or await self._store.get(WITHHELD, default=False):
             message, raw = text_alone(text, message, raw, turn.writer.replies if turn.writer else [])
         else:
             message = with_text(message, text)
-        last = ResponseReasoningStep(thought=_THOUGHT, response=text) if self._reacts else message
+        last = ResponseReasoningStep(thought=THOUGHT, response=text) if self._reacts else message
         await self._store.set(key, [*steps[:-1], last])
         return AgentOutput(
             response=with_verdict(message, turn.record), raw=raw, current_agent_name=self._run.agent.name

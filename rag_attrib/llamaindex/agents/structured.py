@@ -13,23 +13,32 @@ from pydantic_core import to_jsonable_python
 
 from ...core.verdict import METADATA_KEY
 from ...errors import SetupError
+from ..history import EditedMemory, StandIn, for_llm
 from ..repair import Rewriter
-from .step import Run
+from .run import Run
 
 STRUCTURE_KEY = f"{METADATA_KEY}_structured"
 
 
-async def gate_structure(agent: Any, step: Callable[[], Awaitable[Any]], arguments: dict[str, Any]) -> Any:
-    """Wraps the step that ends a run."""
-    ctx, write = arguments["ctx"], arguments["ctx"].write_event_to_stream
-    ctx.write_event_to_stream = lambda event: isinstance(event, AgentStreamStructuredOutput) or write(event)
-    stop = await step()
+async def gate_structure(agent: Any, step: Callable[..., Awaitable[Any]], arguments: dict[str, Any]) -> Any:
+    """Wraps the step that ends a run. It makes the structure from the memory, and streams it at once."""
+    ctx = arguments["ctx"]
+
+    async def get(key: str, *args: Any, **kwargs: Any) -> Any:
+        value = await ctx.store.get(key, *args, **kwargs)
+        return EditedMemory(value, read=for_llm) if key == "memory" else value
+
+    def hold(event: Any) -> None:
+        if not isinstance(event, AgentStreamStructuredOutput):
+            ctx.write_event_to_stream(event)
+
+    stop = await step(ctx=StandIn(ctx, store=StandIn(ctx.store, get=get), write_event_to_stream=hold))
     output = stop.result if isinstance(stop, StopEvent) else None
     if isinstance(output, AgentOutput) and output.structured_response is not None:
         run = await Run.of(agent, ctx)
         output.structured_response = await _checked(run, output, agent.output_cls or run.agent.output_cls)
         if isinstance(output.structured_response, dict):
-            write(AgentStreamStructuredOutput(output=output.structured_response))
+            ctx.write_event_to_stream(AgentStreamStructuredOutput(output=output.structured_response))
     return stop
 
 

@@ -10,16 +10,17 @@ from llama_index.core.chat_engine.types import BaseChatEngine, StreamingAgentCha
 from llama_index.core.llms import LLM, ChatMessage, MessageRole
 from llama_index.core.schema import NodeWithScore
 
+from ...adapters.watching import harmless
 from ...core.verdict import METADATA_KEY, Verdict
 from ...errors import SetupError
 from ...guard.guard import Guard, ensure_guard
 from .._private import ChatEngineParts
 from ..evidence.ledger import Ledger, from_history
-from ..evidence.prompts import system_text, without_variables
+from ..evidence.prompts import fixed_lines, system_text
 from ..evidence.trail import recording
-from ..history import EditedMemory, noted, question_in, without_markers
+from ..history import EditedMemory, exempt_notes, for_llm, noted, question_in
 from ..responses import ResponseGate
-from ..turn import Setup, Turn, harmless
+from ..turn import Setup, Turn
 
 _POLL_SECONDS = 0.02
 
@@ -70,7 +71,7 @@ class GuardedChatEngine(BaseChatEngine):
         call = self._call(message, chat_history, streams=True)
         with recording(call.turn.trail):
             response = call.finish(call.engine.stream_chat(message, call.history, **options))
-        if isinstance(call, _Inside) and self.guard.on_ungrounded != "shadow":
+        if isinstance(call, _GatedCall) and self.guard.on_ungrounded != "shadow":
             # The response polls its queue without a pause, which would take a core from the scorer.
             get = response.queue.get
             response.queue.get = lambda **_: get(timeout=_POLL_SECONDS)
@@ -81,10 +82,10 @@ class GuardedChatEngine(BaseChatEngine):
         with recording(call.turn.trail):
             return call.finish(await call.engine.astream_chat(message, call.history, **options))
 
-    def _call(self, message: str, history: History, streams: bool) -> _Inside | _Outside:
+    def _call(self, message: str, history: History, streams: bool) -> _GatedCall | _WatchedCall:
         if parts := self._parts():
-            return _Inside(self._setup, parts, message, history, streams)
-        return _Outside(self._setup, self.engine, message, history)
+            return _GatedCall(self._setup, parts, message, history, streams)
+        return _WatchedCall(self._setup, self.engine, message, history)
 
     def _parts(self) -> ChatEngineParts | None:
         try:
@@ -100,14 +101,15 @@ class GuardedChatEngine(BaseChatEngine):
             return None
 
 
-class _Inside:
-    """One call. It stands in for the engine's synthesizer, or for its query engine."""
+class _GatedCall:
+    """One call of a copy of the engine, in which this object stands in for the synthesizer or the query engine."""
 
     def __init__(self, setup: Setup, parts: ChatEngineParts, message: str, history: History, streams: bool) -> None:
         self.turn = Turn(setup, message, parts.memory)
         self._gate, self._parts, self._message = ResponseGate(self.turn), parts, message
         self._ledger = Ledger()
-        self.turn.standing = [without_variables(text) for text in system_text(parts.prefix[1:])]
+        self.turn.standing = ["\n".join(fixed_lines(text)) for text in system_text(parts.prefix[1:])]
+        exempt_notes(parts.memory)
         memory = EditedMemory(parts.memory, self._read, self._write)
         if not parts.queries:
             self.engine, self.history = parts.replaced(memory, self._synthesizer), history
@@ -120,7 +122,7 @@ class _Inside:
         with harmless(turn.guard):
             self._ledger = Ledger.of(memory).next_turn(memory, history, self._message, from_history(history))
             turn.question, turn.earlier = question_in(history, self._message), self._ledger.earlier
-        return without_markers(history) if turn.guard.gates else history
+        return for_llm(history, turn.guard.gates)
 
     def _write(self, messages: list[ChatMessage]) -> list[ChatMessage]:
         if messages[-1].role != MessageRole.ASSISTANT:
@@ -130,9 +132,9 @@ class _Inside:
         if not (self.turn.verdict and self.turn.guard.gates):
             return messages
         self._ledger.cite(self.turn.verdict, self.turn.sources())
-        return [noted(messages[-1], self.turn.verdict.to_dict(), self._ledger.note())]
+        return [noted(messages[-1], self.turn.verdict.to_dict(), self._ledger.note(), self._parts.memory)]
 
-    def _synthesizer(self, chat_history: list[ChatMessage], streaming: bool = False) -> _Inside:
+    def _synthesizer(self, chat_history: list[ChatMessage], streaming: bool = False) -> _GatedCall:
         self._writer = self._parts.writer(chat_history, streaming)
         return self
 
@@ -164,7 +166,7 @@ class _Inside:
         return self.finish(response)
 
 
-class _Outside:
+class _WatchedCall:
     """One call of an engine that can't be gated, under a policy that only watches."""
 
     def __init__(self, setup: Setup, engine: Any, message: str, history: History) -> None:
@@ -189,7 +191,7 @@ class _Outside:
         def show(verdict: Verdict) -> None:
             response.metadata = {**(getattr(response, "metadata", None) or {}), METADATA_KEY: verdict.to_dict()}
 
-        self.turn.current = self.turn.trail.evidence(response) or self.turn.trail.retrieved
+        self.turn.current = self.turn.trail.nodes_of(response) or self.turn.trail.found()
         self.turn.listeners.append(show)
 
 

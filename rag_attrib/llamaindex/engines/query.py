@@ -41,7 +41,13 @@ class GuardedQueryEngine(BaseQueryEngine):
         self.engine, self.guard, self._setup = engine, setup.guard, setup
 
     def _get_prompt_modules(self) -> dict[str, Any]:
-        return {"engine": self.engine}
+        return {}
+
+    def get_prompts(self) -> dict[str, Any]:
+        return self.engine.get_prompts()
+
+    def update_prompts(self, prompts_dict: dict[str, Any]) -> None:
+        self.engine.update_prompts(prompts_dict)
 
     def retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         return self.engine.retrieve(query_bundle)

@@ -22,21 +22,21 @@ from ...core.sources import Source, Sources
 from ...core.verdict import Verdict
 from ..blocks import calls_in, documents_in
 from ..history import NOTE_KEY, user_turns
-from .tools import result_of
+from .trail import HANDOFF, result_of
 
 _OBSERVATION = re.compile(r"^Action: (.*)\nAction Input: (.*)\nObservation: ", re.M)
-_latest: dict[int, Ledger] = {}  # by the memory's identity
+_latest: dict[int, Ledger] = {}  # by the identity of the memory, or of a workflow's context
 
 
 @dataclass
 class Ledger:
-    """For one turn. `skipped` names the tools whose results were no evidence as they stand."""
+    """For one turn."""
 
-    asked: list[str] = field(default_factory=list)
+    asked: list[str] = field(default_factory=list)  # the user's turns, up to this one
     earlier: list[Source] = field(default_factory=list)
     current: list[Source] = field(default_factory=list)
-    passages: list[Source] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+    passages: list[Source] = field(default_factory=list)  # those that were cited
+    skipped: list[str] = field(default_factory=list)  # the tools that failed, or whose results a model wrote
 
     @classmethod
     def of(cls, memory: Any, saved: Mapping[str, Any] | None = None) -> Ledger:
@@ -80,7 +80,7 @@ class Ledger:
                 end = min((s.end for s in own if s.start >= citation.end), default=citation.end)
                 page = {"page_label": source.page} if source.page else {}
                 passage = Source(source.text[start:end], source.name, source.id, source.url, page)
-                self.passages += [passage] * (passage not in self.passages)
+                self.passages = list(dict.fromkeys([*self.passages, passage]))
 
     def note(self) -> dict[str, Any]:
         sources = [{key: value for key, value in p.to_dict().items() if value} for p in self.passages if p.text]
@@ -107,12 +107,12 @@ def from_history(
             note = message.additional_kwargs.get(NOTE_KEY, {})
             observed = [s for s in _observations(message.content or "") if tools is None or s.title in tools]
             results += [source for source in observed if source.title not in written]
-            yield from (source for source in results if source.title not in ("handoff", *note.get("skipped", ())))
+            yield from (source for source in results if source.title not in (HANDOFF, *note.get("skipped", ())))
             yield from (Source(**source) for source in note.get("sources", ()))
             results = []
         elif message.role == MessageRole.USER:
             yield from documents_in(message.blocks)
-    yield from (source for source in results if source.title != "handoff")
+    yield from (source for source in results if source.title != HANDOFF)
 
 
 def _arguments(given: Mapping[str, Any] | str) -> Mapping[str, Any]:

@@ -24,20 +24,19 @@ _FILLED_IN = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\{[\w.]+\}")
 
 
 def standing_text(synthesizer: Any) -> list[str]:
-    """LlamaIndex's own instructions and examples are no facts, even where an app has copied them."""
     llm = llm_of(synthesizer)
     templates = [t for name, t in synthesizer.get_prompts().items() if not re.search("refine|chat_content", name)]
     texts = [getattr(llm, "system_prompt", None) or "", *(text for t in templates for text in _instructions(t, llm))]
-    own = ([line for line in _lines(text) if line not in _library_lines()] for text in texts)
-    return ["\n".join(lines) for lines in own if lines]
+    return ["\n".join(lines) for lines in map(fixed_lines, texts) if lines]
+
+
+def fixed_lines(template: str) -> list[str]:
+    """A template's text between its variables. LlamaIndex's instructions and examples are no facts, even in a copy."""
+    return [line for line in _lines(template) if line not in _library_lines()]
 
 
 def system_text(messages: Iterable[ChatMessage]) -> list[str]:
     return [m.content or "" for m in messages if m.role in (MessageRole.SYSTEM, MessageRole.DEVELOPER)]
-
-
-def without_variables(template: str) -> str:
-    return "\n".join(_lines(template))
 
 
 def _instructions(template: Any, llm: Any) -> list[str]:

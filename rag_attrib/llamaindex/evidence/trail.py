@@ -5,70 +5,108 @@ The dispatcher swallows a handler's errors, so nothing here is a gate. What it m
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from inspect import BoundArguments
 from typing import Any
 
+from llama_index.core.agent.workflow import AgentOutput
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events.llm import LLMChatEndEvent, LLMCompletionEndEvent
 from llama_index.core.instrumentation.events.query import QueryEndEvent
 from llama_index.core.instrumentation.events.retrieval import RetrievalEndEvent
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
-from llama_index.core.llms import LLM, ChatMessage
+from llama_index.core.llms import LLM, ChatMessage, ChatResponse, CompletionResponse
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore
-from llama_index.core.tools import ToolOutput
+from llama_index.core.tools import BaseTool, ToolOutput
 
-from ...adapters.written import Reply, is_written
-from ...core.sources import Source
-from ..blocks import searched_by_provider
+from ...adapters.tools import echoes, tool_source
+from ...adapters.written import Reply, appears_in, is_written, letters
+from ...core.sources import Source, as_source
+from ..blocks import documents_in, searched_by_provider, text_in
 from .nodes import originals, text_of
+
+HANDOFF = "handoff"  # the tool by which a team's agents pass the turn. Its result is the agent's own reason
+_LOGS = ("responses", "written", "retrieved", "syntheses", "results")
 
 
 @dataclass
 class Trail:
-    responses: list[Any] = field(default_factory=list)
+    responses: list[Any] = field(default_factory=list)  # of query engines
     written: list[Reply] = field(default_factory=list)
     retrieved: list[NodeWithScore] = field(default_factory=list)
+    syntheses: list[tuple[Any, Any]] = field(default_factory=list)  # each synthesizer that is done, and its response
+    results: list[Any] = field(default_factory=list)  # the evidence that tools gave
     searched: list[Source] = field(default_factory=list)  # by the LLM's provider
     synthesizers: list[Any] = field(default_factory=list)
-    syntheses: list[tuple[Any, Any]] = field(default_factory=list)  # each synthesizer that is done, and its response
     llm: Any = None  # the last that was called
     prompt: list[ChatMessage] = field(default_factory=list)
     on_synthesis: Callable[[Any, list[NodeWithScore], list[NodeWithScore]], None] | None = None
-    on_tool: Callable[[ToolOutput], None] | None = None
-    calls: set[str] = field(default_factory=set)  # the spans of LLMs
+    _llm_spans: dict[str, list[ChatMessage]] = field(default_factory=dict)  # with their prompts
+    _tool_spans: dict[str, dict[str, int]] = field(default_factory=dict)  # with the length of each log at their start
 
     def wrote(self, text: str) -> bool:
         """Whether a model wrote `text`, or a part of it, in this call."""
         replies = [*self.written, *((text_of(response), "") for response in self.responses)]
         return is_written(text, replies, " ".join(node.get_content() for node in self.retrieved))
 
-    def evidence(self, response: Any) -> list[NodeWithScore]:
+    def nodes_of(self, response: Any) -> list[NodeWithScore]:
         """A response's nodes, with each that a model wrote replaced by the nodes that it was written from."""
         return originals(response.source_nodes, [r for r in self.responses if r is not response])
+
+    def found(self) -> list[Any]:
+        """The evidence for a text that comes without nodes.
+
+        That is the nodes that reached an engine's answer or the last prompt, and the tools' results. Where we didn't
+        see what the model was given, every node that was retrieved counts.
+        """
+        answers = [*(response for _, response in self.syntheses), *self.responses]
+        read = [node for response in answers for node in self.nodes_of(response)]
+        retrieved, prompt = originals(self.retrieved, self.responses), letters(" ".join(map(text_in, self.prompt)))
+        known = {node.node_id for node in read}
+        read += [node for node in retrieved if node.node_id not in known and appears_in(node.get_content(), prompt)]
+        nodes = read if read or self.syntheses else retrieved
+        return list({as_source(item): item for item in (*nodes, *self.results)}.values())
+
+    def tool_evidence(self, output: ToolOutput, arguments: Mapping[str, Any]) -> tuple[list[Any], bool]:
+        """The evidence in a tool's result, and whether a model wrote that result. Then it is what the model read."""
+        raw = output.raw_output
+        if hasattr(raw, "source_nodes"):
+            return self.nodes_of(raw) or self.found(), True
+        if self.wrote(output.content):
+            return self.found(), True
+        if isinstance(raw, list) and raw and all(isinstance(node, NodeWithScore) for node in raw):
+            return originals(raw, self.responses), False
+        return [*documents_in(output.blocks), *result_of(output.tool_name, arguments, output.content)], False
 
     def enter(self, span: str, parent: str | None, instance: Any, call: BoundArguments) -> None:
         if isinstance(instance, BaseSynthesizer) and "nodes" in call.arguments:
             self.synthesizers.append(instance)
             if self.on_synthesis:
-                self.on_synthesis(
-                    instance, call.arguments["nodes"], call.arguments.get("additional_source_nodes") or []
-                )
+                more = call.arguments.get("additional_source_nodes") or []
+                self.on_synthesis(instance, call.arguments["nodes"], more)
         elif isinstance(instance, LLM) and (prompt := _prompt(call)):
-            self.calls.add(span)
-            if parent not in self.calls:  # one of an LLM's methods may call another
+            self._llm_spans[span] = prompt
+            if parent not in self._llm_spans:  # one of an LLM's methods may call another
                 self.llm, self.prompt = instance, prompt
+        elif isinstance(instance, BaseTool):
+            self._tool_spans[span] = {log: len(getattr(self, log)) for log in _LOGS}
 
-    def leave(self, instance: Any, result: Any) -> None:
+    def leave(self, span: str, instance: Any, result: Any) -> None:
+        """An app's own LLM class may send no events, so its replies and its agents' are taken from spans too."""
         if isinstance(instance, BaseSynthesizer) and hasattr(result, "source_nodes"):
             self.syntheses.append((instance, result))
-        elif isinstance(result, ToolOutput) and self.on_tool:
-            self.on_tool(result)
+        elif span in self._llm_spans and isinstance(result, ChatResponse | CompletionResponse):
+            self._replied(result, self._llm_spans[span])
+        elif isinstance(result, AgentOutput):
+            self.written.append((text_in(result.response), ""))
+        elif span in self._tool_spans and not result.is_error and result.tool_name != HANDOFF:
+            inside = Trail(**{log: getattr(self, log)[start:] for log, start in self._tool_spans.pop(span).items()})
+            self.results += inside.tool_evidence(result, result.raw_input.get("kwargs", result.raw_input))[0]
 
     def note(self, event: Any) -> None:
         if isinstance(event, QueryEndEvent):
@@ -76,11 +114,20 @@ class Trail:
         elif isinstance(event, RetrievalEndEvent):
             self.retrieved += event.nodes
         elif isinstance(event, LLMCompletionEndEvent):
-            self.written.append((event.response.text, event.prompt))
+            self._replied(event.response, [ChatMessage(event.prompt)])
         elif isinstance(event, LLMChatEndEvent) and event.response:
-            prompt = " ".join(message.content or "" for message in event.messages)
-            self.written.append((event.response.message.content or "", prompt))
-            self.searched += [source for source in searched_by_provider(event.response) if source not in self.searched]
+            self._replied(event.response, event.messages)
+
+    def _replied(self, reply: ChatResponse | CompletionResponse, prompt: list[ChatMessage]) -> None:
+        text = text_in(reply.message) if isinstance(reply, ChatResponse) else reply.text
+        self.written.append((text, " ".join(map(text_in, prompt))))
+        if isinstance(reply, ChatResponse):
+            self.searched = list(dict.fromkeys([*self.searched, *searched_by_provider(reply)]))
+
+
+def result_of(name: str, arguments: Mapping[str, Any], text: str) -> list[Source]:
+    """A tool's plain result as a source, unless it only gives back what the model passed in."""
+    return [tool_source(name, arguments, text)] if text and not echoes(arguments, text) else []
 
 
 def _prompt(call: BoundArguments) -> list[ChatMessage]:
@@ -111,7 +158,7 @@ class _Spans(NullSpanHandler):
 
     def span_exit(self, id_: str, bound_args: Any, instance: Any = None, result: Any = None, **_: Any) -> None:
         for trail in _trails.get():
-            trail.leave(instance, result)
+            trail.leave(id_, instance, result)
 
 
 get_dispatcher().add_event_handler(_Events())

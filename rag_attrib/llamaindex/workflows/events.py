@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 import threading
+from functools import cached_property
 from typing import Any
 
 from ...adapters.written import letters
 from ...guard.case import Case
 from ..turn import Turn
-from .payloads import RESPONSES, STREAMS, edited, fields_of, made_of, texts_in, with_fields
+from .constants import made_of
+from .payloads import RESPONSES, STREAMS, Path, edited, has_unknown, put, texts_in
 
 
 class HeldEvents:
     """No model wrote the `constants` of the workflow's code, or the run's `inputs`."""
 
-    def __init__(self, constants: list[str], inputs: list[str]) -> None:
-        self._known, self._inputs = [*constants, *inputs], inputs
+    def __init__(self, turn: Turn, constants: list[str], inputs: list[str]) -> None:
+        self._turn, self._known, self._inputs = turn, [*constants, *inputs], inputs
+        self.answered = False  # whether the run has an answer to check
         self._held: list[Any] = []
         self._written: dict[type, list[Any]] = {}  # those of them that a model may have written
 
+    @property
+    def withheld(self) -> bool:
+        """Whether some of the answer didn't go out, or is still to be checked."""
+        return self.answered and not self._turn.whole
+
     def is_fixed(self, value: Any) -> bool:
-        if isinstance(value, RESPONSES | STREAMS):
+        if isinstance(value, RESPONSES | STREAMS) or has_unknown(value):
             return False
-        return all(made_of(text, self._known) for text in texts_in(value) if text)
+        return all(made_of(text, self._known) for text in texts_in(value).values() if text)
 
-    def add(self, event: Any, writing: bool) -> tuple[bool, str]:
-        """Whether the event is held, and the piece of a draft that it may be. One that is held holds up the rest.
-
-        Once an LLM is `writing`, a word of the code may be a token by chance, and the input may be its echo.
-        """
-        texts = list(filter(None, texts_in(event)))
-        doubtful = all(len(text.split()) <= 1 or made_of(text, self._inputs) for text in texts)
-        written = (doubtful and (type(event) in self._written or (writing and bool(texts)))) or not self.is_fixed(event)
+    def add(self, event: Any) -> tuple[bool, str]:
+        """Whether the event is held, and the piece of a draft that it may be. One that is held holds up the rest."""
+        texts = [text for text in texts_in(event).values() if text]
+        # Once an LLM writes, a word of the code may be a token by chance, and the input may be its echo.
+        writing = type(event) in self._written or (bool(texts) and self._turn.trail.llm is not None)
+        by_chance = all(len(text.split()) <= 1 or made_of(text, self._inputs) for text in texts)
+        written = (writing and by_chance) or not self.is_fixed(event)
         if written:
             self._written.setdefault(type(event), []).append(event)
         if self._written:
@@ -41,48 +48,79 @@ class HeldEvents:
 
     def streamed(self) -> str:
         """The longest text that was streamed: the answer, where the result has none."""
-        return max((text for kind in self._written for text in self._joined(kind).values()), key=len, default="")
+        texts = [text for events in self._written.values() for text in _joined(events).values()]
+        return max([text for text in texts if not self._is_source(text)] or texts, key=len, default="")
 
-    def _joined(self, kind: type) -> dict[str, str]:
-        """What each text field of one type of event adds up to. A field may repeat all that came before."""
-        pieces: dict[str, list[str]] = {}
-        for event in self._written[kind]:
-            for name, value in (fields_of(event) or {}).items():
-                pieces.setdefault(name, []).extend([value] if isinstance(value, str) else [])
-        grows = {name: all(map(str.startswith, texts[1:], texts)) for name, texts in pieces.items()}
-        return {name: texts[-1] if grows[name] else "".join(texts) for name, texts in pieces.items() if texts}
+    def released(self, stop: threading.Event | None) -> list[Any]:
+        """The held events that may go out, now that the turn is closed."""
+        outcomes: dict[int, Any] = {}
+        for events in self._written.values():
+            outcomes |= dict.fromkeys(map(id, events))
+            outcomes |= self._as_answer(events) or self._passing(events, stop)
+        return [shown for event in self._held if (shown := outcomes.get(id(event), event)) is not None]
 
-    def released(self, turn: Turn, answered: bool, stop: threading.Event | None) -> list[Any]:
-        """The pieces of the draft become one event, with the checked text. Other text that a model may have written
-        goes out only if it passes too, and no draft was withheld."""
-        draft, outcomes = letters(turn.draft) if turn.verdict else "", {}
-        for kind, events in self._written.items():
-            joined = self._joined(kind)
-            names = [name for name, text in joined.items() if draft and draft in letters(text)]
-            if names and turn.verdict:
-                outcomes[id(events[-1])] = with_fields(
-                    self.cleaned(turn, events[-1]), dict.fromkeys(names, turn.verdict.text)
-                )
-                continue
-            text = "\n".join(joined.values())
-            passes = (turn.whole or not answered) and (
-                letters(text) in draft or turn.guard.decide(Case.of(turn.question, text, turn.sources()), stop).passed
-            )
-            for event in events:
-                if passes or (draft and draft in map(letters, texts_in(event))):
-                    outcomes[id(event)] = self.cleaned(turn, event) if answered else event
-        written = {id(event) for events in self._written.values() for event in events}
-        return [
-            outcomes.get(id(event), event) for event in self._held if id(event) in outcomes or id(event) not in written
+    def _as_answer(self, events: list[Any]) -> dict[int, Any]:
+        """If these events carry the draft, they become one, with the checked text."""
+        verdict, draft = self._turn.verdict, letters(self._turn.draft)
+        carrying = [
+            path
+            for path, text in _joined(events).items()
+            if draft in letters(text) and (letters(text) == draft or not self._is_source(text))
         ]
+        if not (verdict and draft and carrying):
+            return {}
+        last = next(event for event in reversed(events) if texts_in(event).keys() & carrying)
+        shown = self.cleaned(last)
+        for path in texts_in(shown).keys() & carrying:
+            shown = put(shown, path, verdict.text)
+        return {id(last): shown}
 
-    def cleaned(self, turn: Turn, value: Any) -> Any:
-        """A value with the checked text for the draft. Unless that passed, other text that may repeat it is emptied."""
+    def _passing(self, events: list[Any], stop: threading.Event | None) -> dict[int, Any]:
+        """Other text that a model may have written goes out only if it passes too, and no draft was withheld."""
+        turn, draft = self._turn, letters(self._turn.draft)
+        text = "\n".join(text for text in _joined(events).values() if not self._is_source(text))
+        passes = not self.withheld and (
+            (turn.whole and letters(text) in draft)
+            or not letters(text)
+            or turn.guard.decide(Case.of(turn.question, text, turn.sources()), stop).passed
+        )
+        if not passes:
+            events = [event for event in events if draft and draft in map(letters, texts_in(event).values())]
+        # An object that we can't look into may hold a reply that nothing checked, as beside the result "Done.".
+        keep_unknown = turn.trail.llm is None or (turn.verdict is not None and bool(turn.verdict.claims))
+        return {id(event): edited(self.cleaned(event), str, keep_unknown) for event in events}
+
+    def cleaned(self, value: Any) -> Any:
+        """A value with the checked text for the draft. If that was withheld, whatever may repeat it is emptied."""
+        turn = self._turn
+        of_sources = {text for source in turn.sources() for text in (source.text, source.name, source.url, source.id)}
 
         def edit(text: str) -> str:
             if turn.verdict and text.strip() == turn.draft.strip():
                 return turn.verdict.text
-            return text if turn.whole or text in sources or made_of(text, self._known) else ""
+            return text if not self.withheld or text in of_sources or made_of(text, self._known) else ""
 
-        sources = {text for source in turn.sources() for text in (source.text, source.name, source.url, source.id)}
-        return edited(value, edit, opaque=turn.whole)
+        return edited(value, edit, keep_unknown=not self.withheld)
+
+    def _is_source(self, text: str) -> bool:
+        """Whether `text` is nothing but whole sources, which an app may show beside the answer."""
+        rest = letters(text)
+        for source in self._source_letters:
+            rest = rest.replace(source, "")
+        return not rest
+
+    @cached_property
+    def _source_letters(self) -> list[str]:
+        return sorted((letters(source.text) for source in self._turn.sources()), key=len, reverse=True)
+
+
+def _joined(events: list[Any]) -> dict[Path, str]:
+    """What each text in some events of one type adds up to. A text may be a piece, or repeat all that came before."""
+    pieces: dict[Path, list[str]] = {}
+    for event in events:
+        for path, text in texts_in(event).items():
+            pieces.setdefault(path, []).append(text)
+    return {
+        path: texts[-1] if all(map(str.startswith, texts[1:], texts)) else "".join(texts)
+        for path, texts in pieces.items()
+    }

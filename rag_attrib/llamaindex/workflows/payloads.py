@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-import inspect
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
+from datetime import date, timedelta
 from enum import Enum
 from numbers import Number
-from types import CodeType
 from typing import Any
+from uuid import UUID
 
 from llama_index.core.base.response.schema import AsyncStreamingResponse, PydanticResponse, Response, StreamingResponse
 from llama_index.core.chat_engine.types import StreamingAgentChatResponse
@@ -18,90 +17,71 @@ from llama_index.core.query_engine import BaseQueryEngine
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.workflow import Event, StopEvent
-from pydantic import BaseModel
 
-from ...adapters.fixed import without
-from ...adapters.written import letters
+from ...adapters.fields import changed, parts_of, with_parts
 from .._private import event_with
 from ..blocks import text_in, with_text, without_reasoning
 
+Path = tuple[Any, ...]  # the keys that lead into a value
+
+TEXTS = str | ChatMessage
 RESPONSES = Response | PydanticResponse | StreamingResponse | AsyncStreamingResponse
 STREAMS = Generator | AsyncGenerator
-_NO_DRAFT = BaseIndex | BaseRetriever | BaseQueryEngine | BaseNode | NodeWithScore | Number | Enum | None
+_APP_PARTS = BaseIndex | BaseRetriever | BaseQueryEngine | BaseNode | NodeWithScore
+_NO_TEXT = _APP_PARTS | Number | Enum | date | timedelta | UUID | None
 
 
-def fields_of(value: Any) -> dict[Any, Any] | None:
-    """None for a value that we can't look into."""
-    if isinstance(value, StreamingAgentChatResponse):
+def fields_of(value: Any) -> Mapping[Any, Any] | None:
+    """None for a text, and for a value that we can't look into."""
+    if isinstance(value, ChatMessage | StreamingAgentChatResponse | _NO_TEXT):
         return None
-    if isinstance(value, BaseModel):
-        loose = value.to_dict() if isinstance(value, Event) else value.model_extra or {}
-        result = {"result": value.result} if isinstance(value, StopEvent) and value.result is not value else {}
-        return {**vars(value), **loose, **result}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.init}
-    if isinstance(value, list | tuple):
-        return dict(enumerate(value))
-    return dict(value) if isinstance(value, Mapping) else None
-
-
-def with_fields(value: Any, changes: Mapping[Any, Any]) -> Any:
-    if not changes:
-        return value
-    fields = {**(fields_of(value) or {}), **changes}
     if isinstance(value, Event):
-        return event_with(value, changes)
-    if isinstance(value, BaseModel):
-        return value.model_copy(update=changes)
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(fields.values())
-    return fields if isinstance(value, Mapping) else dataclasses.replace(value, **changes)
+        result = {"result": value.result} if isinstance(value, StopEvent) and value.result is not value else {}
+        return {**vars(value), **value.to_dict(), **result}
+    return parts_of(value)
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    """Every string in a value, nodes aside. What we can't look into counts as its type's name."""
-    if isinstance(value, _NO_DRAFT):
-        return
-    if isinstance(value, str | ChatMessage):
-        yield value if isinstance(value, str) else text_in(value)
-    elif (fields := fields_of(value)) is None:
-        yield type(value).__name__
-    else:
-        for item in fields.values():
-            yield from texts_in(item)
+def _with_fields(value: Any, changes: Mapping[Any, Any]) -> Any:
+    return event_with(value, changes) if changes and isinstance(value, Event) else with_parts(value, changes)
 
 
-def edited(value: Any, edit: Callable[[str], str], opaque: bool) -> Any:
-    """The value with `edit` applied to each string. Reasoning, and what we can't look into, stay only if `opaque`."""
-    if isinstance(value, _NO_DRAFT):
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    if (fields := fields_of(value)) is None:
+        yield path, value
+    for key, item in (fields or {}).items():
+        yield from leaves(item, (*path, key))
+
+
+def texts_in(value: Any) -> dict[Path, str]:
+    """Every string and message in a value, nodes aside."""
+    return {path: plain(leaf) for path, leaf in leaves(value) if isinstance(leaf, TEXTS) and not isinstance(leaf, Enum)}
+
+
+def plain(text: str | ChatMessage) -> str:
+    return text if isinstance(text, str) else text_in(text)
+
+
+def has_unknown(value: Any) -> bool:
+    """Whether there is an object in it that we can't look into."""
+    return not all(isinstance(leaf, TEXTS | _NO_TEXT) for _, leaf in leaves(value))
+
+
+def edited(value: Any, edit: Callable[[str], str], keep_unknown: bool) -> Any:
+    """The value with `edit` applied to each text. Reasoning counts among what we can't look into."""
+    if isinstance(value, _NO_TEXT):
         return value
     if isinstance(value, str):
         return value if (text := edit(value)) == value else text
     if isinstance(value, ChatMessage):
         text = edit(text_in(value))
-        return value if opaque and text == text_in(value) else with_text(without_reasoning(value), text)
+        return value if keep_unknown and text == text_in(value) else with_text(without_reasoning(value), text)
     if (fields := fields_of(value)) is None:
-        return value if opaque else None
-    changed = {key: edited(item, edit, opaque) for key, item in fields.items()}
-    return with_fields(value, {key: item for key, item in changed.items() if item is not fields[key]})
+        return value if keep_unknown else None
+    return _with_fields(value, changed(fields, lambda item: edited(item, edit, keep_unknown)))
 
 
-def constants_in(steps: Iterable[Any]) -> list[str]:
-    """The strings in some functions' code, and in the globals that they name."""
-
-    def strings(code: CodeType, names: Mapping[str, Any]) -> Iterator[str]:
-        for value in (*code.co_consts, *map(names.get, code.co_names)):
-            if isinstance(value, CodeType):
-                yield from strings(value, names)
-            elif isinstance(value, str):
-                yield value
-
-    functions = [function for function in map(inspect.unwrap, steps) if inspect.isfunction(function)]
-    return list({text for function in functions for text in strings(function.__code__, function.__globals__)})
-
-
-def made_of(text: str, known: Iterable[str]) -> bool:
-    """Whether `text` has no words but those of `known` strings, each whole. Figures may stand between them."""
-    flat = letters(text)
-    rest = without(text, [piece for piece in known if (own := letters(piece)) and own in flat])
-    return rest != text and not any(character.isalpha() for character in rest)
+def put(value: Any, path: Path, new: Any) -> Any:
+    """A copy with `new` at `path`. A text that takes a message's place stays a message."""
+    if not path:
+        return with_text(value, new) if isinstance(value, ChatMessage) and isinstance(new, str) else new
+    return _with_fields(value, {path[0]: put((fields_of(value) or {})[path[0]], path[1:], new)})
