@@ -18,7 +18,11 @@ def question_with_history(user_turns: Sequence[str]) -> str:
 
     The assistant's turns stay out. With them, the scorer would predict a repeated answer without any source.
     """
-    return "\n".join([turn for turn in user_turns if turn.strip()][-1 - _EARLIER_TURNS :])
+    return "\n".join(latest_turns(user_turns))
+
+
+def latest_turns(user_turns: Sequence[str]) -> list[str]:
+    return [turn for turn in user_turns if turn.strip()][-1 - _EARLIER_TURNS :]
 
 
 def chat_evidence(earlier: Iterable[Any], current: Iterable[Any], standing: Iterable[str] = ()) -> list[Source]:

@@ -8,12 +8,13 @@ from collections.abc import Iterable, Iterator
 import regex
 
 from ..text.words import split_words
-from .written import letters
+from .written import letters, pieces
 
 _LETTER = regex.compile(r"\\[nrt]|(\w)")
 _INSIDE_A_WORD = regex.compile(r"(?<=\w)(?=\w)(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])")
 _PROBE = 40  # letters from the start of a value, which an app may have cut short
 _FEWEST_WORDS = 3
+_QUESTION_MARKS = ("?", "？", "؟")
 
 
 def says_something(value: str) -> bool:
@@ -24,6 +25,21 @@ def says_something(value: str) -> bool:
     )
 
 
+def quoted_parts(text: str, values: Iterable[str], cut_short: bool = True) -> list[str]:
+    """The values, and the sentences, lines and fields of them, that may have been filled into `text`.
+
+    `cut_short` also gives those of which `text` has only the start.
+    """
+    flat, folded, found = letters(text), text.casefold(), []
+    for part in {part.strip() for value in values for part in (value, *pieces(value))}:
+        own = letters(part)
+        # Users ask in the prompt's own words. A short question that was filled in still has its mark.
+        asked = len(own) < _PROBE and part.endswith(_QUESTION_MARKS) and part[-3:].casefold() not in folded
+        if (own[:_PROBE] if cut_short else own) in flat and not asked and says_something(part):
+            found.append(part)
+    return found
+
+
 def without(text: str, values: Iterable[str]) -> str:
     """`text` with a gap wherever one of `values` stands in it, in whatever case, spacing or escaping."""
     flat = letters(text)
@@ -32,13 +48,13 @@ def without(text: str, values: Iterable[str]) -> str:
     if not found:
         return text
     places = [match.start() for match in _LETTER.finditer(text) if match[1] for _ in match[1].casefold()]
-    pieces, done = [], 0
+    kept, done = [], 0
     for first, last in found:
         start, end = places[first], places[last - 1] + 1
         if last - first >= _PROBE or not (_INSIDE_A_WORD.match(text, start) or _INSIDE_A_WORD.match(text, end)):
-            pieces += [text[done:start], "…"] if start >= done else []
+            kept += [text[done:start], "…"] if start >= done else []
             done = max(done, end)
-    return "".join(pieces) + text[done:]
+    return "".join(kept) + text[done:]
 
 
 def _spans(value: str, flat: str) -> Iterator[tuple[int, int]]:

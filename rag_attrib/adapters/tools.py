@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 import threading
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -17,6 +19,7 @@ from .written import letters
 
 HIDDEN_ERROR = "The tool failed. Its error is left out, since it repeats what a model wrote."
 _MOST_WORDS, _LONGEST_ARGUMENT = 3, 120
+_ECHO_END = r"""["'`”’»」:：\n]"""
 _LONGEST_ANSWER = 400  # a longer result is a document, which speaks for itself
 
 
@@ -35,10 +38,19 @@ def tool_source(name: str, arguments: Mapping[str, Any], result: str) -> Source:
 
     A model wrote the arguments. So only figures, names and the like are kept, and nothing that could state a claim.
     """
+    for value in arguments.values():
+        if isinstance(value, str) and not _states_nothing(value):
+            result = _less_echo(result, value)
     if len(result) > _LONGEST_ANSWER:
         return Source(result, title=name)
     kept = [f"{key}={value}" for key, value in arguments.items() if _states_nothing(str(value))]
     return Source(result, title=name, header=f"{name}({', '.join(kept)}) returned")
+
+
+def _less_echo(result: str, argument: str) -> str:
+    """Many tools repeat their query, in quotes or as a heading. In running text it is a true match."""
+    forms = {argument, json.dumps(argument)[1:-1], json.dumps(argument, ensure_ascii=False)[1:-1], repr(argument)[1:-1]}
+    return re.sub(rf"(?:{'|'.join(map(re.escape, forms))})(?={_ECHO_END})", "…", result, count=1)
 
 
 def echoes(arguments: Mapping[str, Any], result: str) -> bool:

@@ -9,7 +9,7 @@ import regex
 Reply = tuple[str, str]  # what a model wrote, and its prompt
 
 _NOT_A_LETTER = regex.compile(r"\\[nrt]|\W+")
-_PIECE_END = regex.compile(r'\\n|[\p{Sentence_Terminal}\n":]')  # of a sentence, a label or a JSON string
+_PIECE_END = regex.compile(r'\\n|[\n":]|(?<=\p{Sentence_Terminal})')
 _PROBE = 80
 _NO_COINCIDENCE = 20  # in bytes, since a Chinese character says more than a letter
 
@@ -17,6 +17,11 @@ _NO_COINCIDENCE = 20  # in bytes, since a Chinese character says more than a let
 def letters(text: str) -> str:
     """Text in a form that survives a prompt's formatting and escaping."""
     return _NOT_A_LETTER.sub("", text).casefold()
+
+
+def pieces(text: str) -> list[str]:
+    """The parts that an app may take out of a text: sentences, lines, and what follows a label or is a JSON string."""
+    return _PIECE_END.split(text)
 
 
 def appears_in(text: str, flattened: str) -> bool:
@@ -28,8 +33,8 @@ def appears_in(text: str, flattened: str) -> bool:
 def repeats(text: str, reply: str, given: str) -> bool:
     """Whether `text` holds a part of `reply`, or is one, that can't have come from `given`."""
     own, whole = letters(text), letters(reply)
-    pieces = [piece[:_PROBE] for piece in map(letters, _PIECE_END.split(reply)) if _telling(piece)]
-    shared = [part for part in (own, whole, *pieces) if len(part) > 3 and part in own and part in whole]
+    parts = [piece[:_PROBE] for piece in map(letters, pieces(reply)) if _telling(piece)]
+    shared = [part for part in (own, whole, *parts) if len(part) > 3 and part in own and part in whole]
     known = letters(given) if shared else ""
     return any(part not in known for part in shared)
 

@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableLambda
 
 from ..adapters.private import Framework
 
-FRAMEWORK = Framework("langchain 1.7, langchain-core 1.9 and langgraph 1.3")
+FRAMEWORK = Framework("langchain 1.3.10 to 1.7, langchain-core 1.4.7 to 1.9 and langgraph 1.2.5 to 1.3")
 
 STREAM_KINDS = (
     "langchain_core.tracers._streaming:_StreamingCallbackHandler",
@@ -52,14 +52,17 @@ def is_stream(handler: Any) -> bool:
     return False
 
 
-def with_history_parts(chain: Any, change: Callable[[Any], Any]) -> Any:
-    """A `RunnableWithMessageHistory` with `change` made to the chain in it, which only two functions return."""
+def history_parts(chain: Any) -> tuple[Any, Any]:
+    """The chain in a `RunnableWithMessageHistory`, for sync and for async calls. Only two functions return it."""
     try:
-        sequence = chain.bound.bound
-        switch = sequence.last.bound
-        old = switch.func(None), _unawaited(switch.afunc(None))
+        switch = chain.bound.bound.last.bound
+        return switch.func(None), _unawaited(switch.afunc(None))
     except AttributeError:
         raise FRAMEWORK.error("The installed RunnableWithMessageHistory is built in an unknown way") from None
+
+
+def with_history_parts(chain: Any, change: Callable[[Any], Any]) -> Any:
+    old, sequence = history_parts(chain), chain.bound.bound
     sync, asynchronous = map(change, old)
     if sync is old[0]:
         return chain

@@ -73,20 +73,32 @@ class Call:
         answer = outputs.require_answer(draft, named)
         calls_tools = isinstance(answer, AIMessage) and bool(answer.tool_calls or answer.invalid_tool_calls)
         self.shield.returned(str(answer) if calls_tools else outputs.text_of(answer))
-        if isinstance(key := self.options.sources, str) and self.scene.named_sources(key) is None:
-            places = "the graph's state nor the prompt" if self.options.is_model else "the input nor the output"
-            if not self.options.may_search:
-                raise SetupError(f"sources={key!r} is a key of neither {places}.")
+        self._require_named_sources()
         if isinstance(answer, AIMessage) and calls_tools and not (form and form.read(answer)):
             rest, emptied = self._finish_tool_call(answer, stop), []
         else:
-            emptied = self._written_beside(draft)
+            beside, text = self._written_beside(draft), self._read(draft)
             rest, draft = self._finish_answer(stop)
-            emptied = [] if self.verdict and self.verdict.passed else emptied
-        if carried := [*self.scene.summarized(), *searched(answer)]:
+            emptied = self._unfit(draft, beside, text)
+        if carried := [*self.scene.carried(), *searched(answer)]:
             record(self.shown, carried)
         self.output = outputs.with_answer(draft, named, outputs.same_kind(answer, self.shown), emptied)
         return rest
+
+    def _require_named_sources(self) -> None:
+        key = self.options.sources
+        if isinstance(key, str) and not self.options.may_search and self.scene.named_sources(key) is None:
+            places = "the graph's state nor the prompt" if self.options.is_model else "the input nor the output"
+            raise SetupError(f"sources={key!r} is a key of neither {places}.")
+
+    def _unfit(self, output: Any, beside: list[str], draft: str) -> list[str]:
+        """The fields to empty where `draft` failed: those written with it, and an earlier model's version of it."""
+        assert self.verdict is not None
+        key = outputs.answer_key(output, self.options.answer_key)
+        if not key or (self.verdict.passed and not self.verdict.repairs):
+            return []
+        fit = [self.scene.given, self.verdict.text, [source.text for source in self.scene.sources()]]
+        return [*([] if self.verdict.passed else beside), *outputs.written_fields(output, key, draft, fit)]
 
     def _written_beside(self, draft: Any) -> list[str]:
         key, last = outputs.answer_key(draft, self.options.answer_key), self.shield.answers()[-1:]

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing
-from contextvars import Context, copy_context
 from dataclasses import replace
 from typing import Any, Self
 
+from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import AIMessageChunk
 from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.base import coerce_to_runnable
 from langchain_core.runnables.config import (
     get_async_callback_manager_for_config,
     get_callback_manager_for_config,
-    var_child_runnable_config,
 )
 from langchain_core.runnables.utils import ConfigurableFieldSpec
 
@@ -27,11 +26,12 @@ from .call import Call
 from .hooks import install
 from .messages import for_the_model
 from .options import Options, SourcesOption, options_of
-from .shield import CheckedAnswer, asend, innermost, replay_config, send
+from .shield import CheckedAnswer, asend, context_with, replay_config, send
 from .tether import tethered
 from .watch import Watch
 
 _END = object()
+_HIDDEN_ERROR = "A step failed on the model's reply. Its error quotes that unchecked text, and is this one's __cause__."
 
 
 def guard_chain(
@@ -65,7 +65,7 @@ def guard_chain(
 class GuardedChain(Runnable[Any, Any]):
     def __init__(self, chain: Runnable[Any, Any], options: Options, with_verdict: bool = False) -> None:
         install(options.guard)
-        self.chain, self.options, self._with_verdict = chain, options, with_verdict
+        self.chain, self.options, self.gives_verdict = chain, options, with_verdict
 
     def with_verdict(self) -> Self:
         """The same chain, giving `{"output": ..., "verdict": Verdict}`. The verdict holds no refused text."""
@@ -77,7 +77,7 @@ class GuardedChain(Runnable[Any, Any]):
 
     @property
     def OutputType(self) -> Any:
-        return dict if self._with_verdict else self.chain.OutputType
+        return dict if self.gives_verdict else self.chain.OutputType
 
     @property
     def config_specs(self) -> list[ConfigurableFieldSpec]:
@@ -96,7 +96,7 @@ class GuardedChain(Runnable[Any, Any]):
         if self.options.guard.gates:
             return _private.find(_private.INVOKE)(self, run, input, config)
         watch = Watch(self.options, input, ensure_config(config), streams=False, on_loop=False)
-        watch.judge(output := _context(watch.config).run(self.chain.invoke, input, watch.config, **kwargs))
+        watch.judge(output := context_with(watch.config).run(self.chain.invoke, input, watch.config, **kwargs))
         return self._wrapped(watch, watch.flagged(output), last=True)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -111,7 +111,7 @@ class GuardedChain(Runnable[Any, Any]):
             return await _private.find(_private.AINVOKE)(self, run, input, config)
         watch = Watch(self.options, input, ensure_config(config), streams=False, on_loop=True)
         running = self.chain.ainvoke(input, watch.config, **kwargs)
-        await watch.ajudge(output := await asyncio.create_task(running, context=_context(watch.config)))
+        await watch.ajudge(output := await asyncio.create_task(running, context=context_with(watch.config)))
         return self._wrapped(watch, watch.flagged(output), last=True)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
@@ -166,38 +166,26 @@ class GuardedChain(Runnable[Any, Any]):
 
     def _ending(self, watch: Watch) -> list[Any]:
         chunks = [self._wrapped(watch, chunk, last=True) for chunk in watch.ending()]
-        return chunks or [AddableDict(verdict=watch.verdict)] * self._with_verdict
+        return [AddableDict(verdict=watch.verdict)] if self.gives_verdict and not chunks else chunks
 
     def _wrapped(self, call: Call | Watch, output: Any, last: bool) -> Any:
-        if not self._with_verdict:
+        if not self.gives_verdict:
             return output
         return AddableDict(output=output, **({"verdict": call.verdict} if last else {}))
 
-    def _inner(self, call: Call, config: RunnableConfig) -> tuple[Any, RunnableConfig, Context]:
-        """The chain's input, config and context."""
-        inner = call.shield.inner(config, listening=False)
-        context = _context(inner)
-        context.run(innermost.set, call.shield)
-        return for_the_model(call.scene.given), inner, context
-
     def _run(self, call: Call, config: RunnableConfig, kwargs: dict[str, Any]) -> Iterator[AIMessageChunk]:
-        given, inner, context = self._inner(call, config)
         listeners = replay_config(config)
 
         def checked() -> Iterator[AIMessageChunk]:
             try:
-                if call.shield.streams:
-                    chunks = context.run(self.chain.stream, given, inner, **kwargs)
-                    while (chunk := context.run(next, chunks, _END)) is not _END:
-                        if text := call.stream.feed(call.add(chunk)):
-                            send(call.shield.tokens(text))
-                            yield call.event_chunk(text, last=False)
-                else:
-                    call.add(context.run(self.chain.invoke, given, inner, **kwargs))
-                for query, documents in _retrievals(call) if listeners else ():
-                    get_callback_manager_for_config(listeners or {}).on_retriever_start(
-                        None, query, name="retriever"
-                    ).on_retriever_end(documents)
+                for chunk in self._drafted(call, kwargs):
+                    text = call.add(chunk)
+                    if call.shield.streams and (text := call.stream.feed(text)):
+                        send(call.shield.tokens(text))
+                        yield call.event_chunk(text, last=False)
+                if listeners and (query := _query(call)) is not None:
+                    run = get_callback_manager_for_config(listeners).on_retriever_start(None, query, name="retriever")
+                    run.on_retriever_end(call.shield.documents())
                 text = call.finish()
                 send(call.shield.tokens(text))
             finally:
@@ -205,28 +193,23 @@ class GuardedChain(Runnable[Any, Any]):
             call.shield.save(call.shown)
             yield call.event_chunk(text, last=True)
 
-        if not listeners:
-            return checked()
-        return CheckedAnswer(chunks=checked()).stream(call.scene.question(), listeners)
+        return CheckedAnswer(chunks=checked()).stream(call.scene.question(), listeners) if listeners else checked()
 
-    async def _arun(self, call: Call, config: RunnableConfig, kwargs: dict[str, Any]) -> AsyncIterator[AIMessageChunk]:
-        given, inner, context = self._inner(call, config)
+    def _arun(self, call: Call, config: RunnableConfig, kwargs: dict[str, Any]) -> AsyncIterator[AIMessageChunk]:
         listeners = replay_config(config)
 
         async def checked() -> AsyncIterator[AIMessageChunk]:
             try:
-                if call.shield.streams:
-                    chunks: Any = self.chain.astream(given, inner, **kwargs)
-                    async with aclosing(chunks):
-                        while (chunk := await asyncio.create_task(_next(chunks), context=context)) is not _END:
-                            if text := await call.stream.afeed(call.add(chunk)):
-                                await asend(call.shield.tokens(text))
-                                yield call.event_chunk(text, last=False)
-                else:
-                    call.add(await asyncio.create_task(self.chain.ainvoke(given, inner, **kwargs), context=context))
-                for query, documents in _retrievals(call) if listeners else ():
-                    manager = get_async_callback_manager_for_config(listeners or {})
-                    await (await manager.on_retriever_start(None, query, name="retriever")).on_retriever_end(documents)
+                async with aclosing(self._adrafted(call, kwargs)) as chunks:
+                    async for chunk in chunks:
+                        text = call.add(chunk)
+                        if call.shield.streams and (text := await call.stream.afeed(text)):
+                            await asend(call.shield.tokens(text))
+                            yield call.event_chunk(text, last=False)
+                if listeners and (query := _query(call)) is not None:
+                    manager = get_async_callback_manager_for_config(listeners)
+                    run = await manager.on_retriever_start(None, query, name="retriever")
+                    await run.on_retriever_end(call.shield.documents())
                 text = await off_loop(call.finish)
                 await asend(call.shield.tokens(text))
             finally:
@@ -234,24 +217,35 @@ class GuardedChain(Runnable[Any, Any]):
             await call.shield.asave(call.shown)
             yield call.event_chunk(text, last=True)
 
-        async for chunk in (
-            CheckedAnswer(chunks=checked()).astream(call.scene.question(), listeners) if listeners else checked()
-        ):
-            yield chunk
+        return CheckedAnswer(chunks=checked()).astream(call.scene.question(), listeners) if listeners else checked()
 
+    def _drafted(self, call: Call, kwargs: dict[str, Any]) -> Iterator[Any]:
+        """The chain's chunks, or its whole output as one."""
+        given, (config, context) = for_the_model(call.scene.given), call.shield.entered(call.scene.config)
+        with call.shield.hiding(OutputParserException(_HIDDEN_ERROR)):
+            if not call.shield.streams:
+                yield context.run(self.chain.invoke, given, config, **kwargs)
+                return
+            chunks = context.run(self.chain.stream, given, config, **kwargs)
+            while (chunk := context.run(next, chunks, _END)) is not _END:
+                yield chunk
 
-def _context(config: RunnableConfig) -> Context:
-    """Bindings merge the context's callbacks back in, so the context must hold the same ones as the config."""
-    context = copy_context()
-    context.run(var_child_runnable_config.set, config)
-    return context
+    async def _adrafted(self, call: Call, kwargs: dict[str, Any]) -> AsyncGenerator[Any, None]:
+        given, (config, context) = for_the_model(call.scene.given), call.shield.entered(call.scene.config)
+        with call.shield.hiding(OutputParserException(_HIDDEN_ERROR)):
+            if not call.shield.streams:
+                yield await asyncio.create_task(self.chain.ainvoke(given, config, **kwargs), context=context)
+                return
+            chunks: Any = self.chain.astream(given, config, **kwargs)
+            async with aclosing(chunks):
+                while (chunk := await asyncio.create_task(_next(chunks), context=context)) is not _END:
+                    yield chunk
 
 
 async def _next(chunks: AsyncIterator[Any]) -> Any:
     return await anext(chunks, _END)
 
 
-def _retrievals(call: Call) -> list[tuple[str, Any]]:
-    """The retrieval to tell event streams of, since UIs list the sources from it."""
-    runs = call.shield.retrievals.values()
-    return [(runs[0].query, call.shield.documents())] if runs else []
+def _query(call: Call) -> str | None:
+    """That of the one retrieval to tell event streams of, since UIs list the sources from it."""
+    return next((retrieval.query for retrieval in call.shield.retrievals.values()), None)

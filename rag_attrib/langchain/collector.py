@@ -20,6 +20,7 @@ from langgraph.constants import START
 from ..adapters.reasoning import model_key
 from ..adapters.recent import Recent
 from ..adapters.written import Reply, appears_in, letters
+from .messages import text_in
 from .replies import has_reasoning
 
 _KEPT = 1000  # of each kind, since one run may be a batch of any size
@@ -33,7 +34,7 @@ starting: ContextVar[tuple[Any, dict[str, Any]] | None] = ContextVar("rag_attrib
 class Retrieval:
     query: str
     outer: Retrieval | None
-    depth: int = 0
+    run: Run
     documents: list[Document] = field(default_factory=list)
     has_inner: bool = False
 
@@ -69,7 +70,7 @@ class Generation:
 
     @property
     def prompt(self) -> str:
-        return " ".join(str(message.text) for message in self.messages)
+        return text_in(self.messages)
 
 
 class Collector(BaseCallbackHandler):
@@ -122,8 +123,9 @@ class Collector(BaseCallbackHandler):
         self, serialized: Any, query: str, *, run_id: UUID, parent_run_id: UUID | None = None, **_: Any
     ) -> None:
         above = self.run_of(parent_run_id)
-        self.latest = self.retrievals[run_id] = retrieval = Retrieval(query, above.retrieval)
-        retrieval.depth = self.enter(run_id, parent_run_id, retrieval=retrieval).depth
+        self.latest = self.retrievals[run_id] = retrieval = Retrieval(query, above.retrieval, above)
+        depth = self.enter(run_id, parent_run_id, retrieval=retrieval).depth
+        retrieval.run = Run(above, depth=depth)  # its own run would make a cycle, and keep the documents alive
         if above.retrieval:
             above.retrieval.has_inner = True
 
@@ -158,7 +160,7 @@ class Collector(BaseCallbackHandler):
                 self.when_writing(generation, text)
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        if generation := self.generations.get(run_id):
+        if (generation := self.generations.get(run_id)) and response.generations and response.generations[0]:
             result = response.generations[0][0]
             generation.reply = getattr(result, "message", result.text)
             calls = [call["args"] for call in getattr(generation.reply, "tool_calls", [])]
@@ -173,19 +175,22 @@ class Collector(BaseCallbackHandler):
     def replies(self) -> list[Reply]:
         return [(generation.text, generation.prompt) for generation in self.generations.values()]
 
-    def documents(self, seen: str | None = None, depth: float = float("inf"), sure: bool = False) -> list[Document]:
+    def retrieved_texts(self) -> list[str]:
+        found = (*self.retrievals.values(), *self.searches.values())
+        return [document.page_content for retrieval in found for document in retrieval.documents]
+
+    def documents(self, seen: str | None = None, near: Run | None = None, sure: bool = False) -> list[Document]:
         """What the outermost retrievers returned, or else vector stores, as far as it is in the text `seen`.
 
         That is by default every prompt. If none is recognised, it may hold them in a form that we can't match: then all
-        count, unless we must be `sure`. Those from more than `depth` tools deep are left out.
+        count, unless we must be `sure`. `near` is the run that wants them, where other requests share this collector.
         """
         flat = letters(" ".join(answer.prompt for answer in self.answers()) if seen is None else seen)
-        runs = [run for run in self.retrievals.values() if not run.outer and run.depth <= depth]
-        found = [(document, run) for run in runs for document in run.documents]
+        found = _reachable([retrieval for retrieval in self.retrievals.values() if not retrieval.outer], near)
         used = [pair for pair in found if appears_in(pair[0].page_content, flat)] or ([] if sure else found)
-        originals = [original for document, run in used for original in self._originals(document, run)]
-        searched = (d for run in self.searches.values() if run.depth <= depth for d in run.documents)
-        originals = originals or [d for d in searched if appears_in(d.page_content, flat) or not (flat or sure)]
+        originals = [original for document, retrieval in used for original in self._originals(document, retrieval)]
+        searched = [] if originals else [document for document, _ in _reachable(self.searches.values(), near)]
+        originals += [d for d in searched if appears_in(d.page_content, flat) or not (flat or sure)]
         return list({id(document): document for document in originals}.values())
 
     def _originals(self, document: Document, run: Retrieval) -> list[Document]:
@@ -199,6 +204,17 @@ class Collector(BaseCallbackHandler):
         if any(own in letters(source.page_content) for source in inner):
             return [document]
         return [source for source in inner if source.metadata == document.metadata] or inner
+
+
+def _reachable(retrievals: list[Retrieval], near: Run | None) -> list[tuple[Document, Retrieval]]:
+    """Without those in deeper tools than `near`. Of one text that several requests found, the closest copy stays."""
+    above = set(near.lineage() if near else ())
+    closeness = {
+        r: len(above.intersection(r.run.lineage())) for r in retrievals if not near or r.run.depth <= near.depth
+    }
+    found = [(document, retrieval) for retrieval in closeness for document in retrieval.documents]
+    best = {document.page_content: closeness[r] for document, r in sorted(found, key=lambda pair: closeness[pair[1]])}
+    return [(document, r) for document, r in found if closeness[r] == best[document.page_content]]
 
 
 def handlers_of(callbacks: Any) -> list[Any]:

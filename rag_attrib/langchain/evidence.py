@@ -38,7 +38,10 @@ def _recorded(message: BaseMessage) -> list[Source] | None:
 
 
 def unique(items: Iterable[Any]) -> list[Source]:
-    return list({(source.heading, source.text): source for source in map(as_source, items)}.values())
+    first: dict[tuple[str, str], Source] = {}
+    for source in map(as_source, items):
+        first.setdefault((source.heading, source.text), source)
+    return list(first.values())
 
 
 def by_turn(
@@ -58,7 +61,8 @@ def by_turn(
         else:
             call: Any = calls.get(message.tool_call_id, {})
             name = message.name or call.get("name") or "tool"
-            found = _result(message, name, call.get("args", {}), run if n >= turn else None, depth) * counts(name)
+            seen = run if n >= turn else None
+            found = _result(message, name, call.get("args", {}), seen, depth) if counts(name) else []
         (current if n >= turn else earlier).extend(found)
     return earlier, current
 

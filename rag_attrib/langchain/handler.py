@@ -19,6 +19,7 @@ from ..guard.guard import Guard
 from . import outputs
 from .collector import Collector, Generation
 from .hooks import install
+from .messages import chat_in
 from .options import Options
 from .scene import Scene
 
@@ -110,8 +111,8 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
 
     def _answers(self, tree: _Tree, output: Any) -> list[tuple[str, str, Scene]]:
         writers = [g for g in tree.collector.answers() if not g.calls_tools and not g.run.depth and g.text.strip()]
-        if isinstance(output, Mapping) and isinstance(output.get("messages"), list):
-            output = output["messages"][-1:] and output["messages"][-1]
+        if chat := chat_in(output):
+            output = chat[-1]
         if (answer := outputs.find_answer(output, None)) is not None and writers:
             scene = self._scene(tree, writers[-1], alone=True)
             return [(scene.question(), outputs.text_of(answer), scene)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from langchain_core.documents import Document
@@ -11,13 +11,14 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMe
 from langchain_core.messages.utils import convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
+from ..adapters.fields import map_parts
 from ..cite.markers import strip_markers
 from ..core.verdict import METADATA_KEY
 from .outputs import fields_of
 from .replies import blocks_of, restored, with_text
 
 _QUESTION_KEYS = ("question", "input", "query", "user_input", "message", "messages")
-_ASSISTANT = ("ai", "assistant")
+ASSISTANT_ROLES = ("ai", "assistant")
 _SPEAKER = re.compile(r"^(Human|User|AI|Assistant|System|Tool): ", re.M)  # as LangChain writes a history as text
 
 
@@ -31,6 +32,15 @@ def as_messages(value: Any) -> list[BaseMessage]:
         return convert_to_messages(value) if isinstance(value, list | tuple) else []
     except (ValueError, NotImplementedError, KeyError, TypeError):
         return []
+
+
+def chat_in(state: Any) -> list[BaseMessage]:
+    messages = fields_of(state).get("messages")
+    return as_messages(messages) if isinstance(messages, list | tuple) else []
+
+
+def text_in(messages: Iterable[BaseMessage]) -> str:
+    return " ".join(str(message.text) for message in messages)
 
 
 def is_summary(message: BaseMessage) -> bool:
@@ -63,7 +73,7 @@ def user_turns(value: Any) -> list[str]:
 def _history_turns(history: Any) -> list[str]:
     if not isinstance(history, list):
         return []
-    pairs = [item[0] for item in history if isinstance(item, tuple) and isinstance(item[0], str)]
+    pairs = [item[0] for item in history if isinstance(item, tuple) and item and isinstance(item[0], str)]
     return user_turns(history) if as_messages(history) else pairs
 
 
@@ -73,14 +83,13 @@ def for_the_model(value: Any) -> Any:
         return _unmarked(restored(value))
     if isinstance(value, PromptValue) and hasattr(value, "messages"):
         return value.model_copy(update={"messages": for_the_model(value.to_messages())})
-    if type(value) is tuple and len(value) == 2 and isinstance(value[0], str) and value[0] in _ASSISTANT:
+    if type(value) is tuple and len(value) == 2 and isinstance(value[0], str) and value[0] in ASSISTANT_ROLES:
         return value[0], _stripped(value[1])
     if type(value) is list:
-        items = [for_the_model(item) for item in value]
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        return map_parts(value, for_the_model)
     if not isinstance(value, dict):
         return value
-    if isinstance(value.get("role"), str) and value["role"] in _ASSISTANT and "content" in value:
+    if isinstance(value.get("role"), str) and value["role"] in ASSISTANT_ROLES and "content" in value:
         return {**value, "content": _stripped(value["content"])}
     fields = {key: _history(item) if "history" in str(key) else for_the_model(item) for key, item in value.items()}
     return value if all(fields[key] is item for key, item in value.items()) else fields
@@ -104,7 +113,7 @@ def _history(history: Any) -> Any:
     if isinstance(history, str):
         head, *parts = _SPEAKER.split(history)
         turns = zip(parts[::2], parts[1::2], strict=True)
-        bare = [f"{who}: {_stripped(text) if who.lower() in _ASSISTANT else text}" for who, text in turns]
+        bare = [f"{who}: {_stripped(text) if who.lower() in ASSISTANT_ROLES else text}" for who, text in turns]
         return head + "".join(bare) if parts else history
     if type(history) is list and not as_messages(history):
         return [(item[0], _stripped(item[1])) if type(item) is tuple and len(item) == 2 else item for item in history]

@@ -48,9 +48,17 @@ class GuardedModel(GuardedChain):
     def profile(self) -> Any:
         return getattr(self.chain, "profile", None)
 
+    def __getattr__(self, name: str) -> Any:
+        """`trim_messages` and the classic memories count tokens with the model."""
+        if name not in ("get_num_tokens", "get_num_tokens_from_messages", "get_token_ids"):
+            raise AttributeError(f"A guarded model has no {name!r}. The model itself is its .chain.")
+        return getattr(self.chain, name)
+
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> GuardedModel:
         model: Any = self.chain
-        return GuardedModel(model.bind_tools(tools, **kwargs), replace(self.options, may_search=True))
+        return GuardedModel(
+            model.bind_tools(tools, **kwargs), replace(self.options, may_search=True), self.gives_verdict
+        )
 
     def with_structured_output(self, *args: Any, **kwargs: Any) -> GuardedChain:
         model: Any = self.chain

@@ -6,7 +6,7 @@ import asyncio
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import Context
 from functools import reduce
 from typing import Any
 
@@ -14,7 +14,6 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 from langchain_core.runnables import RunnableParallel, RunnableSequence, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
-from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.runnables.passthrough import RunnableAssign
 from langchain_core.utils.json import parse_json_markdown
@@ -29,7 +28,7 @@ from . import _private, outputs
 from .collector import Generation
 from .messages import as_messages
 from .scene import Scene
-from .shield import Shield, innermost
+from .shield import Shield
 
 NO_MODEL = (
     "on_ungrounded='repair' needs a LangChain model to ask, and none wrote this answer. "
@@ -58,15 +57,19 @@ class Repair:
         return self._model is not None
 
     def _find_model(self) -> tuple[Any, dict[str, Any]]:
+        """The model to ask, and the options of its call."""
         options = self._scene.options
         if not (self._writer and self._writer.call):
-            return (self._chain if options.is_model and not options.repair_with else options.repair_with), {}
+            return options.repair_with or (self._chain if options.is_model else None), {}
         model, settings = self._writer.call
-        kept = {key: value for key, value in settings.items() if key not in _TOOL_OPTIONS and value is not None}
-        # A structured answer comes as a call of a tool that never runs. Only that one stays on offer.
         names = [json.dumps(call["name"]) for call in getattr(self._writer.reply, "tool_calls", [])]
+        if not names:
+            return model, {
+                key: value for key, value in settings.items() if key not in _TOOL_OPTIONS and value is not None
+            }
+        # A structured answer comes as a call of a tool that never runs. Only that one stays on offer.
         tools = [t for t in settings.get("tools") or [] if any(name in json.dumps(t, default=repr) for name in names)]
-        return model, {**settings, "tools": tools or settings.get("tools")} if names else kept
+        return model, {**settings, "tools": tools or settings.get("tools")}
 
     def ask(self, failed: Verdict) -> str:
         context, messages = self._context(), self._messages(failed)
@@ -78,10 +81,7 @@ class Repair:
         return await asyncio.to_thread(self._context().run, self._take, reply)
 
     def _context(self) -> Context:
-        context = copy_context()
-        context.run(var_child_runnable_config.set, self._shield.inner(self._scene.config, listening=False))
-        context.run(innermost.set, self._shield)
-        return context
+        return self._shield.entered(self._scene.config)[1]
 
     def _messages(self, failed: Verdict) -> list[BaseMessage]:
         if self._writer:
@@ -112,10 +112,8 @@ class Repair:
                 is_part = isinstance(first, Mapping) and isinstance(output, Mapping)
                 return with_parts(first, {**stale, **output}) if is_part else output
         text = _counterpart(self._draft, old, _written(reply))
-        new = outputs.same_kind(
-            answer or "", reply if isinstance(reply, AIMessage) and reply.text == text else AIMessage(text)
-        )
-        return outputs.with_answer(first, key, new, stale)
+        message = reply if isinstance(reply, AIMessage) and reply.text == text else AIMessage(text)
+        return outputs.with_answer(first, key, outputs.same_kind(answer or "", message), stale)
 
     def count_usage(self, message: AIMessage) -> None:
         """Make `message` account for every attempt. The provider's own counts are of one, and so they go."""
@@ -171,9 +169,7 @@ def _steps_after(part: Any, model: Any) -> list[Step] | None:
 def _inner_parts(part: Any) -> list[tuple[str | None, Any]]:
     """Each with the key that its output goes under."""
     if isinstance(part, RunnableWithMessageHistory):
-        found: list[tuple[str | None, Any]] = []
-        _private.with_history_parts(part, lambda inner: found.append((None, inner)) or inner)  # type: ignore[func-returns-value]
-        return found
+        return [(None, inner) for inner in _private.history_parts(part)]
     if isinstance(part, RunnableWithFallbacks):
         return [(None, inner) for inner in part.runnables]
     if isinstance(part, RunnableBindingBase | RunnableAssign):

@@ -9,8 +9,8 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -22,6 +22,7 @@ from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGenerationChunk, ChatResult, LLMResult
 from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import ToolException
 from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 from langgraph.errors import GraphBubbleUp
@@ -85,6 +86,13 @@ class Shield(Collector):
         configurable = {key: value for key, value in config.get("configurable", {}).items() if key != stream}
         return {**config, "callbacks": callbacks, "configurable": configurable}
 
+    def entered(self, config: RunnableConfig) -> tuple[RunnableConfig, Context]:
+        """The config and the context to run a guarded chain, or its repair, with."""
+        inner = self.inner(config, listening=False)
+        context = context_with(inner)
+        context.run(innermost.set, self)
+        return inner, context
+
     def screened(self, handlers: list[Any], start: str) -> list[Any]:
         """Those who may follow a run that begins with the event `start`."""
         if start in ("on_tool_start", "on_retriever_start"):
@@ -132,16 +140,24 @@ class Shield(Collector):
         swaps: dict[str, Callable[[Any], Any]] = {
             "on_llm_end": lambda response: response,
             "on_tool_end": lambda _: result,
-            "on_tool_error": self.safe_error,
+            "on_tool_error": lambda error: ToolException(HIDDEN_ERROR) if self._quotes_a_model(error) else error,
             "on_retriever_end": lambda _: self.documents(),
         }
         return [(handler, event, swaps[event](value), run) for handler, event, value, run in self.endings]
 
-    def safe_error(self, error: BaseException) -> BaseException:
-        """A parser's error quotes the reply, and a tool's errors are streamed, saved and made into messages."""
-        quotes = any(repeats(str(error), *reply) for reply in self.replies())
+    def _quotes_a_model(self, error: BaseException) -> bool:
         meant = isinstance(error, GraphBubbleUp | RagAttribError)
-        return ToolException(HIDDEN_ERROR) if quotes and not meant else error
+        return not meant and any(repeats(str(error), *reply) for reply in self.replies())
+
+    @contextmanager
+    def hiding(self, stand_in: Exception) -> Iterator[None]:
+        """A parser's error quotes the reply, and errors are streamed, saved and made into messages."""
+        try:
+            yield
+        except Exception as error:
+            if self._quotes_a_model(error):
+                raise stand_in from error
+            raise
 
     def save(self, shown: AIMessage | None) -> None:
         for save in self.saves:
@@ -164,6 +180,13 @@ class _Late:
         if name in (*_TOKENS, "on_llm_end") or (name in _ENDS and self.shield.generations):
             return partial(self.shield.hold, self.handler, name)
         return getattr(vars(self).get("handler"), name)
+
+
+def context_with(config: RunnableConfig) -> Context:
+    """Bindings merge the context's callbacks back in, so the context must hold the same ones as the config."""
+    context = copy_context()
+    context.run(var_child_runnable_config.set, config)
+    return context
 
 
 def shields(handlers: list[Any]) -> list[Shield]:

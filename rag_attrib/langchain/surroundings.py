@@ -48,9 +48,9 @@ def followed(manager: Any) -> Any:
 
 
 def _note_search(found: Any) -> None:
-    documents = list(documents_in(found))
+    documents = list(documents_in(found)) if isinstance(found, list) else []
     for collector, parent in _collectors():
-        search = Retrieval("", None, collector.run_of(parent).depth, documents)
+        search = Retrieval("", None, collector.run_of(parent), documents)
         collector.searches[id(search)] = search
 
 
@@ -61,10 +61,11 @@ def _note_recall(found: Any) -> None:
 
 
 def _collectors() -> list[tuple[Collector, Any]]:
+    """Those that follow the current run, and its id. An observing handler has one for each top-level run."""
     callbacks = (var_child_runnable_config.get() or {}).get("callbacks")
-    found = [getattr(handler, "collector_of", lambda _, own=handler: own) for handler in handlers_of(callbacks)]
     parent = getattr(callbacks, "parent_run_id", None)
-    return [(collector, parent) for find in found if isinstance(collector := find(parent), Collector)]
+    found = [h.collector_of(parent) if hasattr(h, "collector_of") else h for h in handlers_of(callbacks)]
+    return [(collector, parent) for collector in found if isinstance(collector, Collector)]
 
 
 _READS: dict[type, tuple[re.Pattern[str], Callable[[Any], None]]] = {

@@ -19,6 +19,7 @@ from langchain_core.runnables.history import RunnableWithMessageHistory
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
+from ..adapters.fields import changed, map_parts, with_parts
 from ..errors import SetupError
 from . import _private
 from .collector import handlers_of, rebuilt
@@ -37,25 +38,23 @@ def tethered(part: Any, loose: bool = False, above: tuple[int, ...] = ()) -> Any
         return part
     above = (*above, id(part))
     if type(part) in (list, tuple):
-        items = [tethered(item, loose, above) for item in part]
-        return part if all(new is old for new, old in zip(items, part, strict=True)) else type(part)(items)
+        return map_parts(part, lambda item: tethered(item, loose, above))
     if type(part) is dict:
-        return {**part, **changes} if (changes := _changes(part, loose, above)) else part
+        return with_parts(part, _changes(part, loose, above))
     _reject_ungated(part, above)
     if isinstance(part, RunnableWithMessageHistory):
         part = _private.with_history_parts(part, lambda inner: tethered(inner, loose, above))
         return part.model_copy(update={"config": {**part.config, **_tether(part.config)}}) if loose else part
     if not (isinstance(part, Runnable) and isinstance(part, BaseModel)):
         return part
-    changes = _changes(vars(part), loose, above, type(part).__module__.partition(".")[0] not in _FRAMEWORKS)
-    return part.model_copy(update=changes) if changes else part
+    custom = type(part).__module__.partition(".")[0] not in _FRAMEWORKS
+    return with_parts(part, _changes(vars(part), loose, above, custom))
 
 
 def _changes(fields: dict[str, Any], loose: bool, above: tuple[int, ...], custom: bool = False) -> dict[str, Any]:
-    changes = {key: new for key, old in fields.items() if (new := tethered(old, loose or custom, above)) is not old}
-    exposed = hasattr(fields.get("memory"), "save_context") or any(
-        map(takes_tokens, handlers_of(fields.get("callbacks")))
-    )
+    changes = changed(fields, lambda field: tethered(field, loose or custom, above))
+    has_memory = hasattr(fields.get("memory"), "save_context")
+    exposed = has_memory or any(map(takes_tokens, handlers_of(fields.get("callbacks"))))
     return changes | _tether(fields) if loose and exposed else changes
 
 

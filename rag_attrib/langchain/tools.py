@@ -10,10 +10,12 @@ from functools import cache
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.tools import ToolException
 
 from ..adapters.conversation import chat_evidence
 from ..adapters.fields import map_parts
-from ..adapters.tools import checked_result, echoes
+from ..adapters.tools import HIDDEN_ERROR, checked_result, echoes
+from ..adapters.watching import harmless
 from ..adapters.written import is_written, repeats
 from ..core.sources import Source
 from ..core.verdict import METADATA_KEY, Verdict
@@ -23,7 +25,7 @@ from . import outputs
 from .collector import Collector
 from .evidence import behind, quoted, read_by, record, unique
 from .hooks import install
-from .messages import as_messages
+from .messages import chat_in
 from .options import Options
 from .repair import NO_MODEL, Repair
 from .scene import Scene
@@ -37,10 +39,6 @@ def is_direct(request: Any) -> bool:
     return bool(getattr(request.tool, "return_direct", False))
 
 
-def _chat(request: Any) -> list[BaseMessage]:
-    return as_messages(outputs.fields_of(request.state).get("messages"))
-
-
 def _is_answer(request: Any, result: Any, run: Collector, written: bool) -> bool:
     """A direct result needs a check if a model wrote it, in the tool or as an argument, or if the tool says other
     things than it retrieved. Any other is the app's own word."""
@@ -52,17 +50,32 @@ def _is_answer(request: Any, result: Any, run: Collector, written: bool) -> bool
 
 def watch_result(options: Options, request: Any, result: Any, stop: threading.Event | None = None) -> Any:
     """A direct result under "flag" or "shadow"."""
+    with harmless(options.guard):
+        return _watched(options, request, result, stop)
+    return result
+
+
+def _watched(options: Options, request: Any, result: Any, stop: threading.Event | None) -> Any:
     config = request.runtime.config
     run, text = surroundings(config.get("callbacks")), outputs.text_of(outputs.find_answer(result, None))
     found = behind(text, run)
     if not _is_answer(request, result, run, found is not None and quoted(text, run) is None):
         return result
-    scene, inner = Scene(options, _chat(request), config, Collector()), run.documents("") if found is None else found
+    scene, inner = (
+        Scene(options, chat_in(request.state), config, Collector()),
+        run.documents("") if found is None else found,
+    )
 
     def sources(_: Any) -> list[Any]:
         return [*scene.sources(), *inner]
 
-    watch = Watch(replace(options, sources=sources, tools=frozenset()), _chat(request), config, True, False)
+    watch = Watch(
+        replace(options, sources=sources, tools=frozenset()),
+        chat_in(request.state),
+        config,
+        streams=True,
+        on_loop=False,
+    )
     watch.judge(result, stop)
     return watch.flagged(result)
 
@@ -83,11 +96,8 @@ class ToolCall:
         before, token = dict(self._config), innermost.set(self.shield)
         self._config.update(self.shield.inner(self._config, listening=True))
         try:
-            yield
-        except Exception as error:
-            if (safe := self.shield.safe_error(error)) is error:
-                raise
-            raise safe from error
+            with self.shield.hiding(ToolException(HIDDEN_ERROR)):
+                yield
         finally:
             self._config.update(before)
             innermost.reset(token)
@@ -140,7 +150,7 @@ class ToolCall:
 
     def _as_answer(self, text: str) -> Verdict:
         """Judge a direct result as the agent's answer, against the whole conversation's evidence."""
-        scene = Scene(self._options, _chat(self._request), self._config, self.shield)
+        scene = Scene(self._options, chat_in(self._request.state), self._config, self.shield)
         known, scene.output = scene.sources(), text
         current = [*(source for source in known if not source.earlier), *self._evidence]
         sources = chat_evidence([source for source in known if source.earlier], unique(current))

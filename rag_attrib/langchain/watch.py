@@ -21,6 +21,7 @@ from ..runtime import off_loop, spawn
 from . import outputs
 from .collector import Collector, Generation, rebuilt
 from .evidence import note
+from .messages import chat_in
 from .options import Options
 from .scene import Scene
 
@@ -73,7 +74,7 @@ class Watch:
         message = outputs.find_answer(chunk, self.options.answer_key)
         waits = self._flags and getattr(message, "chunk_position", None) == "last" and (self._has_text or not text)
         self._has_text |= bool(text)
-        sent, self._held = self._held + [chunk] * (not waits), [chunk] * waits
+        sent, self._held = (self._held, [chunk]) if waits else ([*self._held, chunk], [])
         return sent
 
     def ending(self) -> list[Any]:
@@ -100,8 +101,8 @@ class Watch:
             return
         self._judged, self.scene.output, guard, draft = True, output, self.options.guard, ""
         try:
-            if (summary := self.scene.summary()) and (lost := self.scene.summarized()):
-                note(summary, lost)
+            if carried := self.scene.carried():
+                note([message for message in self.scene.place.chat if message.type != "tool"][-1], carried)
             if (found := self._draft(output)) is not None:
                 draft, self._stream.trace = found, Trace.of(**self.scene.trace())
                 self._stream.close(draft, stop)
@@ -121,8 +122,8 @@ class Watch:
         answer = outputs.find_answer(output, self.options.answer_key)
         if form and (filled := form.read(answer)):
             return filled.text
-        if answer is None and isinstance(messages := fields.get("messages"), list) and messages:
-            answer = outputs.find_answer(messages[-1], None)
+        if answer is None and (chat := chat_in(output)):
+            answer = chat[-1]
         if answer is not None:
             return None if isinstance(answer, AIMessage) and answer.tool_calls else outputs.text_of(answer)
         if written := self.scene.own.answers():

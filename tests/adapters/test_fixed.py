@@ -4,7 +4,7 @@ import pytest
 
 from rag_attrib.adapters.fixed import says_something, without
 from rag_attrib.adapters.recent import Recent
-from rag_attrib.adapters.tools import echoes
+from rag_attrib.adapters.tools import echoes, tool_source
 
 SAID = "Parking at the town hall is free of charge for everyone\non Straße 5"
 
@@ -32,6 +32,13 @@ def test_an_echo_is_told_from_a_result_that_holds_its_query():
     assert echoes(thought, f"Noted: {thought['text']}")
     assert not echoes(thought, f"{thought['text']} of 1932, after the council had spent six years on it.")
     assert not echoes({"city": "Dremmen"}, "Dremmen")
+
+
+@pytest.mark.parametrize("form", ["Results for '{}': none", "Found for {}:\nnone", '{{"query": "{}", "hits": []}}'])
+def test_a_query_that_a_result_quotes_is_cut_and_a_true_match_is_not(form):
+    query = "The bridge was opened in the spring"
+    assert tool_source("search", {"query": query}, form.format(query)).text == form.format("…")
+    assert tool_source("search", {"query": query}, f"{query} of 1932.").text == f"{query} of 1932."
 
 
 def test_the_oldest_entry_goes_first():

@@ -12,6 +12,7 @@ from langchain_classic.retrievers.document_compressors import LLMChainExtractor
 from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event, get_usage_metadata_callback
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
+from langchain_core.messages import trim_messages
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableParallel
@@ -297,6 +298,12 @@ def test_shapes_that_cannot_be_gated_are_rejected(refusing):
         with pytest.raises(SetupError, match=message) as caught:
             attempt()
         assert SECRET not in str(caught.value)
+
+
+def test_a_guarded_model_counts_tokens_and_keeps_its_verdict_with_tools(refusing):
+    model = guard_model(Scripted(reply=GOOD, custom_get_token_ids=str.split), refusing, sources=[BRIDGE])
+    assert [m.text for m in trim_messages([BRIDGE, "Hi"], max_tokens=3, token_counter=model)] == ["Hi"]
+    assert model.with_verdict().bind_tools([]).invoke(QUESTION)["verdict"].passed
 
 
 def test_a_named_field_of_a_model_is_gated(refusing):

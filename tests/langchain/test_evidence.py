@@ -138,6 +138,69 @@ def test_requests_of_one_batch_keep_their_own_documents(quoting):
     assert chain.map().invoke([BRIDGE, MARKET]) == [CITED, DEFAULT_REFUSAL]
 
 
+def test_requests_of_one_batch_cite_their_own_copy_of_a_text(quoting):
+    model = guard_model(Scripted(reply=QUOTE), quoting)
+
+    def ask(title):
+        model.invoke(joined(retriever([Document(BRIDGE, metadata={"title": title})]).invoke("it")))
+        return titles(quoting)
+
+    assert RunnableLambda(ask).map().invoke(["Ours", "Theirs"], {"max_concurrency": 1}) == [["Ours"], ["Theirs"]]
+
+
+def test_held_and_retrieved_documents_count_together(quoting):
+    def reading(model, key):
+        return lambda state: {"answer": model.invoke(joined(state[key] + retriever(DOCUMENTS[1:]).invoke("it"))).text}
+
+    model, given = Scripted(reply=f"{QUOTE} {MARKET}"), {"question": QUESTION, "context": DOCUMENTS[:1]}
+    for app in (
+        graph(Asked, reading(guard_model(model, quoting), "context")),
+        guard_chain(reading(model, "context"), quoting),
+    ):
+        assert app.invoke(given)["answer"].startswith(CITED) and titles(quoting) == ["Bridge", "Market"]
+
+
+def test_a_citations_source_is_an_index_into_the_apps_own_list(quoting):
+    copies = [Document(MARKET, metadata={"source": name}) for name in ("a.txt", "b.txt")]
+    call = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": "1"}])
+    chat = [HumanMessage("Hi"), call, ToolMessage("An old result.", tool_call_id="1"), HumanMessage(QUESTION)]
+    model = guard_model(Scripted(reply=QUOTE), quoting)
+    app = graph(Rag, lambda state: {"messages": model.invoke([SystemMessage(joined(state["context"])), *chat])})
+    app.invoke({"messages": chat, "context": [*copies, DOCUMENTS[1]]})
+    assert quoting.seen[0].claims[0].citations[0].source == 2
+
+
+@pytest.mark.parametrize("policy", ["refuse", "flag"])
+def test_documents_in_an_earlier_turn_stay_evidence_and_out_of_the_question(policy):
+    guard, found = Quoting(policy), [[DOCUMENTS[0]], [DOCUMENTS[1]]]
+
+    @before_model(state_schema=Rag)
+    def retrieve(state, runtime):
+        turn, documents = state["messages"][-1], found.pop()
+        whole = turn.model_copy(update={"content": f"{turn.text}\n\n{joined(documents)}"})
+        return {"messages": [whole], "context": documents}
+
+    middleware = [retrieve, GroundingMiddleware(guard)]
+    agent = create_agent(Scripted(reply=QUOTE), middleware=middleware, checkpointer=InMemorySaver())
+    say(agent), say(agent, "Who was that again?")
+    assert (
+        titles(guard) == ["Bridge"] and QUESTION in guard.seen[-1].question and "Marrow" not in guard.seen[-1].question
+    )
+
+
+def test_a_document_that_a_model_wrote_is_no_evidence_but_one_that_it_quoted_or_graded_is(quoting):
+    def prepare(state):
+        Scripted(reply=QUOTE).invoke(BRIDGE), Scripted(reply="no").invoke(BRIDGE)
+        return {"context": [Document(Scripted(reply=BAD).invoke(QUESTION).text), Document(QUOTE)]}
+
+    write = writing(guard_model(Scripted(reply=BAD), quoting))
+    assert graph(Asked, prepare, write).invoke({"question": QUESTION})["answer"] == DEFAULT_REFUSAL
+    assert quoting.texts == [QUOTE]
+    note = "There is no parking at the bridge."
+    graph(Asked, lambda state: prepare(state) and {"context": note}, write).invoke({"question": QUESTION})
+    assert quoting.texts == [note]
+
+
 def test_a_node_without_documents_names_the_line_to_add(quoting):
     def app(reply, **options):
         model = guard_model(Scripted(reply=reply), quoting, **options)
@@ -289,7 +352,7 @@ def test_earlier_turns_are_marked_so_that_the_scorer_skips_them(quoting):
         call = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": str(n)}])
         chat += [HumanMessage(f"Turn {n}?"), call, ToolMessage(text, tool_call_id=str(n))]
     assert guard_model(Scripted(reply=QUOTE), quoting).invoke(chat).text == CITED
-    assert [source.earlier for source in quoting.seen[0].sources] == [True, True, False]
+    assert [source.earlier for source in quoting.seen[0].sources] == [False, True, True]
 
 
 @pytest.mark.parametrize("policy", ["refuse", "flag"])

@@ -21,10 +21,11 @@ from langchain_classic.memory import ConversationBufferMemory
 from langchain_classic.retrievers import EnsembleRetriever
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
+from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableSerializable
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel, RunnableSerializable
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -472,6 +473,25 @@ def test_a_tools_error_does_not_quote_the_draft(way, remembering):
     app = App(create_agent(Scripted(reply=BAD), [search], middleware=middleware), CHAT)
     result = repr(WAYS[way](app, {}))
     assert SECRET not in result and "The tool failed" in result
+
+
+@pytest.mark.parametrize("way", ["invoke", "events"])
+def test_a_parsers_error_does_not_quote_the_draft(way, refusing):
+    chain = guard_chain(lcel(Scripted(reply=BAD)) | JsonOutputParser().parse, refusing)
+    app = graph_of(lambda state: {"text": chain.invoke(QUESTION)})
+    with pytest.raises(OutputParserException) as caught:
+        WAYS[way](app, {"configurable": {"thread_id": "t"}})
+    assert SECRET not in f"{caught.value} {dump(app.saved())}" and SECRET in str(caught.value.__cause__)
+
+
+def test_an_earlier_models_version_of_a_refused_answer_is_emptied(refusing):
+    polished = (lambda fields: fields["draft"]) | Scripted(reply=f"Well. {BAD}") | (lambda message: message.text)
+    chain = RunnableParallel(draft=lcel(Scripted(reply=BAD)), question=lambda text: text).assign(answer=polished)
+    assert guard_chain(chain, refusing).invoke(QUESTION) == {
+        "draft": None,
+        "question": QUESTION,
+        "answer": DEFAULT_REFUSAL,
+    }
 
 
 @pytest.mark.parametrize("shape", ["history_in_subclass", "history_in_tool"])
