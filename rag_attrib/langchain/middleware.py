@@ -16,12 +16,14 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from ..adapters.tools import tool_names
 from ..core.verdict import METADATA_KEY
+from ..errors import SetupError
 from ..guard.guard import Guard
 from ..runtime import off_loop
 from . import _private
 from .hooks import install
 from .model import GuardedModel
 from .options import Options, SourcesOption, options_of
+from .outputs import fields_of
 from .shield import asend, send
 from .structured import Form
 from .tether import tethered
@@ -66,7 +68,7 @@ class GroundingMiddleware(AgentMiddleware):
             watch.judge(response.result[0])
             return _flagged(response, watch)
         try:
-            return _structured(handler(_gated(request, options)), options.form)
+            return _checked(handler(_gated(request, options)), options.form)
         except StructuredOutputValidationError as error:
             return _refused(error, options.form)
 
@@ -78,7 +80,7 @@ class GroundingMiddleware(AgentMiddleware):
             await watch.ajudge(response.result[0])
             return _flagged(response, watch)
         try:
-            return _structured(await handler(_gated(request, options)), options.form)
+            return _checked(await handler(_gated(request, options)), options.form)
         except StructuredOutputValidationError as error:
             return _refused(error, options.form)
 
@@ -118,18 +120,43 @@ class GroundingMiddleware(AgentMiddleware):
         return replace(self._options, form=Form(request.response_format, self._answer_key, self.guard.gates))
 
 
+class _GatedRequest(ModelRequest):
+    """Keeps the guard on the model, even where a later middleware puts in another, as a fallback does."""
+
+    options: Options
+
+    def override(self, **overrides: Any) -> ModelRequest:
+        return _gated(super().override(**overrides), self.options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_swap = name == "model" and "options" in vars(self)
+        super().__setattr__(name, _guarded(value, self.options) if is_swap else value)
+
+
 def _gated(request: ModelRequest, options: Options) -> ModelRequest:
     """The agent chooses how to get structured output by its model's class, so that is settled first."""
     chosen: Any = request.response_format
     if isinstance(chosen, AutoStrategy) and _private.find(_private.HAS_OWN_FORMAT)(request.model, request.tools):
         chosen = ProviderStrategy(chosen.schema)
-    model: Any = GuardedModel(tethered(request.model), options)
-    return request.override(model=model, response_format=chosen)
+    gated = _GatedRequest(
+        **{**fields_of(request), "model": _guarded(request.model, options), "response_format": chosen}
+    )
+    vars(gated)["options"] = options
+    return gated
 
 
-def _structured(response: ModelResponse, form: Form | None) -> ModelResponse:
+def _guarded(model: Any, options: Options) -> Any:
+    is_ours = isinstance(model, GuardedModel) and model.options is options
+    return model if is_ours else GuardedModel(tethered(model), options)
+
+
+def _checked(response: ModelResponse, form: Form | None) -> ModelResponse:
     """A structured answer that didn't pass has become a plain message."""
-    verdict = response.result[0].response_metadata.get(METADATA_KEY)
+    message = response.result[0]
+    verdict = message.response_metadata.get(METADATA_KEY)
+    calls_tools = isinstance(message, AIMessage) and (message.tool_calls or message.invalid_tool_calls)
+    if not verdict and (response.structured_response is not None or not calls_tools):
+        raise SetupError("A later middleware gave an answer that was not checked. List GroundingMiddleware last.")
     if form and verdict and not verdict["passed"]:
         return ModelResponse(response.result, form.refusal(verdict["text"]))
     return response
@@ -138,7 +165,7 @@ def _structured(response: ModelResponse, form: Form | None) -> ModelResponse:
 def _refused(error: StructuredOutputValidationError, form: Form | None) -> ModelResponse:
     if error.ai_message.response_metadata.get(METADATA_KEY, {}).get("passed", True):
         raise error
-    return _structured(ModelResponse([error.ai_message]), form)
+    return _checked(ModelResponse([error.ai_message]), form)
 
 
 @contextmanager

@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import pytest
 from langchain.agents import AgentState, create_agent
-from langchain.agents.middleware import SummarizationMiddleware, ToolRetryMiddleware, dynamic_prompt
+from langchain.agents.middleware import (
+    ModelFallbackMiddleware,
+    SummarizationMiddleware,
+    ToolRetryMiddleware,
+    dynamic_prompt,
+    wrap_model_call,
+)
 from langchain.agents.structured_output import ProviderStrategy
 from langchain.tools import ToolRuntime
 from langchain_classic.chains import (
@@ -22,7 +28,8 @@ from langchain_classic.retrievers import EnsembleRetriever
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.exceptions import OutputParserException
-from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel, RunnableSerializable
@@ -279,6 +286,14 @@ def summarized(model, guard):
     return agent(model, guard, before=[summary])
 
 
+def fallen_back(model, guard):
+    """The middleware that swaps the model comes after ours."""
+    saver, search = InMemorySaver(), create_retriever_tool(retriever(), "search", "Search the documents.")
+    middleware = [GroundingMiddleware(guard), ModelFallbackMiddleware(model)]
+    down = FakeListChatModel(responses=[])  # it takes no tools, and so fails
+    return checkpointed(create_agent(down, [search], middleware=middleware, checkpointer=saver), saver)
+
+
 def formatted(model, guard, strategy=lambda schema: schema):
     return agent(in_json(model, '{"answer": "%(text)s"}'), guard, response_format=strategy(Reply))
 
@@ -329,6 +344,7 @@ SHAPES = {
     "dynamic_prompt": prompted_agent,
     "agent_sources": lambda model, guard: prompted_agent(model, guard, lambda _: [], sources=SOURCES),
     "summarized": summarized,
+    "later_fallback": fallen_back,
     "tool_format": formatted,
     "provider_format": lambda model, guard: formatted(model, guard, ProviderStrategy),
     "return_direct": direct,
@@ -482,6 +498,25 @@ def test_a_parsers_error_does_not_quote_the_draft(way, refusing):
     with pytest.raises(OutputParserException) as caught:
         WAYS[way](app, {"configurable": {"thread_id": "t"}})
     assert SECRET not in f"{caught.value} {dump(app.saved())}" and SECRET in str(caught.value.__cause__)
+
+
+def test_a_later_middleware_cannot_answer_around_the_guard(refusing):
+    @wrap_model_call
+    def assigning(request, handler):
+        request.model = Scripted(reply=BAD)
+        return handler(request)
+
+    @wrap_model_call
+    def answering(request, handler):
+        return AIMessage(BAD)
+
+    def app(later):
+        return App(create_agent(Scripted(reply=GOOD), middleware=[GroundingMiddleware(refusing), later]), CHAT)
+
+    streamed = dump(WAYS["stream"](app(assigning), {}))
+    assert DEFAULT_REFUSAL in streamed and SECRET not in streamed
+    with pytest.raises(SetupError, match="List GroundingMiddleware last"):
+        WAYS["invoke"](app(answering), {})
 
 
 def test_an_earlier_models_version_of_a_refused_answer_is_emptied(refusing):
