@@ -4,6 +4,7 @@ import asyncio
 import re
 from typing import Any
 
+import pytest
 from llama_index.core import Document, MockEmbedding, VectorStoreIndex
 from llama_index.core.base.llms.types import ToolCallBlock
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata, TextBlock
@@ -103,6 +104,14 @@ def index(**options):
         transformations=[splitter],
         **options,
     )
+
+
+def skip_if_engines_buffer():
+    """In llama-index-core 0.14.22, an engine reads its LLM's whole stream before it gives out the first token."""
+    engine = index().as_query_engine(llm=Scripted(reply=GOOD, log=(log := [])), streaming=True)
+    next(engine.query(QUESTION).response_gen)
+    if " 1932." in log:
+        pytest.skip("This release's engines don't stream live.")
 
 
 def plain_tool():

@@ -26,7 +26,7 @@ from rag_attrib.llamaindex import (
     guard_workflow,
 )
 from tests.facts import ALSO_GOOD, BAD, GOOD, QUESTION, SECRET, SOURCES, dump, numbered
-from tests.llamaindex.parts import Scripted, index, read, run_agent
+from tests.llamaindex.parts import Scripted, index, read, run_agent, skip_if_engines_buffer
 from tests.llamaindex.test_leaks import engine_tool, plain_tool, sub_question
 from tests.llamaindex.workflows import Rag
 
@@ -106,6 +106,7 @@ def test_no_nodes_gives_the_refusal(refusing):
 
 
 def test_trim_releases_each_sentence_before_the_llm_is_done(remembering, monkeypatch):
+    skip_if_engines_buffer()
     log, trimming = [], remembering["trim"]
     monkeypatch.setattr(trimming, "reasoning", False)
     engine = index().as_query_engine(llm=Scripted(reply=f"{GOOD} {ALSO_GOOD} {BAD}", log=log), streaming=True)

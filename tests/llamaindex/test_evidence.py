@@ -25,7 +25,7 @@ from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine, guard_workflow
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, dump
-from tests.llamaindex.parts import Scripted, index, plain_tool, read, run_agent
+from tests.llamaindex.parts import Scripted, index, plain_tool, read, run_agent, skip_if_engines_buffer
 from tests.llamaindex.test_behaviour import Nodes
 from tests.llamaindex.test_leaks import AGENTS, Reply, engine_tool
 from tests.llamaindex.workflows import WORKFLOWS, Rag, Token, run_workflow
@@ -392,6 +392,8 @@ class Slow(Scripted):
 @pytest.mark.parametrize("policy", ["refuse", "repair", "flag"])
 @pytest.mark.parametrize("app", ["query", "chat", "agent", "workflow"])
 def test_claims_are_checked_while_the_llm_writes(app, policy):
+    if app in ("query", "chat"):
+        skip_if_engines_buffer()
     guard = Checking(policy)
     guard.started = threading.Event()
     llm = Slow(reply=f"{GOOD} {ALSO_GOOD} This comes last.", arguments={"started": guard.started})

@@ -19,7 +19,7 @@ from rag_attrib.llamaindex import (
     guard_workflow,
 )
 from tests.facts import GOOD, QUESTION
-from tests.llamaindex.parts import Scripted, index, plain_tool, read, run_agent
+from tests.llamaindex.parts import Scripted, index, plain_tool, read, run_agent, skip_if_engines_buffer
 from tests.llamaindex.test_leaks import AGENTS, ENGINES, STRUCTURED, Reply
 from tests.llamaindex.workflows import WORKFLOWS, Token, run_workflow
 from tests.scripted import ScriptedGuard
@@ -170,6 +170,9 @@ class Waiting(Scripted):
 
 @pytest.mark.parametrize("app", ["query", "chat", "agent", "workflow"])
 def test_tokens_go_out_live(app, watching):
+    if app in ("query", "chat"):
+        skip_if_engines_buffer()
+
     async def run():
         llm = Waiting(reply=DRAFT, arguments={"had": (had := asyncio.Event())})
         if app == "query":

@@ -77,15 +77,13 @@ class HeldEvents:
 
     def _passing(self, events: list[Any], stop: threading.Event | None) -> dict[int, Any]:
         """Other text that a model may have written goes out only if it passes too, and no draft was withheld."""
-        turn, draft = self._turn, letters(self._turn.draft)
+        turn = self._turn
+        if self.withheld:
+            return {}
         text = "\n".join(text for text in _joined(events).values() if not self._is_source(text))
-        passes = not self.withheld and (
-            (turn.whole and letters(text) in draft)
-            or not letters(text)
-            or turn.guard.decide(Case.of(turn.question, text, turn.sources()), stop).passed
-        )
-        if not passes:
-            events = [event for event in events if draft and draft in map(letters, texts_in(event).values())]
+        unchecked = letters(text) not in letters(turn.draft)
+        if unchecked and not turn.guard.decide(Case.of(turn.question, text, turn.sources()), stop).passed:
+            return {}
         # An object that we can't look into may hold a reply that nothing checked, as beside the result "Done.".
         keep_unknown = turn.trail.llm is None or (turn.verdict is not None and bool(turn.verdict.claims))
         return {id(event): edited(self.cleaned(event), str, keep_unknown) for event in events}

@@ -99,7 +99,7 @@ class Run:
             self._events.answered = True
             stop = await self._delivered(ctx, stop, *answer)
         else:
-            turn.restart()
+            turn.restart()  # what was fed is no answer, and was not checked
             turn.free()
         if self._guard.gates:
             for event in await off_loop(self._events.released):
