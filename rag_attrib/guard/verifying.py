@@ -24,7 +24,8 @@ from ..text.sentences import MAX_SEGMENT
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
-_RIVALS, _CLEARLY_BETTER = 4, 1.0  # sentences, and log-odds
+_RIVALS = 4
+_CLEARLY_BETTER, _ENOUGH = 1.0, 1.5  # in log-odds
 _PIECE = re.compile(rf"(?s).{{1,{MAX_SEGMENT}}}(?:\n|\Z)|.{{{MAX_SEGMENT}}}")
 
 
@@ -81,7 +82,11 @@ class Inquiry:
         if self._verifier is None or not ranking.doubtful or len(answer.text(number)) > MAX_SEGMENT:
             return ranking.citations
         claim, first = statement(answer, number, "", self._question), ranking.order[0]
-        margins = {index: self._known_alone(claim, index) for index in ranking.order[:_RIVALS]}
+        margins: dict[int, float] = {}
+        for index in ranking.order[:_RIVALS]:
+            margins[index] = self._known_alone(claim, index)
+            if margins[index] >= _ENOUGH:
+                break
         best = max(margins, key=margins.__getitem__)
         if margins[best] < margins[first] + _CLEARLY_BETTER:
             return ranking.citations

@@ -33,7 +33,7 @@ class Int8Linear:
         step = ((rows.amax(1, keepdim=True) - low) / 255).clamp_(min=1e-12)
         whole = rows.mul_(1 / step).add_(0.5 - low / step).to(torch.uint8)
         whole = functional.pad(whole, (0, 0, 0, -len(rows) % _ROW_STEP))
-        plain = None, 1.0, 0, torch.float32, "none", [], ""  # no bias, output scale or further step
+        plain: tuple[object, ...] = None, 1.0, 0, torch.float32, "none", [], ""  # no bias, scale or further step
         product = self._linear(whole, 1.0, 0, self._packed, self._scales, self._zeros, *plain)[: len(rows)]
         return product.mul_(step).add_(self._bias).addmm_(low, self._sums[None])
 

@@ -75,7 +75,8 @@ class Network:
         """After `merge`, go over to 8 bits if that is faster here. `sample` shows each channel's usual range."""
         if self.device.type != "cpu" or self.dtype != torch.float32 or not (operators := usable_operators()):
             return
-        self._sampled = sampled = {}
+        sampled: dict[str, Tensor] = {}
+        self._sampled = sampled
         self(sample, adapter)
         self._sampled = None
         for name in [layer + name for layer in self._layers for name in _ADAPTED]:

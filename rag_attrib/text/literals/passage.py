@@ -74,7 +74,7 @@ class Passage:
         dates, times = (date for date in self.dates if date.sure), (time for time in self.times if time.sure)
         found = find_quantities(without(self.text, [*dates, *times]))
         named = [*self.links, *(phone for phone in self.phones if phone.sure), *find_identifiers(self.text)]
-        spans = [(name.start, name.end) for name in named] + [m.span() for m in grammar.LABELS.finditer(self.text)]
+        spans = [name[:2] for name in named] + [m.span() for m in grammar.LABELS.finditer(self.text)]
         labelled = {at for span in spans for at in range(*span)}
         for quantity in found:
             if quantity.unit == PLAIN and quantity.start in labelled:
