@@ -121,9 +121,10 @@ def _respelling(literal: Literal, lookup: Lookup) -> tuple[str, str] | None:
     if not isinstance(literal, Time | Quantity) or not _can_be_wrong(literal, lookup.claim):
         return None
     candidates = near.times if isinstance(literal, Time) else near.quantities
-    spellings = [near.text[found.start : found.end] for found in candidates]
+    # "One" is more often an article than the claim's figure.
+    spellings = [near.text[found.start : found.end] for found in candidates if _can_be_wrong(found, near.text)]
     equal = [text for text in spellings if lookup._replace(evidence=(alone := Passage(text))).finds(literal, alone)]
-    digits = [regex.sub(r"\D", "", text).rstrip("0") for text in (written, *equal)]
+    digits = [regex.sub(r"[.,:]00?(?!\d)|\D", "", text) for text in (written, *equal)]
     return (equal[0], written) if equal and digits[0] not in digits[1:] else None
 
 

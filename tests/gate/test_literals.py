@@ -225,3 +225,21 @@ def test_a_link_too_long_for_one_claim_is_checked_in_pieces():
     link = "https://files.example/a?key=" + "k3Y9/77+" * 80
     assert faults(link, link[:500]) == faults(link, link[500:], earlier=link[:500]) == []
     assert faults(link, link[:500].replace("files", "file"))
+
+
+@pytest.mark.parametrize("claim", ["料金は96ポンドです。", "Стоит 96 фунтов.", "96 पाउंड लगते हैं।"])
+def test_a_word_for_a_weight_may_name_money_too(claim):
+    assert not LiteralCheck(["It costs £96."], "").check(claim, "It costs £96.").faults
+    assert LiteralCheck(["It costs €96."], "").check(claim, "It costs €96.").faults
+
+
+@pytest.mark.parametrize(
+    ("source", "claim", "respelled"),
+    [
+        ("The cap is 120,000 a year.", "The cap is 120 thousand a year.", (("120,000", "120 thousand"),)),
+        ("It costs $5.00.", "It costs $5.", ()),
+        ("A pass takes one car, and lasts a year.", "It lasts 1 year.", ()),
+    ],
+)
+def test_only_other_digits_are_respelled(source, claim, respelled):
+    assert LiteralCheck([source], "").check(claim, source).respelled == respelled
