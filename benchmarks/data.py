@@ -28,13 +28,13 @@ REPORTED = {
     "chat_en": 192,
     "chat_other": 144,
     "literal_answers": 180,
-    "ragtruth_qa": 96,
+    "ragtruth_qa": 138,
     "summedits": 90,
     "squad2": 120,
-    "ragtruth_summary": 30,
-    "ragtruth_data2txt": 30,
+    "ragtruth_summary": 48,
+    "ragtruth_data2txt": 48,
 }
-FITTED = {"development": 192, "ragtruth_qa_train": 48}
+FITTED = {"development": 192, "ragtruth_qa_train": 102}
 
 
 def read(folder: Path, name: str) -> list[dict]:

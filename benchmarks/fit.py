@@ -20,7 +20,9 @@ from .outputs import CachedScorer, CachedVerifier, arguments
 
 FALSE_REFUSALS = 0.12
 CANDIDATES = {
-    "calibrated": [{"entailment": 1.0, "jsd": weight} for weight in (0.5, 1.0, 2.0, 4.0)],
+    "calibrated": [
+        {"entailment": 1.0, "jsd": jsd, "place": place} for jsd in (0.5, 1.0, 2.0) for place in (0, 0.3, 0.5)
+    ],
     "jsd": [{"jsd": 10.0}],
 }
 Labelled = list[tuple[bool, list[Signalled]]]

@@ -38,7 +38,8 @@ def _claims(row: dict, request: Request, scorer, verifier) -> list[Signalled]:
         if not asserts_nothing(request.answer, number, finding):
             marked = any(span["start"] < scores.end and scores.start < span["end"] for span in row["unsupported_spans"])
             wrong = False if row["supported"] else marked or len(request.answer.segments) == 1 or None
-            claims.append(Signalled(signals(scores.tokens, finding.entailment), bool(finding.wrong_literals), wrong))
+            found = signals(scores.tokens, finding.entailment, len(claims))
+            claims.append(Signalled(found, bool(finding.wrong_literals), wrong))
     return claims
 
 

@@ -80,10 +80,10 @@ def with_number_changed(case: Case, rng: random.Random) -> tuple[Case, bool] | N
 
 
 def passes(verifier, case: Case, claim: Claim) -> bool:
-    """The shipped gate on one claim, with no JSD."""
+    """The shipped gate on a claim as if it stood first, with no JSD."""
     evidence = with_working(claim.evidence, LiteralCheck(case.texts, case.row["question"]).check(*claim[:4]))
     reading = verifier.read(claim.said._replace(evidence=evidence, claim=claim.text))
-    return fitted("calibrated").support({"entailment": margin(reading), "jsd": 0}) >= DEFAULT_THRESHOLD
+    return fitted("calibrated").support({"entailment": margin(reading), "jsd": 0, "place": 0}) >= DEFAULT_THRESHOLD
 
 
 def measure(found: list[Case], verifier) -> dict[str, list[bool]]:

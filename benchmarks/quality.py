@@ -52,7 +52,8 @@ def methods(model: str) -> dict:
 
     return {
         "default": through(scorer, verifier, gate),
-        "without JSD": through(scorer, verifier, replace(gate, weights={"entailment": gate.weights["entailment"]})),
+        "without JSD": through(scorer, verifier, replace(gate, weights={**gate.weights, "jsd": 0})),
+        "without the place": through(scorer, verifier, replace(gate, weights={**gate.weights, "place": 0})),
         "without literals": through(scorer, verifier, gate, lambda claim: claim._replace(wrong_literal=False)),
         "JSD alone": through(scorer, None, fitted("jsd")),
         "word overlap": lambda rows: list(map(word_overlap, rows)),

@@ -45,15 +45,15 @@ class Reader:
 
 
 def span_units(rows: list[dict], size: Size, rng: random.Random) -> Iterator[Unit]:
-    """RAGTruth. Right claims outnumber wrong ones two to one, since a long answer has many chances to fail."""
+    """RAGTruth. Right claims outnumber wrong ones, since a long answer has many chances to fail."""
     for group in by_group(rows):
         reader = Reader(group[0], size)
         examples = [example for row in group for example in reader.labelled(row)]
         rng.shuffle(examples)
         right, wrong = ([e for e in examples if e.passes is side] for side in (True, False))
-        most = 2 if group[0]["question"] else 6  # the sets without questions have few groups
-        yield from zip(right[:most], wrong, strict=False)
-        yield from ((example,) for example in right[most : 2 * most])
+        paired, most = (2, 4) if group[0]["question"] else (8, 22)  # the sets without questions have few groups
+        yield from zip(right[:paired], wrong, strict=False)
+        yield from ((example,) for example in right[paired:most])
 
 
 def edit_units(rows: list[dict], size: Size, rng: random.Random) -> Iterator[Unit]:

@@ -24,7 +24,8 @@ from .public import Reader
 UNITS_A_STEP = 10
 RATES = {"down": 2.5e-4, "up": 5e-4, "roles": 2e-3, "weight": 1e-3, "bias": 3e-3}  # by the end of a tensor's name
 WARM_UP = 20
-DECAY = (380, 590)  # the steps between which the rates fall to nothing
+# Each cycle warms up after its first step, and its rates fall to nothing between the second and the third.
+CYCLES = ((0, 380, 590), (585, 820, 1022), (1013, 950, 1074))
 _LEARNED = 0.06  # a unit with less loss than this is not worth its backward pass
 
 
@@ -60,7 +61,8 @@ class Trainer:
             tensor.grad = sum((own[number] for _, own in results if own), torch.zeros_like(tensor)) / len(units)
         torch.nn.utils.clip_grad_norm_(self.adapter.values(), 3.0)
         self.steps += 1
-        share = max(0, min(1, self.steps / WARM_UP, (DECAY[1] - self.steps) / (DECAY[1] - DECAY[0])))
+        start, fall, end = next(cycle for cycle in reversed(CYCLES) if cycle[0] < self.steps)
+        share = max(0, min(1, (self.steps - start) / WARM_UP, (end - self.steps) / (end - fall)))
         for group in self.optimizer.param_groups:
             group["lr"] = share * group["peak"]
         self.optimizer.step()

@@ -35,6 +35,11 @@ class Block:
     sources: list[tuple[str, list[str]]] = field(default_factory=list)
     lines: list[Line] = field(default_factory=list)
 
+    @property
+    def needs_titles(self) -> bool:
+        """A tool's result says nothing without its call."""
+        return any(title.endswith(") returned") for title, _ in self.sources)
+
     def version(self, number: int) -> list[Source]:
         return [Source(choose("\n".join(text), number), choose(title, number)) for title, text in self.sources]
 
@@ -108,14 +113,14 @@ def units(blocks: list[Block], rng: random.Random) -> Iterator[Unit]:
                 continue
             around = _distractors(rng.choice(others), rng)
             before = line.before or _earlier(block, line, rng)
-            untitled, first = rng.random() < 0.15, rng.random() < 0.5
+            untitled, first = rng.random() < 0.15 and not block.needs_titles, rng.random() < 0.5
             unit = []
             for version, wording, labels in rng.choice(readings(line)):
                 own = [Source(source.text) if untitled else source for source in block.version(version)]
-                evidence = _read(own + around if first else around + own)
+                evidence = read(own + around if first else around + own)
                 said = line._replace(question=choose(line.question, version), before=choose(before, wording))
                 faults = changed(line.claim, wording) if line.tag in "XW" and labels != SUPPORTED else ()
-                unit.append(Example(_statement(evidence, said, choose(line.claim, wording)), labels, faults))
+                unit.append(Example(statement(evidence, said, choose(line.claim, wording)), labels, faults))
             yield tuple(unit)
 
 
@@ -137,21 +142,21 @@ def made_units(blocks: list[Block], rng: random.Random) -> Iterator[Unit]:
         talk = [line for line in block.lines if line.tag == "N"]
         if kind == 0:
             copied = rng.choice(context.sentences).text
-            yield (Example(Statement(_read(block.version(0)), "", "", "", copied), SUPPORTED + NO_CLAIM),)
+            yield (Example(Statement(read(block.version(0)), "", "", "", copied), SUPPORTED + NO_CLAIM),)
         elif stated:
             line = rng.choice(stated)
-            evidence = _read(_distractors(rng.choice(blocks), rng, share=1)) if kind == 1 else ""
+            evidence = read(_distractors(rng.choice(blocks), rng, share=1)) if kind == 1 else ""
             lines = [(line, NOT_STATED), *((line, NO_CLAIM) for line in talk[:1])]
-            yield tuple(Example(_statement(evidence, ln, choose(ln.claim, 0)), labels) for ln, labels in lines)[::-1]
+            yield tuple(Example(statement(evidence, ln, choose(ln.claim, 0)), labels) for ln, labels in lines)[::-1]
 
 
-def _statement(evidence: str, line: Line, claim: str) -> Statement:
+def statement(evidence: str, line: Line, claim: str) -> Statement:
     before = choose(line.before, 0)
     leads = before.rstrip("* ").endswith((":", "：", "|"))
     return Statement(evidence, choose(line.question, 0), "" if leads else before, before if leads else "", claim)
 
 
-def _read(sources: list[Source]) -> str:
+def read(sources: list[Source]) -> str:
     context = Context(Sources(sources))
     return passage(context, range(len(context.sentences)))
 

@@ -22,6 +22,7 @@ GateName = Literal["calibrated", "jsd", "paper"]
 FITTED = Path(__file__).parent / "fitted.json"
 DEFAULT_THRESHOLD = 0.5  # the fitted gates are shifted so that the threshold set from data falls here
 PAPER_THRESHOLD = 0.02  # bits
+_LAST_PLACE = 10
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,14 @@ def fitted(name: str) -> Gate:
     return Gate(data["bias"], data["weights"], data["supported"], data["unsupported"], digest)
 
 
-def signals(tokens: Sequence[TokenScore], entailment: Entailment | None) -> dict[str, float]:
-    """What the fitted gates read."""
-    return {"jsd": signed_jsd(tokens), **({"entailment": margin(entailment)} if entailment else {})}
+def signals(tokens: Sequence[TokenScore], entailment: Entailment | None, earlier: int) -> dict[str, float]:
+    """What the fitted gates read, of a claim with `earlier` ones before it.
+
+    Each claim is one more chance to refuse a right answer. So the first few get most of the doubt, which holds a short
+    answer to a stricter bar than a long one could meet, and needs no look ahead in a stream.
+    """
+    found = {"jsd": signed_jsd(tokens), "place": math.log(min(1 + earlier, _LAST_PLACE))}
+    return found | ({"entailment": margin(entailment)} if entailment else {})
 
 
 def signed_jsd(tokens: Sequence[TokenScore]) -> float:

@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 
-from ..core.attribution import Attribution, ClaimScores
+from ..core.attribution import Attribution
 from ..core.request import Request
 from ..core.verdict import Claim, Fault, Label, Status, Verdict
 from ..errors import ScoringError
@@ -34,18 +34,21 @@ class ClaimGate:
         inquiry = Inquiry.of(request, self.verifier)
         findings = inquiry.findings(request.answer, attribution.claims if attribution else ())
         claims: list[Claim | None] = []
+        earlier = 0
         for number, finding in enumerate(findings):
             if asserts_nothing(request.answer, number, finding) and not request.unanswered:
                 claims.append(None)
             else:
-                support = self._support(finding, attribution.claims[number], attribution) if attribution else None
+                support = self._support(finding, attribution, number, earlier) if attribution else None
                 claims.append(self._claim(request, inquiry, number, finding, support))
+                earlier += 1
         return claims
 
-    def _support(self, finding: Finding, scores: ClaimScores, attribution: Attribution) -> float:
+    def _support(self, finding: Finding, attribution: Attribution, number: int, earlier: int) -> float:
         if self.gate == "paper":
             return paper_support(attribution)
-        support = fitted(self.gate).support(signals(scores.tokens, finding.entailment), bool(finding.wrong_literals))
+        found = signals(attribution.claims[number].tokens, finding.entailment, earlier)
+        support = fitted(self.gate).support(found, bool(finding.wrong_literals))
         if not math.isfinite(support):
             raise ScoringError("A claim's support is not a number.")
         return support
