@@ -7,8 +7,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..core.attribution import Attribution
+from ..core.limits import work_of
 from ..core.request import Request
 from ..core.sources import Sources
+from ..runtime import sized
 
 
 class Scorer(ABC):
@@ -25,7 +27,9 @@ class Scorer(ABC):
 
     def attribute(self, *, question: str = "", answer: str, sources: Iterable[Any]) -> Attribution:
         """Score every source sentence, for the whole answer and for each of its sentences."""
-        return self.score(Request.parse(question, answer, sources))
+        request = Request.parse(question, answer, sources)
+        with sized(work_of(question, answer, request.sources)):
+            return self.score(request)
 
     @abstractmethod
     def score(self, request: Request) -> Attribution:

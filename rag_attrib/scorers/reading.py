@@ -72,7 +72,7 @@ class Reading:
         """Encode window `number`. Returns whether another is worth encoding."""
         if number not in self._caches:
             ids = self.windows[number].ids
-            self._caches[number] = self.model.read(ids, len(ids), Cache(), effort)[1]
+            self._caches.setdefault(number, self.model.read(ids, len(ids), Cache(), effort)[1])
         return number + 1 < self._kept
 
     def score(self, tail: list[int], answer: list[int], fragments: list[Fragment], effort: Effort) -> list[Scored]:
