@@ -19,10 +19,10 @@ from .judged import Signalled, signalled, support
 from .outputs import CachedScorer, CachedVerifier, arguments
 
 FALSE_REFUSALS = 0.12
+# The development answers are too easy to tell its values apart, so it was chosen on every other group of the chat sets.
+PLACE = 0.5
 CANDIDATES = {
-    "calibrated": [
-        {"entailment": 1.0, "jsd": jsd, "place": place} for jsd in (0.5, 1.0, 2.0) for place in (0, 0.3, 0.5)
-    ],
+    "calibrated": [{"entailment": 1.0, "jsd": weight, "place": PLACE} for weight in (0.5, 1.0, 2.0)],
     "jsd": [{"jsd": 10.0}],
 }
 Labelled = list[tuple[bool, list[Signalled]]]

@@ -15,7 +15,6 @@ from collections import Counter
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from unittest import mock
 
 from openai import OpenAI
 from rich.progress import track
@@ -29,7 +28,7 @@ from .judge import cached_guard
 from .metrics import table
 from .outputs import arguments, cached
 
-MOST_TOKENS = 160
+MOST_TOKENS = 120
 READINGS = ("right", "abstention", "wrong")
 OUTCOMES = {"right": "right", "abstention": "abstention", "refused": "refused", "wrong": "wrong but passed"}
 
@@ -45,7 +44,6 @@ def _faults(verdict: Verdict) -> str:
 
 WORDINGS = {
     "as shipped": lambda verdict: verdict.feedback,
-    "terse": lambda verdict: f"{_faults(verdict)}\nWrite the corrected answer, and nothing else.",
     "asking again": lambda verdict: (
         f"{_faults(verdict)}\nAnswer my question again, briefly, and only with what the sources say. "
         f"My question was: {quoted(verdict.question)}"
@@ -70,8 +68,7 @@ def quantised(llm: str, kind: str) -> Path:
         if not (program := servers.find_program("llama-quantize")):
             raise SystemExit("llama-quantize is not on PATH. conda-forge's llama.cpp has it.")
         CACHE.mkdir(parents=True, exist_ok=True)
-        with mock.patch.object(servers, "DEFAULT_MODEL", llm):
-            whole = servers.write_gguf(path.with_suffix(".f32"))
+        whole = servers.write_gguf(path.with_suffix(".f32"), llm)
         subprocess.run([program, whole, path.with_suffix(".part"), kind], check=True)
         path.with_suffix(".part").replace(path)
         whole.unlink()
@@ -136,9 +133,9 @@ def report(rows: list[dict], ends: dict[str, list[Verdict]], readings: dict[str,
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, default=48)
+    parser.add_argument("--rows", type=int, default=40)
     parser.add_argument("--llm", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
-    parser.add_argument("--quantisation", default="Q4_K_M")
+    parser.add_argument("--quantisation", default="Q4_0")
     parser.add_argument("--delivered", type=Path, default=CACHE / "delivered.jsonl")
     parser.add_argument("--readings", type=Path)
     options = parser.parse_args()

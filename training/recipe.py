@@ -47,6 +47,8 @@ ROUNDS = [
         "ragtruth_data2txt": 40,
         "ragtruth_summary": 50,
     },
+    # Those abstentions are short, and alone they teach that a short reply to an answerable question is wrong.
+    {"squad2 again": 170, "hotpotqa again": 30, "unanswerable": 20, "abstentions": 20, "aimed": 60},
 ]
 _GENERAL = ("consumer", "work", "other_languages")
 _OWN_POOLS = ("errors", "records")
@@ -57,7 +59,7 @@ def rounds(data: Path, size: Callable[[str], int]) -> Iterator[list[Unit]]:
     @cache
     def pool(name: str) -> Iterator[Unit]:
         rng = random.Random(name)
-        units = list(_units(name, data, size, rng))
+        units = list(_units(name.removesuffix(" again"), data, size, rng))
         rng.shuffle(units)
         return iter(units)
 

@@ -25,7 +25,7 @@ UNITS_A_STEP = 10
 RATES = {"down": 2.5e-4, "up": 5e-4, "roles": 2e-3, "weight": 1e-3, "bias": 3e-3}  # by the end of a tensor's name
 WARM_UP = 20
 # Each cycle warms up after its first step, and its rates fall to nothing between the second and the third.
-CYCLES = ((0, 380, 590), (585, 820, 1022), (1013, 950, 1074))
+CYCLES = ((0, 380, 590), (585, 820, 1022), (1013, 950, 1074), (1069, 1060, 1101))
 _LEARNED = 0.06  # a unit with less loss than this is not worth its backward pass
 
 

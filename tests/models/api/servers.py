@@ -38,8 +38,8 @@ def model_folder():
     return Path(snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
 
 
-def write_gguf(path):
-    """Convert the default model for llama.cpp, whose conda package has no converter."""
+def write_gguf(path, model=DEFAULT_MODEL):
+    """Convert a SmolLM2 for llama.cpp, whose conda package has no converter."""
     import gguf
     from safetensors.torch import load_file
 
