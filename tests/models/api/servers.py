@@ -32,10 +32,10 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def model_folder():
+def model_folder(model=DEFAULT_MODEL):
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(DEFAULT_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+    return Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
 
 
 def write_gguf(path, model=DEFAULT_MODEL):
@@ -43,7 +43,7 @@ def write_gguf(path, model=DEFAULT_MODEL):
     import gguf
     from safetensors.torch import load_file
 
-    folder = model_folder()
+    folder = model_folder(model)
     config, tokenizer, settings = (
         json.loads((folder / f"{name}.json").read_text("utf-8")) for name in ("config", "tokenizer", "tokenizer_config")
     )
