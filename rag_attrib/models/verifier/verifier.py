@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterator
 from functools import cache, partial
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from .encoding import Encoder
     from .network import Network, Weights
 
+_CLOSE = 0.5  # in log-odds
 # Text of the usual kinds, on which the layers' ranges are measured.
 _SAMPLE = Statement(
     "§ Returns: Unused items can be returned within 30 days, unless they were on sale. Refunds take 5 to 7 working "
@@ -67,9 +70,16 @@ class Verifier:
         encoded = encoder.encode(statement)
         with torch.inference_mode():
             labels, faults = (values.tolist() for values in network(encoded, heads))
-        bar = min(0, max(faults, default=0) - math.log(2))  # where no word is likely wrong, the likeliest ones
-        spans = tuple(span for span, logit in zip(encoded.spans, faults, strict=True) if logit >= bar)
-        return Entailment._make([*labels, spans])
+        return Entailment._make([*labels, tuple(_at_fault(encoded.spans, faults))])
+
+
+def _at_fault(spans: list[tuple[int, int]], logits: list[float]) -> Iterator[tuple[int, int]]:
+    """The tokens that are likely wrong, or else the likeliest. A fault runs on through neighbours that come close."""
+    bar = min(0, max(logits, default=0) - math.log(2))
+    for _, group in groupby(zip(spans, logits, strict=True), lambda token: token[1] >= bar - _CLOSE):
+        run = list(group)
+        if any(logit >= bar for _, logit in run):
+            yield from (span for span, _ in run)
 
 
 @cache
