@@ -139,8 +139,8 @@ def _currencies() -> dict[str, set[str]]:
             words |= {name, parts[0 if locale.language in ("fr", "es", "pt", "it", "pl", "ar") else -1]}
         for word in words | ({code} - {"TRY", "MAD", "COP"}):
             table[fold(word)].add(code)
-    for locale, count in product(LANGUAGES, (1, 3, 11)):  # the weight's name is the money's too, in most languages
-        table[fold(format_unit(count, "mass-pound", locale=locale).rpartition(str(count))[2])].add("GBP")
+    for language, count in product(LANGUAGES, (1, 3, 11)):  # the weight's name is mostly the money's too
+        table[fold(format_unit(count, "mass-pound", locale=language).rpartition(str(count))[2])].add("GBP")
     for word, codes in table.items():  # Britain's full name may end in "sterling", so its "pound" is not found above
         codes |= {"GBP"} if "EGP" in codes and not regex.search(r"[ .£]|^egp$", word) else set()
     table["$"] |= table["peso"]
