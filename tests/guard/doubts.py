@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from rag_attrib import Guard
 from rag_attrib.core.attribution import Attribution, ClaimScores, SentenceScore, TokenScore
 from rag_attrib.core.entailment import Entailment
+from rag_attrib.gate.support import fitted
 from rag_attrib.scorers.base import Scorer
 from tests.facts import QUESTION, SOURCES
 from tests.models.api.replay import loopback
@@ -16,7 +17,7 @@ PASSES = "Ilse Marrow designed the iron arch."  # narrowly, and wrongly
 FAILS = "The council was busy with the bridge for years."  # narrowly, and wrongly
 HOPELESS = "The bridge is haunted."
 LITERAL = "The Karvel Bridge opened to traffic in 1957."
-_MARGINS = {"iron": -0.5, "busy": -1.5, "haunted": -9.0}
+_LOG_ODDS = {"iron": 0.2, "busy": -0.9, "haunted": -9.0}  # of a first claim's support, whatever the gate's bias
 
 
 class Even(Scorer):
@@ -38,7 +39,8 @@ class Doubting:
     def read(self, statement):
         if statement.claim.endswith("!"):
             return Entailment(-9, -9, -9, 0.0)
-        margin = next((value for word, value in _MARGINS.items() if word in statement.claim), 9.0)
+        margin = next((value for word, value in _LOG_ODDS.items() if word in statement.claim), 9.0)
+        margin -= fitted("calibrated").bias
         return Entailment(min(0.0, margin), min(0.0, -margin), -30, -30)
 
 

@@ -58,11 +58,14 @@ def test_a_source_is_stored_once():
     assert render_page(spread(20)).count(MARKET) == 1
 
 
-def test_a_frame_shows_evidence_and_leaves_the_notebook_alone(show):
+@pytest.mark.parametrize("at_first", ["", "display:none", "width:200px"])
+def test_a_frame_shows_evidence_and_leaves_the_notebook_alone(show, at_first):
     long = [f"{'A line about nothing. ' * 300}{BRIDGE}", f"{'Another such line. ' * 300}{MARKET}"]
-    page = show(BELOW_CELLS + verdict(OPENED, CRASHED, sources=long)._repr_html_())
+    output = verdict(OPENED, CRASHED, sources=long)._repr_html_()
+    page = show(f'{BELOW_CELLS}<div id="output" style="{at_first}">{output}</div>')
     frame = page.frame_locator("iframe")
     expect(frame.locator("#banner")).to_contain_text("Refused")
+    page.evaluate("output.style = ''")
     assert page.evaluate("[scrollY, document.activeElement.id]") == [0, "cell"]
     page.evaluate("scrollTo(0, document.body.scrollHeight)")
     place = page.evaluate("scrollY")

@@ -48,8 +48,22 @@ function chooseClaim(index) {
   fill(byId("detail"), claim && claimDetail(row, claim, letters, showEvidence));
   fill(byId("sources"), sourcesView(row, claim ? evidenceOf(row, claim) : [], heat[claim?.start]?.[1] ?? []));
   scrollTo(0, 0);
-  if (claim) reveal(byId("draft"), buttons[index]);
-  showEvidence(0);
+  showChoice(0);
+}
+
+function showChoice(rank) {
+  const button = byId("draft").querySelector('.claim[aria-pressed="true"]');
+  if (button) reveal(byId("draft"), button);
+  showEvidence(rank);
+}
+
+// A frame may get its size only after its script has run, as in a hidden cell. At a new width every line moves.
+function setUpAnswer() {
+  let width = innerWidth;
+  new ResizeObserver(() => {
+    if (opened && innerWidth !== width) showChoice(opened.rank);
+    width = innerWidth;
+  }).observe(document.documentElement);
 }
 
 function stepClaim(step) {

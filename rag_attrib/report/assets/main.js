@@ -29,7 +29,7 @@ function followAddress(options) {
 }
 
 restoreLabels();
-for (const setUp of [setUpOverview, setUpLabelling, setUpList, setUpKeys]) setUp();
+for (const setUp of [setUpOverview, setUpLabelling, setUpList, setUpAnswer, setUpKeys]) setUp();
 if (addressed) history.scrollRestoration = "manual";
 addEventListener("popstate", () => followAddress());
 addEventListener("storage", () => {
