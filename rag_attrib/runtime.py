@@ -132,25 +132,35 @@ async def off_loop(work: Callable[[threading.Event], T]) -> T:
         raise
 
 
+def has_ended(future: Future[Any], ends: float = math.inf) -> bool:
+    """Wait for `future`, at most until the monotonic clock reaches `ends`. Raises once this work is stopped."""
+    while not wait([future], min(_POLL, ends - time.monotonic())).done:
+        checkpoint()
+        if time.monotonic() >= ends:
+            return False
+    return True
+
+
 def resolved(value: T | Awaitable[T]) -> T:
-    """What a plain or an async function returned. A coroutine runs on the loop that awaits the check, if one does."""
+    """What a plain or an async function returned. A coroutine runs on the loop that awaits the check, if one does,
+    and is cancelled when the check is."""
     if not inspect.isawaitable(value):
         return value
 
     async def awaited() -> T:
         caller_loop.set(None)  # a plain `check` in here blocks that loop, so it must not send its calls there
-        return await value
+        task = asyncio.ensure_future(value)
+        try:
+            while not (await asyncio.wait([task], timeout=_POLL))[0]:
+                checkpoint()
+            return task.result()
+        finally:
+            task.cancel()
 
     loop = caller_loop.get()
-    if loop is None:
-        return spawn(lambda: asyncio.run(awaited())).result()
-    future = asyncio.run_coroutine_threadsafe(awaited(), loop)
-    try:
-        while not wait([future], _POLL).done:
-            checkpoint()
-        return future.result()
-    finally:
-        future.cancel()
+    future = asyncio.run_coroutine_threadsafe(awaited(), loop) if loop else spawn(lambda: asyncio.run(awaited()))
+    has_ended(future)
+    return future.result()
 
 
 class ModelThread:

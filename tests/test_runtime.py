@@ -28,6 +28,7 @@ from rag_attrib.runtime import (
     resolved,
     sized,
     spawn,
+    stopped_by,
     turns,
 )
 from tests.scripted import NoScorer
@@ -251,6 +252,26 @@ def test_a_coroutine_of_the_users_runs_on_their_loop_and_may_block_it():
         assert await off_loop(lambda stop: resolved(theirs())) == (asyncio.get_running_loop(), None)
 
     asyncio.run(app())
+
+
+@pytest.mark.parametrize("on_a_loop", [False, True])
+def test_a_coroutine_of_the_users_is_cancelled_with_its_check(on_a_loop):
+    stop, cancelled = threading.Event(), threading.Event()
+
+    async def theirs():
+        stop.set()
+        try:
+            await asyncio.sleep(4 * SOON)
+        except asyncio.CancelledError:
+            cancelled.set()
+            raise
+
+    def work(_=None):
+        with stopped_by(stop), pytest.raises(ScoringError):
+            resolved(theirs())
+        return cancelled.wait(SOON)
+
+    assert asyncio.run(off_loop(work)) if on_a_loop else work()
 
 
 def ends_well(program):

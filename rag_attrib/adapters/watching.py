@@ -6,11 +6,8 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
-from ..core.sources import Sources
 from ..core.verdict import Verdict
-from ..errors import ScoringError
 from ..guard.callbacks import without_message
 from ..guard.case import Case, Trace
 from ..guard.guard import Guard
@@ -33,8 +30,4 @@ def unchecked(guard: Guard, error: Exception, draft: str, trace: Trace, stop: th
     """Report that `error` kept an answer from its check, so that no answer goes without a verdict."""
     cause = f"The answer could not be checked. {without_message(error)}"
     logger.error(cause)
-
-    def fail() -> NoReturn:
-        raise ScoringError(cause)
-
-    return guard.submit(Case("", draft, Sources([]), trace, parse=fail), stop).redacted()
+    return guard.submit(Case.failed(cause, draft, trace), stop).redacted()

@@ -14,6 +14,11 @@ _PATHS = ("file_name", "filename", "source", "file_path")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
+def plain_json(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy in which each value that JSON lacks is its str."""
+    return json.loads(json.dumps(dict(fields), default=str, skipkeys=True), parse_constant=str)
+
+
 @dataclass(frozen=True)
 class Source:
     """One retrieved chunk.
@@ -48,9 +53,7 @@ class Source:
             object.__setattr__(self, "url", origin)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON. A metadata value that JSON lacks is stored as its str."""
-        fields = {name: value for name, value in vars(self).items() if value is not False}
-        return json.loads(json.dumps(fields, default=str, skipkeys=True), parse_constant=str)
+        return plain_json({name: value for name, value in vars(self).items() if value is not False})
 
     def _look_up(self, *keys: str) -> str | None:
         value = next((self.metadata[key] for key in keys if self.metadata.get(key) not in (None, "")), None)

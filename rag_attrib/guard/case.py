@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 from ..core.limits import check_types
 from ..core.request import Request
-from ..core.sources import Sources
+from ..core.sources import Sources, plain_json
 from ..core.verdict import Verdict
-from ..errors import InputError
+from ..errors import InputError, ScoringError
 
 Rewrite = Callable[[Verdict], str | Awaitable[str]]
 
@@ -27,11 +26,10 @@ class Trace:
 
     @classmethod
     def of(cls, run_id: object = None, thread_id: object = None, metadata: Mapping[str, Any] | None = None) -> Trace:
-        """Copies `metadata` as plain JSON. A value that JSON lacks is kept as its str."""
         if not isinstance(metadata, Mapping | None):
             raise InputError(f"metadata must be a dict, not {type(metadata).__name__}.")
         try:
-            plain = json.loads(json.dumps(dict(metadata or {}), default=str, skipkeys=True), parse_constant=str)
+            plain = plain_json(metadata or {})
         except ValueError as error:
             raise InputError(f"metadata can't be written as JSON: {error}.") from None
         return cls(None if run_id is None else str(run_id), None if thread_id is None else str(thread_id), plain)
@@ -56,3 +54,12 @@ class Case:
         if rest.get("repair_with") is not None and not callable(rest["repair_with"]):
             raise InputError("repair_with must be a function from a Verdict to the new answer.")
         return cls(question, answer, check_types(question, answer, sources), **rest)
+
+    @classmethod
+    def failed(cls, cause: str, answer: str, trace: Trace) -> Case:
+        """One that could not be put together. Its verdict is an error that names `cause`."""
+
+        def fail() -> NoReturn:
+            raise ScoringError(cause)
+
+        return cls("", answer, Sources([]), trace, parse=fail)

@@ -157,8 +157,12 @@ class Guard:
         """`review`, for an answer on its way to a user. Under "flag" nothing raises, and "shadow" does it later."""
         if self.on_ungrounded != "shadow":
             return self.review(case, stop, lenient=not self.gates)
-        self._backlog.add(partial(self.review, case, lenient=True))
+        self.defer(lambda: case)
         return replace(self._blank(case), status=Status.UNCHECKED, reason="Under 'shadow' the check comes later.")
+
+    def defer(self, case: Callable[[], Case]) -> None:
+        """Put a check into "shadow"'s queue. Its case is made only when its turn comes."""
+        self._backlog.add(lambda: self.review(case(), lenient=True))
 
     def review(self, case: Case, stop: threading.Event | None = None, lenient: bool = False) -> Verdict:
         """Judge the answer and each repair of it, and report each verdict. If `lenient`, nothing raises."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from contextvars import Context
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from ..errors import ScoringError
 from ..gate.evidence import select, statement
 from ..models.api.judge import LlmJudge
 from ..models.api.rulings import Ruling, prompt, read_rulings, schema
-from ..runtime import caller_loop, checkpoint, spawn
+from ..runtime import caller_loop, checkpoint, has_ended, spawn
 from ..text.claims import Answer
 from .callbacks import without_message
 from .policy import Policy, kept_under
@@ -26,7 +25,6 @@ from .policy import Policy, kept_under
 logger = logging.getLogger("rag_attrib")
 
 _LEAST_ROOM = 1_000  # bytes of sources for a claim, however many claims there are
-_POLL = 0.05
 
 
 def doubtful(
@@ -92,10 +90,8 @@ def _apart(ask: Callable[[], str], ends: float) -> str:
     if time.monotonic() >= ends:
         raise ScoringError("The deadline left no time to ask it.")
     future = spawn(ask, context=context)
-    while not wait([future], min(_POLL, ends - time.monotonic())).done:
-        checkpoint()
-        if time.monotonic() >= ends:
-            raise ScoringError("It did not reply in time.")
+    if not has_ended(future, ends):
+        raise ScoringError("It did not reply in time.")
     return future.result()
 
 

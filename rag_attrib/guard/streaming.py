@@ -15,7 +15,7 @@ from ..core.limits import check_request
 from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
-from ..errors import LimitError, ScoringError, SetupError
+from ..errors import LimitError, SetupError
 from ..runtime import off_loop, spawn
 from ..text.reasoning import CLOSING_TAG, OPENING_TAG, answer_start
 from ..text.sentences import verbatim_mask
@@ -121,19 +121,21 @@ class AnswerStream:
     async def aclose(self, draft: str | None = None) -> str:
         return await off_loop(partial(self.close, draft))
 
+    def defer(self, draft: str) -> None:
+        """Under "shadow", in place of `close`: the functions for the question and the sources are called later too."""
+        self.guard.defer(partial(self._case, draft))
+
     def _case(self, draft: str) -> Case:
         """Where the app's own function for the sources fails, a policy that only watches has an error to report."""
-        failure: Exception | None = None
         try:
             question, sources = self._given()
         except Exception as error:
             if self.guard.gates:
                 raise
-            question, sources, failure = "", Sources([]), error
+            cause = f"The question or the sources could not be had. {without_message(error)}"
+            return Case.failed(cause, draft, self.trace)
 
         def parse() -> Request:
-            if failure:
-                raise ScoringError(f"The question or the sources could not be had. {without_message(failure)}")
             request = Request.parse(question, draft, self.guard.with_facts(sources), self.reasoning)
             return replace(request, unanswered=not sources and draft == self.stand_in)
 

@@ -53,8 +53,7 @@ class Watch:
         self._stream = AnswerStream(options.guard, question=scene.question, sources=scene.sources)
         if self._flags and not streams and not options.form:
             own.when_writing = feed_tokens(self._stream, scene)
-        if callable(options.sources):
-            spawn(scene.chosen)  # it may be slow, and the answer must not wait for it
+        self._choosing = spawn(scene.chosen) if callable(options.sources) else None  # the answer must not wait for it
         self.verdict: Verdict | None = None
         self._judged = self._has_text = False
         self._held: list[Any] = []
@@ -100,18 +99,22 @@ class Watch:
         if self._judged:
             return
         self._judged, self.scene.output, guard, draft = True, output, self.options.guard, ""
+        early = not self._flags and self._choosing and not self._choosing.done()
         try:
-            if carried := self.scene.carried():
+            if not early and (carried := self.scene.carried()):
                 note([message for message in self.scene.place.chat if message.type != "tool"][-1], carried)
             if (found := self._draft(output)) is not None:
                 draft, self._stream.trace = found, Trace.of(**self.scene.trace())
-                self._stream.close(draft, stop)
+                if early:
+                    self._stream.defer(draft)
+                else:
+                    self._stream.close(draft, stop)
                 self.verdict = self._stream.verdict
         except Exception as error:
             self.verdict = unchecked(guard, error, draft, self._stream.trace, stop)
 
     async def ajudge(self, output: Any) -> None:
-        if self._flags or callable(self.options.sources):
+        if self._flags:
             await off_loop(partial(self.judge, output))
         else:
             self.judge(output)

@@ -244,6 +244,24 @@ def test_an_answer_in_one_chunk_does_not_wait_for_flags_verdict():
     assert [(chunk.text, chunk.response_metadata["rag_attrib"]["text"]) for chunk in stream] == [("", "Yes.")]
 
 
+@pytest.mark.parametrize("asynchronous", [False, True])
+@pytest.mark.parametrize("wrapper", ["chain", "model", "agent"])
+def test_shadow_does_not_wait_for_a_slow_function_of_sources(wrapper, asynchronous):
+    free, guard, model = threading.Event(), Quoting("shadow"), Scripted(reply=QUOTE)
+
+    def slowly(_):
+        return [BRIDGE] if free.wait(30) else []
+
+    app, given = {
+        "chain": lambda: (guard_chain(coerce_to_runnable(lambda q: model.invoke(q)), guard, sources=slowly), QUESTION),
+        "model": lambda: (guard_model(model, guard, sources=slowly), QUESTION),
+        "agent": lambda: (create_agent(model, middleware=[GroundingMiddleware(guard, sources=slowly)]), CHAT),
+    }[wrapper]()
+    assert QUOTE in dump(asyncio.run(app.ainvoke(given)) if asynchronous else app.invoke(given)) and not guard.seen
+    free.set()
+    assert guard.drain(30) and [verdict.status for verdict in guard.seen] == ["grounded"]
+
+
 def test_the_handler_does_not_wait_under_shadow():
     free = threading.Event()
     guard = Quoting("shadow", on_verdict=lambda _: free.wait(30))
