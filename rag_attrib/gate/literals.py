@@ -179,7 +179,7 @@ class _Working:
             return derive_time(literal.minutes, times, [o for o in operands if self.question.times or not o.implied])
         if any(a.equals(q.amounts[0]) for q in _stated(self.earlier) if q.sure for a in literal.amounts):
             return ""
-        if not _can_be_wrong(literal, self.claim):
+        if literal.decade or not _can_be_wrong(literal, self.claim):
             return None
         for amount, step in spans(days, times):
             if any(a.equals(amount) and (a.unit.kind or not literal.noun) for a in literal.amounts):

@@ -20,7 +20,7 @@ from ..models.verifier.verifier import Verifier
 from ..runtime import checkpoint
 from ..text.asides import Span
 from ..text.claims import Answer
-from ..text.sentences import MAX_SEGMENT
+from ..text.sentences import MAX_SEGMENT, inside_fence
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
@@ -72,7 +72,7 @@ class Inquiry:
             return Finding(ranking)
         evidence = self._evidence(self._verifier, ranking)
         literals = self._literals.check(claim.claim, evidence, earlier, code)
-        if len(claim.claim) > MAX_SEGMENT:
+        if code:
             return Finding(ranking, self._weakest_piece(self._verifier, claim, scores), literals.faults)
         evidence = with_working(evidence, literals)
         return Finding(ranking, self._verifier.read(claim._replace(evidence=evidence)), literals.faults)
@@ -98,9 +98,10 @@ class Inquiry:
         return margin(self._verifier.read(claim._replace(evidence=evidence)))
 
     def _weakest_piece(self, verifier: Verifier, claim: Statement, scores: ClaimScores | None) -> Entailment:
-        """A long code block is read a few lines at a time, each against its own evidence."""
+        """A code block is read a few lines at a time, each against its own evidence. Its fence is left out, since the
+        name of its language would pass for an invented word."""
         readings = []
-        for piece in _PIECE.finditer(claim.claim):
+        for piece in _PIECE.finditer(claim.claim, *inside_fence(claim.claim)):
             evidence = self._evidence(verifier, self._rank(piece[0], scores))
             reading = verifier.read(claim._replace(evidence=evidence, claim=piece[0]))
             faults = tuple((piece.start() + start, piece.start() + end) for start, end in reading.faults)

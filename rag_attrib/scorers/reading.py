@@ -18,12 +18,18 @@ from .fragments import Fragment
 
 _KEPT_TOKENS = 20_000  # windows past this many source tokens are read again when they are needed again
 _LONGEST_SHORTLIST = 16
+_RIVAL_SHARE = 0.5  # a unit with less of the top one's attention has the top score in 2 claims of 100
 
 
-def shortlist_size(fragment: Fragment) -> int:
-    """About a fixed number of tokens is rerun for each claim. The first, often the whole answer, gets more."""
-    tokens, least = (64, 2) if fragment.claim else (96, 3)
-    return min(_LONGEST_SHORTLIST, max(least, tokens // (fragment.end - fragment.start)))
+def likeliest(fragment: Fragment, attention: dict[int, float], size: int | None) -> list[int]:
+    """The units to mask. Unless `size` is given, about a fixed number of tokens is rerun for each claim. The first,
+    often the whole answer, gets more. A later one stops at the units that are far behind the most attended."""
+    ranked = sorted(attention, key=attention.__getitem__, reverse=True)
+    if size is not None:
+        return ranked[:size]
+    tokens, least, share = (64, 2, _RIVAL_SHARE) if fragment.claim else (96, 3, 0)
+    size = min(_LONGEST_SHORTLIST, max(least, tokens // (fragment.end - fragment.start)))
+    return [unit for unit in ranked[:size] if attention[unit] >= share * attention[ranked[0]]]
 
 
 class Scored(NamedTuple):
@@ -135,8 +141,7 @@ class Reading:
             shortlists = []
             for (fragment, row), attended in zip(rows.items(), attention, strict=True):
                 ids = cache.ids[start + row.start : start + row.stop]
-                size = shortlist_size(fragment) if self.shortlist is None else self.shortlist
-                shortlists.append(sorted(attended, key=attended.__getitem__, reverse=True)[:size])
+                shortlists.append(likeliest(fragment, attended, self.shortlist))
                 for unit in shortlists[-1]:
                     branches.append(Branch(ids, start + row.start, len(ids), np.flatnonzero(units == unit).tolist()))
             states = self.model.branch(cache, branches, effort)

@@ -91,6 +91,13 @@ def verbatim_mask(text: str, unclosed: bool = True) -> bytearray:
     return mask
 
 
+def inside_fence(block: str) -> tuple[int, int]:
+    """The span of a code block's own lines, as a source has them. It is the whole block if that has no others."""
+    lines = [line for line in re.finditer(r"[^\n]+", working_copy(block)) if line[0].strip()]
+    own = lines[1 : len(lines) - bool(lines and _FENCE.match(lines[-1][0]))]
+    return (own[0].start(), own[-1].end()) if own else (0, len(block))
+
+
 def split_sentences(text: str) -> list[Segment]:
     """The sentences of a source, in order. Each holds a letter or a digit, and at most `MAX_SEGMENT` characters."""
     work = working_copy(text)

@@ -43,6 +43,17 @@ def test_cases(case, scorer):
     assert_as_expected(check(scorer, case), case["expect"])
 
 
+@pytest.mark.parametrize("fence", ["```bash", "```console", "~~~sh", "```"])
+def test_the_language_on_a_fence_is_no_claim(guard, fence):
+    def check_block(command):
+        answer = f"Install it with:\n\n{fence}\n{command}\n{fence[:3]}"
+        source = "## Installing\n\nInstall Brix with:\n\n    uv tool install brix\n\nIt needs no account."
+        return guard.check(question="How do I install Brix?", answer=answer, sources=[source])
+
+    assert check_block("uv tool install brix").passed
+    assert [fault.text for fault in check_block("uv tool install brix --force").claims[-1].faults] == ["--force"]
+
+
 def test_meaning_cases(scorer):
     wrong = [case["id"] for case in cases("meaning_cases") if check(scorer, case).passed != case["expect"]["passed"]]
     assert len(cases("meaning_cases")) - len(wrong) >= 23, wrong

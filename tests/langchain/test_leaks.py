@@ -298,6 +298,17 @@ def formatted(model, guard, strategy=lambda schema: schema):
     return agent(in_json(model, '{"answer": "%(text)s"}'), guard, response_format=strategy(Reply))
 
 
+def calculator(model, guard):
+    @tool
+    def multiply(a: int, b: int) -> int:
+        """Multiply."""
+        return a * b
+
+    saver, middleware = InMemorySaver(), [GroundingMiddleware(guard, sources=SOURCES)]
+    model = model.model_copy(update={"aside": BAD, "arguments": {"a": 17, "b": 23}})
+    return checkpointed(create_agent(model, [multiply], middleware=middleware, checkpointer=saver), saver)
+
+
 def direct(model, guard):
     @tool(return_direct=True)
     def search(query: str) -> str:
@@ -343,6 +354,8 @@ SHAPES = {
     "graph_state": graph_state,
     "dynamic_prompt": prompted_agent,
     "agent_sources": lambda model, guard: prompted_agent(model, guard, lambda _: [], sources=SOURCES),
+    "system_prompt": lambda model, guard: agent(model, guard, system_prompt="You are Osk, a guide. We open at nine."),
+    "calculator": calculator,
     "summarized": summarized,
     "later_fallback": fallen_back,
     "tool_format": formatted,

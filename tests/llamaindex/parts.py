@@ -10,6 +10,7 @@ from llama_index.core.base.llms.types import ToolCallBlock
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata, TextBlock
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
+from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.node_parser import SentenceSplitter
 from llama_index.core.tools import FunctionTool
 
@@ -112,6 +113,13 @@ def skip_if_engines_buffer():
     next(engine.query(QUESTION).response_gen)
     if " 1932." in log:
         pytest.skip("This release's engines don't stream live.")
+
+
+def restored(memory):
+    """All that another process has: the messages, as JSON."""
+    return ChatMemoryBuffer.from_defaults(
+        [ChatMessage.model_validate_json(m.model_dump_json()) for m in memory.get_all()]
+    )
 
 
 def plain_tool():

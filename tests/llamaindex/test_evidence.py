@@ -25,9 +25,9 @@ from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine, guard_workflow
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, dump
-from tests.llamaindex.parts import Scripted, index, plain_tool, read, run_agent, skip_if_engines_buffer
+from tests.llamaindex.parts import Scripted, index, plain_tool, read, restored, run_agent, skip_if_engines_buffer
 from tests.llamaindex.test_behaviour import Nodes
-from tests.llamaindex.test_leaks import AGENTS, Reply, engine_tool
+from tests.llamaindex.test_leaks import AGENTS, Reply, calculator, engine_tool
 from tests.llamaindex.workflows import WORKFLOWS, Rag, Token, run_workflow
 from tests.scripted import ScriptedGuard
 
@@ -125,11 +125,6 @@ def test_given_sources_join_an_agents_tools_and_replace_a_workflows_own(sources)
         assert texts(verdicts[1]) == [MARKET]
 
 
-def calculator(reply="17 times 23 is 391."):
-    llm = Scripted(reply=reply, tool="multiply", arguments={"a": 17, "b": 23})
-    return FunctionAgent(llm=llm, tools=[FunctionTool.from_defaults(lambda a, b: a * b, "multiply")])
-
-
 def test_a_tools_result_comes_with_its_call_and_its_echo_is_no_evidence():
     guard, verdicts = reporting()
     asyncio.run(run_agent(guard_agent(calculator(), guard)))
@@ -151,13 +146,6 @@ def test_an_inner_tools_refusal_reaches_on_verdict(policy, passed):
     )
     assert [(v.passed, v.metadata) for v in verdicts] == [*((p, {"tool": "search"}) for p in passed), (True, {})]
     assert verdicts[0].answer == WRONG and verdicts[0].run_id == verdicts[-1].run_id
-
-
-def restored(memory):
-    """All that another process has: the messages, as JSON."""
-    return ChatMemoryBuffer.from_defaults(
-        [ChatMessage.model_validate_json(m.model_dump_json()) for m in memory.get_all()]
-    )
 
 
 @pytest.mark.parametrize(

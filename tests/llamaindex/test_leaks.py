@@ -12,7 +12,7 @@ from llama_index.core.agent.workflow import (
     ReActAgent,
 )
 from llama_index.core.base.base_selector import BaseSelector, SelectorResult, SingleSelection
-from llama_index.core.memory import Memory
+from llama_index.core.memory import ChatMemoryBuffer, Memory
 from llama_index.core.query_engine import (
     CitationQueryEngine,
     CustomQueryEngine,
@@ -28,7 +28,7 @@ from pydantic import BaseModel
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine, guard_workflow
 from tests.facts import BAD, GOOD, QUESTION, SECRET, SOURCES, dump
-from tests.llamaindex.parts import Scripted, index, plain_tool, read, run_agent
+from tests.llamaindex.parts import Scripted, index, plain_tool, read, restored, run_agent
 from tests.llamaindex.workflows import WORKFLOWS, Progress, Token, run_workflow
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -242,12 +242,28 @@ def test_agents(shape, outcome, remembering):
     assert history[-1].content.endswith(shown)
 
 
+def calculator(reply="17 times 23 is 391.", aside=""):
+    llm = Scripted(reply=reply, aside=aside, tool="multiply", arguments={"a": 17, "b": 23})
+    return FunctionAgent(llm=llm, tools=[FunctionTool.from_defaults(lambda a, b: a * b, "multiply")])
+
+
 @pytest.mark.parametrize("outcome", OUTCOMES)
-def test_an_agent_with_given_sources(outcome, remembering):
+@pytest.mark.parametrize("shape", ["no_tools", "calculator"])
+def test_an_agent_with_given_sources(shape, outcome, remembering):
     reply, policy, shown = OUTCOMES[outcome]
-    agent = guard_agent(FunctionAgent(llm=Scripted(reply=reply)), remembering[policy], sources=SOURCES)
-    events, output = asyncio.run(run_agent(agent))
+    agent = calculator(reply, BAD) if shape == "calculator" else FunctionAgent(llm=Scripted(reply=reply))
+    events, output = asyncio.run(run_agent(guard_agent(agent, remembering[policy], sources=SOURCES)))
     assert str(output) == shown and SECRET not in dump([events, output])
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+def test_an_agent_whose_evidence_is_in_a_restored_memory(outcome, remembering):
+    reply, policy, shown = OUTCOMES[outcome]
+    guard, memory = remembering[policy], ChatMemoryBuffer.from_defaults()
+    asyncio.run(run_agent(guard_agent(AGENTS["retriever_tool"](Scripted(reply=GOOD)), guard), memory=memory))
+    memory, later = restored(memory), guard_agent(FunctionAgent(llm=Scripted(reply=reply)), guard)
+    events, output = asyncio.run(run_agent(later, memory=memory))
+    assert str(output) == shown and SECRET not in dump([events, output, memory.get_all()])
 
 
 class Reply(BaseModel):

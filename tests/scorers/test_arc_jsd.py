@@ -141,6 +141,14 @@ def test_the_shortlist_bounds_the_work(tiny_scorer):
     assert 3 <= sum(s.score > 0 for s in attribution.sentences) <= 16
 
 
+def test_a_later_claim_is_rerun_only_for_the_sentences_that_rival_its_best(scorer):
+    first, later = scorer.attribute(question=QUESTION, answer=ANSWER, sources=SOURCES).claims
+    tried = [attention for score, attention in zip(later.scores, later.attention, strict=True) if score > 0]
+    assert min(tried) >= max(later.attention) / 2 and len(tried) < np.count_nonzero(first.scores)
+    everything = ArcJsd(shortlist=99).attribute(question=QUESTION, answer=ANSWER, sources=SOURCES).claims[1]
+    assert np.argmax(later.scores) == np.argmax(everything.scores)
+
+
 def test_prepared_sources_are_not_read_again(tiny_scorer):
     cold = tiny_scorer.attribute(question=QUESTION, answer=GOOD, sources=SOURCES)
     sources = Guard(tiny_scorer).prepare(SOURCES)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rag_attrib.text.sentences import MAX_SEGMENT, split_sentences
+from rag_attrib.text.sentences import MAX_SEGMENT, inside_fence, split_sentences
 from tests.strategies import texts
 
 
@@ -54,3 +54,11 @@ def test_spans_are_ordered_and_trimmed(text):
 def test_every_letter_of_prose_is_in_a_sentence(text):
     kept = "".join(text[start:end] for start, end, _ in split_sentences(text))
     assert list(filter(str.isalpha, kept)) == list(filter(str.isalpha, text))
+
+
+@pytest.mark.parametrize(
+    ("block", "own"),
+    [("```sh\nls\n\ncd\n```", "ls\n\ncd"), ("~~~\r\nls\n  ~~~", "ls"), ("```py\nx = 1", "x = 1"), ("```sh\n```", None)],
+)
+def test_a_code_blocks_own_lines(block, own):
+    assert block[slice(*inside_fence(block))] == (own or block)

@@ -54,8 +54,13 @@ _ABOUT = _words(
     "[~≈<>约約近약] 超过 不到 大概 およそ",
 )
 ABOUT_BEFORE = regex.compile(rf"(?r){_ABOUT}[ .*]{{0,3}}$", regex.I)
-ABOUT_AFTER = regex.compile(
-    r"\+|'?s\b|er\b| or (?:so|more)|\p{L}{0,2} ?(?:[多余여]|左右|以上|ほど|程度|前後|近く|年代|이상|정도)"
+ABOUT_AFTER = regex.compile(r"\+| or (?:so|more)|\p{L}{0,2} ?(?:[多余여]|左右|以上|ほど|程度|前後|近く|이상|정도)")
+_YEARS = _words("années años anos anni jaren lat(?:a|ach)? década_de")
+# Matched at a number: "1970s", "her 40s", "70er", "les années 70". A bare "30s" is seconds.
+DECADE = regex.compile(
+    rf"(?<={_YEARS} '?)(?:\d\d)?\d0\b|(?:\d\d)?\d0(?:er\b| ?年代|년대|-[хе]\b)|\d{{3}}0'?s\b"
+    rf"|(?<='|{_words('the his her their your my early mid late')}[ -])\d0'?s\b",
+    regex.I,
 )
 
 # A claim that totals or compares has worked something out, though it may not say from what.

@@ -47,7 +47,16 @@ class Lookup(NamedTuple):
                 near = self.evidence.quantities
                 bare = [q for q in near if (q.unit == PLAIN and not q.noun) or _may_be_hour(q.amounts[0], q)]
                 return not passage.minutes.union(*(on_either_clock(q.value) for q in bare)).isdisjoint(literal.minutes)
-        return self._has_quantity(passage, literal)
+        return self._has_quantity(passage, literal) or self._has_year_in(passage, literal)
+
+    def _has_year_in(self, passage: Passage, decade: Quantity) -> bool:
+        """The 1900s may be a century, and the 40s an age."""
+        if not decade.decade:
+            return False
+        first, years = decade.value, {a.value for a, _ in passage.amounts if a.unit in (PLAIN, UNITS["year"])}
+        if first < 100:
+            years = {year % 100 for year in years if 1000 < year < 2200 or (year < 100 and passage is self.evidence)}
+        return any(0 <= year - first < (10 if first % 100 else 100) for year in years)
 
     def _has_quantity(self, passage: Passage, quantity: Quantity) -> bool:
         """Beyond the evidence, a common number stands somewhere by chance. There it needs its unit, or like words."""

@@ -46,6 +46,7 @@ class Quantity:
     spelled: bool = False
     scale: float = 1
     together: Amount | None = None  # with its neighbour, as in "1 hour 30 minutes"
+    decade: bool = False
 
     @property
     def value(self) -> float:
@@ -110,6 +111,7 @@ def _quantity(text: str, numeral: Numeral) -> Quantity | None:
     if noun.lower() in _LETTER_SCALES and not numeral.spelled and (at == numeral.end or noun.isupper()):
         _scale(quantity, text, at, leading)
     _reread(quantity, text, written)
+    quantity.decade = bool(grammar.DECADE.match(text, numeral.start))
     quantity.sure = _is_sure(text, quantity, written, glued=at == numeral.end and noun.isascii() and noun.isupper())
     return quantity
 
