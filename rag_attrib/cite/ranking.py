@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -31,19 +32,18 @@ WEIGHTS = {
 }
 _POINTER_COST = 4
 _KEPT = 24
-_TELLING_SHARE = 0.35
 _K1, _B = 1.2, 0.75
 
 
 class Ranking(NamedTuple):
     """Sentences by their number in the context: the best, in order, and the few to cite.
 
-    `doubtful` is whether the first shares too few of the claim's words to be cited on their strength.
+    `shared` is the share of the claim's content words that those few have, with their sources' titles.
     """
 
     quotes: dict[int, Citation]
     cited: list[int]
-    doubtful: bool = False
+    shared: float = 0
 
     @property
     def order(self) -> list[int]:
@@ -139,9 +139,11 @@ class Ranker:
         share = np.exp(merit - merit.max())
         share /= share[order].sum()
         quotes = {at: Citation(*self.context.sentences[at], float(share[at])) for at in order[:_KEPT]}
-        keys = {word.key for word in content_words(text)}
-        doubtful = len(keys & self.context.sentence_keys[order[0]]) < _TELLING_SHARE * len(keys)
-        return Ranking(quotes, self._needed(text, order, features["score"]), doubtful)
+        cited, keys = self._needed(text, order, features["score"]), {word.key for word in content_words(text)}
+        return Ranking(quotes, cited, len(keys.intersection(chain(*map(self._keys, cited)))) / max(1, len(keys)))
+
+    def _keys(self, index: int) -> set[str]:
+        return self.context.sentence_keys[index] | self.context.heading_keys[self.context.sentences[index].source]
 
     def _needed(self, text: str, order: list[int], scores: np.ndarray) -> list[int]:
         """The best sentence, then each further one that the claim needs."""
@@ -157,9 +159,8 @@ class Ranker:
             links = relied_on and len(keys & unasked) >= 2
             if not chosen or adds & specific or len(adds) >= (1 if relied_on else 3) or links:
                 chosen.append(index)
-                covered = keys | self.context.heading_keys[self.context.sentences[index].source]
-                missing -= covered
-                unasked -= covered
+                missing -= self._keys(index)
+                unasked -= self._keys(index)
         return chosen[:MAX_CITATIONS]
 
 

@@ -170,7 +170,7 @@ class Guard:
 
         def attempt(case: Case, work: Callable[[], Verdict]) -> Verdict:
             with stopped_by(stop), observe_check(self.scorer.method, self.scorer.model_name) as record:
-                record(verdict := self._settle(case, work, ends, lenient))
+                record(verdict := self._settle(case, work, lenient))
             return verdict
 
         verdict = attempt(case, partial(self._decide, case, ends))
@@ -187,37 +187,42 @@ class Guard:
     def decide(self, case: Case, stop: threading.Event | None = None) -> Verdict:
         """A verdict that is neither reported nor repaired: on a part of a draft, or on text that is no answer."""
         with stopped_by(stop):
-            ends = self._ends()
-            return self._settle(case, partial(self._decide, case, ends), ends)
+            return self._settle(case, partial(self._decide, case, self._ends()))
 
-    def _settle(self, case: Case, work: Callable[[], Verdict], ends: float | None, lenient: bool = False) -> Verdict:
+    def _settle(self, case: Case, work: Callable[[], Verdict], lenient: bool = False) -> Verdict:
         """Fail closed: whatever goes wrong, or takes too long, gives a verdict that doesn't pass."""
-        blank = self._blank(case)
         try:
-            check_request(case.question, case.answer, blank.sources)
-            return until(ends, work)
+            check_request(case.question, case.answer, self.with_facts(case.sources))
+            return work()
         except DeadlineError:
-            return replace(blank, reason=f"The check ran past its deadline of {self.deadline} seconds.")
+            return replace(self._blank(case), reason=f"The check ran past its deadline of {self.deadline} seconds.")
         except Exception as error:
             if isinstance(error, SetupError | InputError) and not lenient:
                 raise
+            blank = self._blank(case)
             return replace(blank, reason=cause(error, blank))
 
     def _decide(self, case: Case, ends: float | None) -> Verdict:
-        """The way of a check: parse, score, gate, ask the judge, and write what the policy shows."""
+        """The way of a check: wait for a turn, parse, score and gate, then conclude."""
         sources, reasoning = self.with_facts(case.sources), self.reasoning if case.reasoning is None else case.reasoning
+        parse = case.parse or partial(Request.parse, case.question, case.answer, sources, reasoning)
         if case.awaited:
-            wait([case.awaited])
-        with self.turn(case.question, case.answer, sources, ends):
-            request = case.parse() if case.parse else Request.parse(case.question, case.answer, sources, reasoning)
-            attribution, claims = self.assess(request)
+            until(ends, partial(wait, [case.awaited]))
+        with self.turn(case.question, case.answer, sources, ends):  # before `until`, so that waiting takes no thread
+            request, attribution, claims = until(ends, lambda: (parsed := parse(), *self.assess(parsed)))
+        return until(ends, partial(self._conclude, case, request, attribution, claims, ends))
+
+    def _conclude(
+        self, case: Case, request: Request, scores: Attribution | None, claims: list[Claim | None], ends: float | None
+    ) -> Verdict:
+        """Ask the judge, and write what the policy shows."""
         verdict = self._blank(case)
-        if self.judge and attribution and request.answer.finished:
+        if self.judge and scores and request.answer.finished:
             band = self.judge.band if self.verifier else (0.0, 1.0)  # JSD alone is sure of nothing
             if asked := doubtful(request.answer, claims, band, self.threshold, self.on_ungrounded):
-                claims, notes = second_opinion(self.judge, request, attribution, claims, asked, self._spare(case, ends))
+                claims, notes = second_opinion(self.judge, request, scores, claims, asked, self._spare(case, ends))
                 verdict = replace(verdict, notes=verdict.notes + notes)
-        verdict = summed_up(verdict, attribution, claims)
+        verdict = summed_up(verdict, scores, claims)
         return apply_policy(verdict, request.answer, claims, self.on_ungrounded, self.markers, self.references)
 
     def assess(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
@@ -230,18 +235,19 @@ class Guard:
 
     def _repair(self, case: Case, failed: Verdict, ends: float | None) -> Verdict:
         """Ask for a new answer, and check that in full."""
-        assert case.repair_with
+        rewrite = case.repair_with
+        assert rewrite
         checkpoint()
         try:
-            answer = resolved(case.repair_with(failed))
-        except SetupError:
+            answer = until(ends, lambda: resolved(rewrite(failed)))
+        except (SetupError, DeadlineError):
             raise
         except Exception as error:
             raise ScoringError(f"The repair failed. {without_message(error)}") from None
         if not isinstance(answer, str):
             raise SetupError(f"repair_with must return the new answer as a string, not {type(answer).__name__}.")
         case = replace(case, answer=answer)  # settled apart, so that an error's cause can't quote the new answer
-        verdict = self._settle(case, partial(self._decide, case, ends), None)
+        verdict = self._settle(case, partial(self._decide, case, ends))
         if verdict.passed and not verdict.text.strip():
             raise ScoringError("The repair failed. The new answer is empty.")
         return verdict
@@ -252,10 +258,19 @@ class Guard:
     def _blank(self, case: Case) -> Verdict:
         """The verdict of a check that failed."""
         refusal = self.refusal if isinstance(self.refusal, str) else DEFAULT_REFUSAL
-        blank = Verdict(Status.ERROR, refusal if self.gates else case.answer, 0.0, self.threshold, **vars(case.trace))
-        blank = replace(blank, gate=self.gate, gate_digest=gate_digest(self.gate))
-        sources = tuple(self.with_facts(case.sources))
-        return replace(blank, question=case.question, answer=case.answer, sources=sources, repairs=case.repairs)
+        return Verdict(
+            Status.ERROR,
+            refusal if self.gates else case.answer,
+            0.0,
+            self.threshold,
+            gate=self.gate,
+            gate_digest=gate_digest(self.gate),
+            question=case.question,
+            answer=case.answer,
+            sources=tuple(self.with_facts(case.sources)),
+            repairs=case.repairs,
+            **vars(case.trace),
+        )
 
     def _enforce(self, verdict: Verdict) -> Verdict:
         if self.on_ungrounded == "raise" and not verdict.passed:

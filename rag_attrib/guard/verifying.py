@@ -25,6 +25,7 @@ from ..text.sentences import MAX_SEGMENT, inside_fence
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
 _RIVALS = 4
+_TELLING_SHARE = 0.35  # of a claim's words, for sentences to be cited on their strength
 _CLEARLY_BETTER, _ENOUGH = 1.0, 1.5  # in log-odds
 _PIECE = re.compile(rf"(?s).{{1,{MAX_SEGMENT}}}(?:\n|\Z)|.{{{MAX_SEGMENT}}}")
 
@@ -79,7 +80,7 @@ class Inquiry:
 
     def citations(self, answer: Answer, number: int, ranking: Ranking) -> tuple[Citation, ...]:
         """Of a supported claim. Words can't find what a paraphrase rests on, so the verifier tries the best few."""
-        if self._verifier is None or not ranking.doubtful or len(answer.text(number)) > MAX_SEGMENT:
+        if self._verifier is None or ranking.shared >= _TELLING_SHARE or len(answer.text(number)) > MAX_SEGMENT:
             return ranking.citations
         claim, first = statement(answer, number, "", self._question), ranking.order[0]
         margins: dict[int, float] = {}

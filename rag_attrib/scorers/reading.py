@@ -78,7 +78,7 @@ class Reading:
         """Encode window `number`. Returns whether another is worth encoding."""
         if number not in self._caches:
             ids = self.windows[number].ids
-            self._caches.setdefault(number, self.model.read(ids, len(ids), Cache(), effort)[1])
+            self._caches.setdefault(number, self.model.read(ids, len(ids), self.model.opening, effort)[1])
         return number + 1 < self._kept
 
     def score(self, tail: list[int], answer: list[int], fragments: list[Fragment], effort: Effort) -> list[Scored]:
@@ -98,14 +98,14 @@ class Reading:
     def _piece(self, tail: list[int], answer: list[int], fragments: list[Fragment], effort: Effort) -> _Piece:
         first = fragments[0]
         ids, start = tail + answer[first.origin : fragments[-1].end], len(tail) + first.start - first.origin - 1
-        bare = self.layout.no_sources.ids
-        prior, self._caches[-1] = self.model.read(bare + ids, len(bare) + start, self._caches.get(-1, Cache()), effort)
+        bare, cache = self.layout.no_sources.ids, self._caches.get(-1, self.model.opening)
+        prior, self._caches[-1] = self.model.read(bare + ids, len(bare) + start, cache, effort)
         return _Piece(ids, start, {f: slice(f.start - first.start, f.end - first.start) for f in fragments}, prior)
 
     def _read(self, number: int, piece: _Piece, effort: Effort) -> Iterator[_Seen]:
         """Each of the piece's fragments, after window `number`."""
         window = self.windows[number]
-        start, cache = len(window.ids) + piece.start, self._caches.get(number, Cache())
+        start, cache = len(window.ids) + piece.start, self._caches.get(number, self.model.opening)
         watch = Watch(window.first, len(window.ids), self.model.config.num_hidden_layers)
         states, cache = self.model.read(window.ids + piece.ids, start, cache, effort, watch)
         if number < max(1, self._kept):

@@ -18,8 +18,9 @@ class _Language(NamedTuple):
 _LANGUAGES = (
     _Language(
         "the|is|are|was|has|have|of|and|to|for|from|with|at|you|it|its|they|there|every|costs",
-        "it|its|he|him|his|she|hers?|they|them|theirs?|this|these|those|such|both|former|latter|the same|(?:in|after) "
-        "that|(?:if|do|doing) (?:so|not(?=,))|^(?:that|then|next|afterwards?|finally|otherwise|instead|therefore|thus|"
+        "it|its|he|him|his|she|hers?|they|them|theirs?|this|these|those|such|both|former|latter|the same|"
+        "(?:in|on|at|by|of|for|from|with(?:in)?|after|before|during|until|since|when|once|if|because) that|"
+        "(?:if|do|doing) (?:so|not(?=,))|^(?:that|then|next|afterwards?|finally|otherwise|instead|therefore|thus|"
         "so|but|however|or|each|either|neither|others?|another)",
     ),
     _Language(

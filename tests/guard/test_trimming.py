@@ -79,6 +79,7 @@ def test_a_section_goes_with_its_heading_and_a_heading_with_its_section(section)
         ("The Pro plan costs 99 euros.", "It includes support.", "Parking is free."),
         ("The Pro plan costs 99 euros.", "Support comes with this plan. They answer fast.", "Ask Ilse for her key."),
         ("Pay within 99 days.", "Otherwise the account is closed.", "On Mondays the hall is shut."),
+        ("Files are kept for 99 days.", "When that time is up, a file is erased.", "Files that are shared stay."),
         ("Der Tarif kostet 99 Euro.", "Er enthält Support.", "Das Museum können Sie besuchen."),
         ("Der Tarif kostet 99 Euro.", "Das gilt für Kinder.", "Die Halle ist rot."),
         ("Le forfait coûte 99 euros.", "Il inclut une assistance.", "Le parking est gratuit."),

@@ -113,6 +113,8 @@ class ModelHandle:
             layout, local = Layout(tokenizer, window_of(model)), LocalModel(model)
             if self._by_name and model.config.model_type in _PACKABLE:
                 pack(model)
+            if self._by_name:
+                local.keep_opening(layout.head)
             self._loaded = local, layout
         return self._loaded
 

@@ -81,6 +81,12 @@ class LocalModel:
         self.device = input_device(model)
         self._offloaded = any(weight.is_meta for weight in model.parameters())
         self.shares_cache = self._try_shared_cache()
+        self.opening = Cache()  # of the tokens that every prompt starts with
+
+    @torch.inference_mode()
+    def keep_opening(self, ids: Sequence[int]) -> None:
+        """Only for a model whose weights nobody else can change."""
+        self.opening = self.read(ids, len(ids), Cache(), Effort())[1]
 
     def read(
         self, ids: Sequence[int], start: int, cache: Cache, effort: Effort, watch: Watch | None = None
