@@ -230,6 +230,10 @@ class _Ticket:
     stops: tuple[threading.Event, ...]
     called: threading.Event = field(default_factory=threading.Event)
 
+    def place(self, now: float) -> tuple[bool, float]:
+        """Of those that are stale, the newest has the best chance to finish."""
+        return (True, -self.stale_at) if self.stale_at < now else (False, self.due)
+
 
 class Turns:
     """Lets a few checks at a time work on local models, and any that is due before them."""
@@ -269,7 +273,7 @@ class Turns:
                 return
             self._working.remove(ticket)
             now, waiting = time.monotonic(), []
-            for other in sorted(self._waiting, key=lambda other: (other.stale_at < now, other.due)):
+            for other in sorted(self._waiting, key=partial(_Ticket.place, now=now)):
                 if any(stop.is_set() for stop in other.stops):
                     other.called.set()
                 elif len(self._working) < _AT_ONCE or (other.stale_at >= now and self._has_room(other)):

@@ -20,6 +20,7 @@ from rag_attrib.errors import DeadlineError, ScoringError
 from rag_attrib.runtime import (
     ModelThread,
     Turns,
+    _Ticket,
     caller_loop,
     checkpoint,
     giving_way,
@@ -146,6 +147,12 @@ def test_a_deadline_holds_however_many_wait_and_none_stays_behind(jammed):
     once(lambda: sum(thread.name == "rag-attrib" for thread in threading.enumerate()) < 20)
     once(lambda: not turns._waiting)
     assert not started
+
+
+def test_a_check_that_has_waited_away_half_of_its_time_goes_last_and_the_newest_of_those_first():
+    tickets = {name: _Ticket(due, stale_at, ()) for name, due, stale_at in [("a", 1, 3), ("b", 2, 4), ("c", 9, 6)]}
+    assert sorted(tickets, key=lambda name: tickets[name].place(now=2)) == ["a", "b", "c"]
+    assert sorted(tickets, key=lambda name: tickets[name].place(now=5)) == ["c", "b", "a"]
 
 
 def test_a_turn_that_comes_too_late_raises(jammed):
