@@ -104,11 +104,12 @@ def _with(rows: list[dict], field: str, value) -> list[dict]:
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--sets", nargs="+", default=list(REPORTED))
-    parser.add_argument("--slow", nargs="*", default=CHAT[:1], help="the sets for the last three methods")
+    parser.add_argument("--slow", nargs="*", default=CHAT[:1], help="the sets for BM25 and the untuned verifier")
+    parser.add_argument("--float32", nargs="*", default=CHAT[:1], help="the sets for the verifier without int8")
     parser.add_argument("--released", nargs="*", default=CHAT, help="the sets for the released gate")
     options = parser.parse_args()
     known = methods(options.model)
-    only = {"released gate": options.released, **dict.fromkeys(list(known)[-3:], options.slow)}
+    only = dict(zip(list(known)[-4:], (options.released, options.slow, options.slow, options.float32), strict=True))
     sets = {name: load(options.data, name, REPORTED[name]) for name in options.sets}
     for name, rows in sets.items():
         for method in [method for method in known if name in only.get(method, sets)]:

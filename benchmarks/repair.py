@@ -1,10 +1,10 @@
 """How faulty answers end under "repair" and under "trim": python -m benchmarks.repair DATA
 
 The drafts are chat_en's faulty answers, and a local LLM behind llama-server rewrites them. What was delivered is
-written to a file, with no word of how it came about. Read it, and run again with --readings: a JSON object that gives
-each `key` one of
+written to a file, with no word of how it came about. Read it, add to repair_readings.json, and run again. That file is
+model-labelled, and gives each `key` one of
   right       it answers the question, and the sources support all of it
-  abstention  nothing in it is wrong, but it doesn't answer the question
+  abstention  nothing in it is wrong, but it doesn't answer all of the question that the sources can
   wrong       the sources don't support something in it
 """
 
@@ -13,6 +13,7 @@ import json
 import subprocess
 from collections import Counter
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -42,9 +43,23 @@ def _faults(verdict: Verdict) -> str:
     )
 
 
+def _without_words(verdict: Verdict) -> str:
+    return replace(verdict, claims=tuple(replace(claim, faults=()) for claim in verdict.claims)).feedback
+
+
+def _afresh(verdict: Verdict) -> str:
+    return verdict.feedback.rpartition("\n\n")[0] + (
+        "\n\nDon't repeat those statements. Write a new, complete answer from the sources alone, in the same language "
+        "and format. If they don't answer the question, say so. Don't mention this message.\n"
+        f"The question: {quoted(verdict.question)}"
+    )
+
+
 WORDINGS = {
     "as shipped": lambda verdict: verdict.feedback,
-    "asking again": lambda verdict: (
+    "without the words at fault": _without_words,
+    "asking for a new answer": _afresh,
+    "asking for a brief answer": lambda verdict: (
         f"{_faults(verdict)}\nAnswer my question again, briefly, and only with what the sources say. "
         f"My question was: {quoted(verdict.question)}"
     ),
@@ -137,9 +152,9 @@ def main() -> None:
     parser.add_argument("--llm", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--quantisation", default="Q4_0")
     parser.add_argument("--delivered", type=Path, default=CACHE / "delivered.jsonl")
-    parser.add_argument("--readings", type=Path)
+    parser.add_argument("--readings", type=Path, default=Path(__file__).with_name("repair_readings.json"))
     options = parser.parse_args()
-    readings = json.loads(options.readings.read_bytes()) if options.readings else {}
+    readings = json.loads(options.readings.read_bytes())
     if unknown := set(readings.values()) - set(READINGS):
         raise SystemExit(f"A reading must be one of {READINGS}, not {unknown}.")
     rows = [row for row in load(options.data, "chat_en") if not row["supported"]][: options.rows]

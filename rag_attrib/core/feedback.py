@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..text.control import quoted
@@ -18,14 +18,19 @@ _CLOSING = (
 class Objection(NamedTuple):
     claim: str
     contradicted: bool
+    words: Sequence[str]  # those at fault
     nearest: str
+
+    def __str__(self) -> str:
+        words = ", ".join(quoted(text) for text in self.words if text != self.claim)
+        return (
+            f"Statement: {quoted(self.claim)}\n"
+            f"Problem: the sources {'contradict' if self.contradicted else 'do not state'} this."
+            + (f" Look at {words}." if words else "")
+            + (f"\nThe nearest that they say: {quoted(self.nearest)}" if self.nearest else "")
+        )
 
 
 def feedback(objections: Iterable[Objection]) -> str:
-    items = [
-        f"Statement: {quoted(claim)}\n"
-        f"Problem: the sources {'contradict' if contradicted else 'do not state'} this."
-        + (f"\nThe nearest that they say: {quoted(nearest)}" if nearest else "")
-        for claim, contradicted, nearest in objections
-    ]
+    items = list(map(str, objections))
     return "\n\n".join([_OPENING, *items, _CLOSING]) if items else ""

@@ -126,7 +126,12 @@ class Verdict:
     def feedback(self) -> str:
         """A message that asks the LLM to mend its draft. Empty if no claim is unsupported, or the draft is left out."""
         return feedback(
-            Objection(claim.text, claim.label == Label.CONTRADICTED, claim.nearest.quote if claim.nearest else "")
+            Objection(
+                claim.text,
+                claim.label == Label.CONTRADICTED,
+                [fault.text for fault in claim.faults],
+                claim.nearest.quote if claim.nearest else "",
+            )
             for claim in self.claims
             if claim.text and not claim.supported
         )

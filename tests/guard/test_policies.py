@@ -11,7 +11,7 @@ import pytest
 
 from rag_attrib import AnswerStream, Claim, SetupError, Source, UngroundedError, Verdict
 from rag_attrib.core.limits import MAX_ANSWER_CHARACTERS
-from rag_attrib.core.verdict import Citation, Label, Status
+from rag_attrib.core.verdict import Citation, Fault, Label, Status
 from rag_attrib.errors import InputError
 from rag_attrib.guard.case import Case
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
@@ -176,6 +176,16 @@ def test_no_repair_is_asked_for_once_the_check_is_cancelled():
     stop, calls = threading.Event(), []
     guard = ScriptedGuard("repair", on_verdict=lambda _: stop.set())
     assert guard.review(Case.of("", BAD, SOURCES, repair_with=calls.append), stop).status == "error" and not calls
+
+
+def test_the_feedback_quotes_the_words_at_fault_unless_they_are_the_whole_claim():
+    def feedback(*words):
+        faults = tuple(Fault(BAD.index(text), BAD.index(text) + len(text), text) for text in words)
+        claim = Claim(0, len(BAD), BAD, 0.0, False, (), faults, label=Label.NOT_STATED)
+        return Verdict(Status.UNGROUNDED, "", 0.0, 0.5, (claim,)).feedback
+
+    first, *_, last = BAD.split()
+    assert f'"{first}", "{last}"' in feedback(first, last) and feedback(BAD) == feedback()
 
 
 def test_the_feedback_names_each_fault_and_keeps_source_text_as_text():
