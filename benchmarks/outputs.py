@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import os
 import pickle
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from rag_attrib.core.attribution import Attribution
 from rag_attrib.core.request import Request
 from rag_attrib.models.local.handle import DEFAULT_MODEL
 from rag_attrib.models.meter import Meter
+from rag_attrib.models.verifier.int8 import WEIGHT_STEPS
 from rag_attrib.models.verifier.names import ADAPTER
 from rag_attrib.models.verifier.verifier import Verifier
 from rag_attrib.scorers.base import Scorer
@@ -25,8 +27,9 @@ def cached(key: object, compute: Callable[[], object], still_good: Callable[[obj
     if path.exists() and still_good(value := pickle.loads(path.read_bytes())):
         return value
     CACHE.mkdir(parents=True, exist_ok=True)
-    path.with_suffix(".part").write_bytes(pickle.dumps(value := compute()))
-    path.with_suffix(".part").replace(path)
+    part = path.with_suffix(f".{os.getpid()}")  # runs may share the cache
+    part.write_bytes(pickle.dumps(value := compute()))
+    part.replace(path)
     return value
 
 
@@ -69,7 +72,7 @@ class CachedScorer(Scorer):
 class CachedVerifier(Verifier):
     def __init__(self, adapter: Path | None = ADAPTER, int8: bool = True) -> None:
         super().__init__(adapter=adapter, int8=int8)
-        self._label = ["int8"] if int8 else []
+        self._label = [WEIGHT_STEPS] if int8 else []
         self.digest = adapter and hashlib.sha256(adapter.read_bytes()).hexdigest()[:12]
 
     def read(self, statement):

@@ -8,7 +8,9 @@ from torch.nn import functional
 
 from ._private import Int8Operators, int8_operators
 
-_WEIGHT_STEPS = 63  # AVX2 adds pairs of products in 16 bits, which larger weights would overflow
+# AVX2 adds pairs of products in 16 bits, and clips the sum. Up to 63 steps it never has to, but a rare clip does less
+# harm than such coarse weights. At 127 it does more.
+WEIGHT_STEPS = 80
 _ROW_STEP = 8  # oneDNN compiles a kernel for each number of rows
 
 
@@ -22,7 +24,7 @@ class Int8Linear:
         reach = (sample - centre).abs().amax(0)
         moved = (reach.clamp(min=reach.median()) / weight.abs().amax(0)).sqrt()
         self._gain, self._shift, self._bias = 1 / moved, -centre / moved, bias + weight @ centre
-        self._scales = (weight * moved).abs().amax(1) / _WEIGHT_STEPS
+        self._scales = (weight * moved).abs().amax(1) / WEIGHT_STEPS
         whole = (weight * moved / self._scales[:, None]).round()
         self._sums, self._zeros = whole.sum(1) * self._scales, torch.zeros(len(weight), dtype=torch.long)
         self._packed, self._linear = operators.pack(whole.to(torch.int8), None), operators.linear
@@ -48,4 +50,4 @@ def usable_operators() -> Int8Operators | None:
         error = Int8Linear(weight, torch.zeros(64), rows, operators)(rows) - rows @ weight.T
     except (RuntimeError, TypeError):
         return None
-    return operators if error.abs().max() < 1 else None
+    return operators if error.abs().mean() < 0.3 else None
