@@ -6,6 +6,7 @@ models run on one thread, since torch spreads each pass over every core. There, 
 
 from __future__ import annotations
 
+import _thread
 import asyncio
 import atexit
 import heapq
@@ -15,6 +16,7 @@ import math
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
@@ -112,6 +114,8 @@ def until(ends: float | None, work: Callable[[], T]) -> T:
         with stopped_by(stop):
             if ends is None:
                 return work()
+            if time.monotonic() >= ends:
+                raise DeadlineError(_LATE)
             future = spawn(work)
         if not wait([future], max(0, ends - time.monotonic())).done:
             raise DeadlineError(_LATE)
@@ -120,11 +124,52 @@ def until(ends: float | None, work: Callable[[], T]) -> T:
         stop.set()
 
 
+class _Starter:
+    """Gives each job a thread, and doesn't make an event loop wait for that: on busy cores a start takes milliseconds.
+
+    A thread that is done takes the next job that has none yet, so a crowd that has run out of time clears at once.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock, self._starting = threading.Lock(), False
+        self._jobs: deque[tuple[Future[Any], Callable[[], None]]] = deque()
+
+    def add(self, future: Future[Any], run: Callable[[], None]) -> None:
+        with self._lock:
+            if not self._starting:
+                _thread.start_new_thread(self._start, ())  # unlike `Thread.start`, this returns at once
+                self._starting = True
+            self._jobs.append((future, run))
+
+    def _start(self) -> None:
+        while True:
+            with self._lock:
+                self._starting = bool(self._jobs)
+                if not self._starting:
+                    return
+                first = [self._jobs.popleft()]
+            try:
+                threading.Thread(target=self._work, args=(first,), name=_SPAWNED, daemon=True).start()
+            except RuntimeError as error:
+                if first[0][0].set_running_or_notify_cancel():
+                    first[0][0].set_exception(error)
+
+    def _work(self, jobs: list[tuple[Future[Any], Callable[[], None]]]) -> None:
+        while jobs:
+            jobs.pop()[1]()
+            with self._lock:
+                jobs += [self._jobs.popleft()] if self._jobs else []
+
+
 async def off_loop(work: Callable[[threading.Event], T]) -> T:
     """Await `work` on another thread. It gets an event that is set if the waiting task is cancelled."""
     stop = threading.Event()
     with _setting(caller_loop, asyncio.get_running_loop()):
-        future = spawn(partial(work, stop))
+        future, run = _job(partial(work, stop), None, copy_context())
+    _starter.add(future, run)
     try:
         return await asyncio.wrap_future(future)
     except asyncio.CancelledError:
@@ -174,6 +219,10 @@ class ModelThread:
         self._waiting: list[tuple[float, int, Callable[[], None]]] = []
         self._running: list[float] = []  # when each is due: the last has overtaken those before it
         self._thread: threading.Thread | None = None
+
+    @property
+    def started(self) -> bool:
+        return self._thread is not None
 
     def submit(self, work: Callable[[], T], stop: threading.Event | None = None) -> Future[T]:
         """Work that was stopped while it waited never starts. Don't wait for the result on the model thread."""
@@ -284,14 +333,14 @@ class Turns:
             self._waiting = waiting
 
 
-model_thread, turns = ModelThread(), Turns()
+model_thread, turns, _starter = ModelThread(), Turns(), _Starter()
 
 
 @atexit.register
 def _finish() -> None:
     """A thread that is inside torch when the interpreter ends aborts the process."""
     _exiting.set()
-    if not model_thread.finish(0):
+    if model_thread.started:
         model_thread.finish(30)
         ends = time.monotonic() + 1
         for thread in threading.enumerate():  # those that waited for it free their tensors now
@@ -300,5 +349,5 @@ def _finish() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=model_thread.reset)
-    os.register_at_fork(after_in_child=turns.reset)
+    for _part in (model_thread, turns, _starter):
+        os.register_at_fork(after_in_child=_part.reset)

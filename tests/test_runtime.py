@@ -251,6 +251,37 @@ def test_the_model_thread_is_started_again_after_a_failure_to_start(monkeypatch)
     assert own.submit(int).result(SOON) == 0
 
 
+def test_an_event_loop_doesnt_wait_for_threads_to_start_and_the_deadline_counts_from_the_call(monkeypatch, release):
+    start, guard, started = threading.Thread.start, Judged(Local(), deadline=0.01), []
+
+    def slowly(thread):
+        assert release.wait(SOON)
+        started.append(start(thread))
+
+    async def crowd():
+        tasks = [asyncio.create_task(guard.acheck(answer="It is open.", sources=["It is."])) for _ in range(20)]
+        await asyncio.sleep(0.02)
+        assert not started
+        release.set()
+        return await asyncio.gather(*tasks)
+
+    monkeypatch.setattr(threading.Thread, "start", slowly)
+    assert all("deadline" in verdict.reason for verdict in asyncio.run(crowd()))
+
+
+def test_a_thread_that_cannot_start_is_an_error_for_that_call_alone(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    async def call():
+        return await asyncio.wait_for(off_loop(lambda _: "done"), SOON)
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="can't start"):
+        patch.setattr(threading.Thread, "start", refuse)
+        asyncio.run(call())
+    assert asyncio.run(call()) == "done"
+
+
 def test_a_coroutine_of_the_users_runs_on_their_loop_and_may_block_it():
     async def theirs():
         return asyncio.get_running_loop(), caller_loop.get()

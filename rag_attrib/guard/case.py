@@ -48,6 +48,7 @@ class Case:
     awaited: Future[Any] | None = None
     reasoning: bool | None = None  # where a stream knows better than the guard
     repairs: int = 0
+    ends: float | None = None  # the deadline, where its clock started before the check had a thread
 
     @classmethod
     def of(cls, question: str, answer: str, sources: Iterable[Any], **rest: Any) -> Case:

@@ -148,7 +148,7 @@ class Guard:
     ) -> Verdict:
         """`check`, off the event loop. `repair_with` may be async. Cancelling it stops the scoring."""
         case = Case.of(question, answer, sources, trace=Trace.of(run_id, thread_id, metadata), repair_with=repair_with)
-        return await off_loop(partial(self._check, case))
+        return await off_loop(partial(self._check, replace(case, ends=self._ends())))
 
     def _check(self, case: Case, stop: threading.Event | None = None) -> Verdict:
         return self._enforce(self.submit(case) if self.on_ungrounded == "shadow" else self.review(case, stop))
@@ -157,7 +157,7 @@ class Guard:
         """`review`, for an answer on its way to a user. Under "flag" nothing raises, and "shadow" does it later."""
         if self.on_ungrounded != "shadow":
             return self.review(case, stop, lenient=not self.gates)
-        self.defer(lambda: case)
+        self.defer(partial(replace, case, ends=None))
         return replace(self._blank(case), status=Status.UNCHECKED, reason="Under 'shadow' the check comes later.")
 
     def defer(self, case: Callable[[], Case]) -> None:
@@ -166,7 +166,7 @@ class Guard:
 
     def review(self, case: Case, stop: threading.Event | None = None, lenient: bool = False) -> Verdict:
         """Judge the answer and each repair of it, and report each verdict. If `lenient`, nothing raises."""
-        ends = self._ends()
+        ends = case.ends or self._ends()
 
         def attempt(case: Case, work: Callable[[], Verdict]) -> Verdict:
             with stopped_by(stop), observe_check(self.scorer.method, self.scorer.model_name) as record:
