@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -140,7 +139,7 @@ class Ranker:
         share /= share[order].sum()
         quotes = {at: Citation(*self.context.sentences[at], float(share[at])) for at in order[:_KEPT]}
         cited, keys = self._needed(text, order, features["score"]), {word.key for word in content_words(text)}
-        return Ranking(quotes, cited, len(keys.intersection(chain(*map(self._keys, cited)))) / max(1, len(keys)))
+        return Ranking(quotes, cited, 1 - len(keys.difference(*map(self._keys, cited))) / max(1, len(keys)))
 
     def _keys(self, index: int) -> set[str]:
         return self.context.sentence_keys[index] | self.context.heading_keys[self.context.sentences[index].source]

@@ -45,8 +45,7 @@ def pack(model: nn.Module) -> None:
     capability = torch.backends.cpu.get_cpu_capability()
     if not (torch.backends.mkldnn.is_available() and capability.startswith("AVX") and (operators := one_dnn())):
         return
-    # With AVX2 alone, the stock float32 product is as fast, and keeps no kernels.
-    pays = {torch.float32: capability != "AVX2", torch.bfloat16: operators.has_bfloat16()}
+    pays = {torch.float32: True, torch.bfloat16: operators.has_bfloat16()}
     for parent in [module for module in model.modules() if type(module) is not nn.Linear]:
         for name, child in list(parent.named_children()):
             if type(child) is nn.Linear and child.weight.device.type == "cpu" and pays.get(child.weight.dtype):
