@@ -13,7 +13,7 @@ from ..logprobs import BadReplyError
 from ..meter import Meter
 from .server import Server
 
-DEFAULT_BAND = (0.18, 0.82)  # from benchmarks/judge.py
+DEFAULT_BAND = (0.21, 0.79)  # from benchmarks/judge.py
 
 
 class LlmJudge:
