@@ -130,9 +130,10 @@ def memory(guard: Guard, data: Path, _: int) -> None:
             row = {"question": "", "answer": text[: rng.randint(10, 60)], "sources": [text]}
         check(guard, row)
         if number in (100, 250, 500, 750, 1000):
-            levels.append(gigabytes("VmRSS"))
-    header = ["after 100", "250", "500", "750", "1,000", "peak"]
-    table("GB in use over 1,000 checks", header, [[*levels, gigabytes("VmHWM")]])
+            levels.append((gigabytes("VmRSS"), gigabytes("RssAnon")))
+    resident, own = zip(*levels, strict=True)
+    lines = [["resident", *resident, gigabytes("VmHWM")], ["without mapped files", *own, ""]]
+    table("GB in use over 1,000 checks", ["", "after 100", "250", "500", "750", "1,000", "peak"], lines)
 
 
 TABLES = {work.__name__: work for work in (memory, overtaking, burst, long_chat)}

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...errors import ScoringError, SetupError
 from ...runtime import giving_way, model_thread
+from ..memory import release_freed
 from . import kernel_caches  # noqa: F401 (as early as can be)
 
 if TYPE_CHECKING:
@@ -115,6 +116,7 @@ class ModelHandle:
                 pack(model)
             if self._by_name:
                 local.keep_opening(layout.head)
+                release_freed()
             self._loaded = local, layout
         return self._loaded
 

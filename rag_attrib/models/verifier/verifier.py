@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from ...core.entailment import Entailment, Statement
 from ...errors import SetupError
 from ...runtime import checkpoint, model_thread
+from ..memory import release_freed
 from .names import ADAPTER, BASE_MODEL
 
 if TYPE_CHECKING:
@@ -94,4 +95,5 @@ def _load(base: str, device: str | None, adapter: Path | None, int8: bool) -> tu
     heads = network.merge(load_file(adapter) if adapter else network.blank_adapter(torch.Generator()))
     if int8:
         network.quantize(encoder.encode(_SAMPLE), heads)
+    release_freed()
     return encoder, network, heads
