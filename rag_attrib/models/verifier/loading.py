@@ -14,7 +14,7 @@ from ...errors import SetupError
 from ..local.devices import best_dtype, usable_device
 from .encoding import Encoder
 from .names import BASE_DIGEST, BASE_MODEL
-from .network import Network
+from .network import WORDS, Network
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 
@@ -32,6 +32,8 @@ def load_base(name: str, device: str | None = None) -> tuple[Encoder, Network]:
         ) from error
     if digest(tensors.get("classifier.weight", torch.empty(0))) != BASE_DIGEST:
         raise SetupError(f"The verifier {name!r} is not a copy of {BASE_MODEL}, the only model that our weights fit.")
+    # The table of words stays mapped. In a mapping of its own, it doesn't keep the other weights' pages with it.
+    tensors |= {name: tensor for name, tensor in load_file(weights).items() if name.endswith(WORDS)}
     place = usable_device(device)
     return encoder, Network(settings, tensors, place, best_dtype(place))
 

@@ -23,7 +23,7 @@ Weights = Mapping[str, Tensor]
 RANK = 16
 FROZEN_LAYERS = 4
 _SCALE = 2.0
-_WORDS = "embeddings.word_embeddings.weight"
+WORDS = "embeddings.word_embeddings.weight"
 _QUERY, _KEY, _VALUE = (f"attention.self.{name}_proj" for name in ("query", "key", "value"))
 _ADAPTED = (_QUERY, _KEY, _VALUE, "attention.output.dense", "intermediate.dense", "output.dense")
 
@@ -34,7 +34,7 @@ class Network:
     def __init__(self, config: Mapping[str, Any], base: Weights, device: torch.device, dtype: torch.dtype) -> None:
         self.config, self.device, self.dtype = config, device, dtype
         named = {name.removeprefix("deberta."): tensor for name, tensor in base.items()}
-        self._words = named.pop(_WORDS)  # two thirds of the weights, and only ever looked up
+        self._words = named.pop(WORDS)  # two thirds of the weights, and only ever looked up
         self._base = {name: tensor.to(device, dtype) for name, tensor in named.items() if tensor.is_floating_point()}
         self._layers = [f"encoder.layer.{number}." for number in range(config["num_hidden_layers"])]
         self._int8: dict[str, Int8Linear] = {}
