@@ -1,5 +1,6 @@
 """Every order here is forced with events. `SOON` only keeps a broken run from hanging."""
 
+import _thread
 import asyncio
 import gc
 import os
@@ -18,9 +19,6 @@ import pytest
 from rag_attrib import Guard
 from rag_attrib.errors import DeadlineError, ScoringError
 from rag_attrib.runtime import (
-    ModelThread,
-    Turns,
-    _Ticket,
     caller_loop,
     checkpoint,
     giving_way,
@@ -32,6 +30,8 @@ from rag_attrib.runtime import (
     stopped_by,
     turns,
 )
+from rag_attrib.runtime.queue import ModelThread, Turns, _Ticket
+from rag_attrib.runtime.threads import _starter
 from tests.scripted import NoScorer
 
 SOON = 30
@@ -239,14 +239,25 @@ def test_a_stopped_pass_frees_what_it_held_without_the_collector():
         gc.enable()
 
 
+def refuse(*_):
+    raise RuntimeError("can't start new thread")
+
+
+def no_threads(patch):
+    once(lambda: not _starter._starting)
+    patch.setattr(_thread, "start_new_thread", refuse)
+
+
+def test_the_last_thread_to_be_had_does_all_the_jobs(monkeypatch):
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert [future.result(SOON) for future in [spawn(partial(int, n)) for n in range(5)]] == list(range(5))
+
+
 def test_the_model_thread_is_started_again_after_a_failure_to_start(monkeypatch):
     own = ModelThread()
 
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
     with monkeypatch.context() as patch, pytest.raises(RuntimeError):
-        patch.setattr(threading.Thread, "start", refuse)
+        no_threads(patch)
         own.submit(int)
     assert own.submit(int).result(SOON) == 0
 
@@ -270,14 +281,11 @@ def test_an_event_loop_doesnt_wait_for_threads_to_start_and_the_deadline_counts_
 
 
 def test_a_thread_that_cannot_start_is_an_error_for_that_call_alone(monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
     async def call():
         return await asyncio.wait_for(off_loop(lambda _: "done"), SOON)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="can't start"):
-        patch.setattr(threading.Thread, "start", refuse)
+        no_threads(patch)
         asyncio.run(call())
     assert asyncio.run(call()) == "done"
 

@@ -1,0 +1,20 @@
+"""Threads, cancellation, and whose turn it is on the local models."""
+
+from .cancellation import checkpoint, stopped_by
+from .queue import giving_way, model_thread, sized, turns
+from .threads import caller_loop, has_ended, off_loop, resolved, spawn, until
+
+__all__ = [
+    "caller_loop",
+    "checkpoint",
+    "giving_way",
+    "has_ended",
+    "model_thread",
+    "off_loop",
+    "resolved",
+    "sized",
+    "spawn",
+    "stopped_by",
+    "turns",
+    "until",
+]
