@@ -9,6 +9,7 @@ from rag_attrib.guard.policy import Policy
 from rag_attrib.models.local.handle import DEFAULT_MODEL, ModelHandle
 from rag_attrib.models.verifier.verifier import Verifier
 from rag_attrib.scorers.base import Scorer
+from tests.scripted import OverlapGuard
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0", LANGSMITH_TRACING="false")
 settings.register_profile(
@@ -105,3 +106,15 @@ class Remembering(Scorer):
 def remembering(scorer):
     shared = Remembering(scorer)
     return {policy: Guard(shared, on_ungrounded=policy) for policy in get_args(Policy)}
+
+
+@pytest.fixture
+def make_guard():
+    """`make_guard(policy, **options)`: where the adapters' tests get a guard that needs no model."""
+    return OverlapGuard
+
+
+@pytest.fixture
+def guards(make_guard):
+    """A guard for each policy, new for each test."""
+    return {policy: make_guard(policy) for policy in get_args(Policy)}
