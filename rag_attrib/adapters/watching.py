@@ -1,4 +1,4 @@
-"""Under a policy that only watches, no fault of ours reaches the app."""
+"""What a policy asks of an adapter. Under one that only watches, no fault of ours reaches the app."""
 
 from __future__ import annotations
 
@@ -13,6 +13,20 @@ from ..guard.case import Case, Trace
 from ..guard.guard import Guard
 
 logger = logging.getLogger("rag_attrib")
+
+
+def defers(guard: Guard) -> bool:
+    """Whether the check comes after the answer has gone out, so that nothing is added to the response."""
+    return guard.on_ungrounded == "shadow"
+
+
+def holds(guard: Guard) -> bool:
+    """Whether no text goes out before the verdict."""
+    return guard.on_ungrounded in ("refuse", "repair", "raise")
+
+
+def repairs(guard: Guard) -> bool:
+    return guard.on_ungrounded == "repair"
 
 
 @contextmanager
