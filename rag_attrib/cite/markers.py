@@ -11,13 +11,18 @@ from urllib.parse import quote
 from ..core.sources import Source
 from ..core.verdict import Claim, Reference
 from ..text.claims import Answer
-from ..text.sentences import Segment, is_json, split_blocks, verbatim_mask, working_copy
+from ..text.json_members import is_json
+from ..text.segments import Segment, pieces, working_copy
+from ..text.splitting import split_answer
+from ..text.verbatim import DEFINITION, unbroken_mask, verbatim_mask
 
-_OUR_MARKERS = re.compile(r"(?: |\n\n *)\[\d+\](?: \[\d+\])*(?!\()")
+_BEFORE_MARKER = r"(?: |\n[ \t>]*\n[ \t>]*)"
+_OUR_MARKERS = re.compile(rf"{_BEFORE_MARKER}\[\d+\](?: \[\d+\])*(?!\()")
 _OUR_LIST = re.compile(r"\n\nSources:\n(?:\n- \[\d+\] [^\n]*)+\s*$")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|]")
 _BREAK = re.compile(r"\r?\n(?:[ \t>\r]*\n)?")
 _JOINS_PARAGRAPH = re.compile(r" *\r?\n(?:\d+[.)]|---|===)")  # lines that a marker above them would swallow
+_PARAGRAPH_END = re.compile(r"[ \t\r]*(?:\n[ \t\r>]*)?(?:\n|\Z)")
 _LINE_END = re.compile(r"[^\r\n]*(?:\r?\n[ :\-]*\|[ |:\-]*(?=\r?\n))?")  # with the rule, under a table's header
 
 
@@ -25,23 +30,24 @@ def write_answer(
     answer: Answer, claims: Sequence[Claim | None], kept: Sequence[bool], sources: Sequence[Source], markers: bool
 ) -> tuple[str, tuple[Claim, ...], tuple[Reference, ...]]:
     """The text of the kept segments, the claims with their places in it, and what the markers stand for."""
-    text, pieces, written = answer.clean, [answer.indent], len(answer.indent)
+    text, parts, written = answer.clean, [answer.indent], len(answer.indent)
     markers, previous, placed = markers and not is_json(text), -1, list(claims)
     references: dict[Hashable, Reference] = {}
+    unbroken = unbroken_mask(text)
     for number in (number for number, stays in enumerate(kept) if stays):
         segment, claim, gap = answer.segments[number], claims[number], _between(answer, previous, number)
-        at, space = _marker_place(text, answer.verbatim, segment)
+        at, space = _marker_place(text, answer.verbatim, unbroken, segment)
         cited = [c.source for c in claim.citations if not sources[c.source].standing] if claim else []
         own = sorted({_refer(references, index, sources[index]) for index in cited})
         marker = space + " ".join(f"[{n}]" for n in own) if own and space and markers else ""
-        pieces += [gap, text[segment.start : at], marker, text[at : segment.end]]
+        parts += [gap, text[segment.start : at], marker, text[at : segment.end]]
         start = written + len(gap)
         written, previous = start + segment.end - segment.start + len(marker), number
         if claim:
             placed[number] = replace(claim, shown=(start, written - (len(marker) if at == segment.end else 0)))
     if answer.finished:
-        pieces.append(_between(answer, previous, len(kept)))
-    return "".join(pieces), tuple(filter(None, placed)), tuple(references.values())
+        parts.append(_between(answer, previous, len(kept)))
+    return "".join(parts), tuple(filter(None, placed)), tuple(references.values())
 
 
 def _refer(references: dict[Hashable, Reference], index: int, source: Source) -> int:
@@ -54,19 +60,19 @@ def _refer(references: dict[Hashable, Reference], index: int, source: Source) ->
     return known.number
 
 
-def _marker_place(text: str, verbatim: bytearray, segment: Segment) -> tuple[int, str]:
+def _marker_place(text: str, verbatim: bytearray, unbroken: bytearray, segment: Segment) -> tuple[int, str]:
     """After the sentence, inside a row's last cell, or under a code block, with the space that goes before it.
-    There is none where a marker would land in code or maths, break a link's definition, or become a link's text."""
+    There is none where a marker would land in code, maths, a link or its definition, or become a link's text."""
     body, end = text[segment.start : segment.end], segment.end
     if segment.kind == "code":
         last = body.rpartition("\n")[2]
-        indent = len(last) - len(last.lstrip())
-        closed = "\n" in body and last.lstrip().startswith(body[:3])
-        fits = closed and (indent or not _JOINS_PARAGRAPH.match(text, end))
-        return end, "\n\n" + " " * indent if fits else ""
+        margin = last[: len(last) - len(last.lstrip(" \t>"))]
+        closed = "\n" in body and body.startswith(("```", "~~~")) and last.startswith(body[:3], len(margin))
+        fits = _PARAGRAPH_END.match(text, end) if ">" in margin else margin or not _JOINS_PARAGRAPH.match(text, end)
+        return end, f"\n{margin.rstrip()}\n{margin}" if closed and fits else ""
     if segment.kind in ("row", "header"):
         end = segment.start + len(body.rstrip("| \t"))
-    inside = verbatim[end - 1 : end + 1] == b"\1\1" or (verbatim[end - 1] and body.startswith("[") and "]:" in body)
+    inside = verbatim[end - 1 : end + 1] == b"\1\1" or verbatim[end - 1] == DEFINITION or unbroken[end]
     return end, "" if inside or text.startswith("(", end) else " "
 
 
@@ -124,8 +130,9 @@ def strip_markers(text: str, verdict: Mapping[str, Any] | None = None) -> str:
     bare, found = _OUR_MARKERS.subn("", text)
     if not found:
         return text
-    verbatim, removed = verbatim_mask(bare), 0
-    places = dict(_marker_place(bare, verbatim, segment) for segment in split_blocks(working_copy(bare)))
+    verbatim, unbroken, work, removed = verbatim_mask(bare), unbroken_mask(bare), working_copy(bare), 0
+    segments = [piece for whole in split_answer(work) for piece in (*pieces(work, whole), whole)]
+    places = dict(_marker_place(bare, verbatim, unbroken, segment) for segment in segments)
 
     def stripped(marker: re.Match[str]) -> str:
         nonlocal removed
@@ -139,7 +146,7 @@ def _without_recorded(text: str, verdict: Mapping[str, Any]) -> str:
     if not verdict["references"]:
         return text
     ours = "|".join(str(reference["number"]) for reference in verdict["references"])
-    marker = re.compile(rf"(?: |\n\n *)\[(?:{ours})\](?: \[(?:{ours})\])*")
+    marker = re.compile(rf"{_BEFORE_MARKER}\[(?:{ours})\](?: \[(?:{ours})\])*")
     in_cell, text = re.compile(marker.pattern + r"(?=[| \t]*\Z)"), _OUR_LIST.sub("", text)
     for claim in reversed([claim for claim in verdict["claims"] if claim["shown"] and claim["citations"]]):
         start, end = claim["shown"]

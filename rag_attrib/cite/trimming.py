@@ -16,8 +16,6 @@ _STEP = regex.compile(r"[\s>#*_-]*(?P<label>\p{L}{1,12} ?)?\(?(?P<number>\d\d?)\
 _STOPPED = regex.compile(r"(?r)[\p{STerm}:：…][\W\d_]{0,12}$")
 _LINE_GOES_ON = regex.compile(r"[^\w\n]*\w")
 _WORD = regex.compile(r"\w")
-_WRAPS = regex.compile(r"\s*\p{Ll}")
-_CUT_PIECE = 150  # the splitter cuts an overlong sentence into pieces that are longer than this
 
 
 def kept_segments(answer: Answer, claims: Sequence[Claim | None]) -> list[bool]:
@@ -108,10 +106,11 @@ def _runs_on(answer: Answer, number: int) -> bool:
     """Whether the segment is only a piece: of a long sentence or row, a formula, a bold passage or a JSON value."""
     (_, end, kind), text = answer.segments[number], answer.text(number)
     whole = kind == "prose" and _STOPPED.search(text) and text.count("**") % 2 == 0
-    goes_on = _LINE_GOES_ON.match(answer.clean, end) or (len(text) > _CUT_PIECE and _WRAPS.match(answer.clean, end))
+    goes_on = _LINE_GOES_ON.match(answer.clean, end)
     following = _WORD.search(answer.clean, end)
     enclosed = following and 0 not in answer.verbatim[end - 1 : following.end()]
-    return bool(enclosed or (goes_on and not whole and kind != "code"))
+    cut = number + 1 < len(answer.segments) and answer.continues(number + 1)
+    return bool(cut or enclosed or (goes_on and not whole and kind != "code"))
 
 
 def _leans(answer: Answer, number: int) -> bool:

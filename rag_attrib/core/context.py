@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cached_property
 from typing import NamedTuple
 
-from ..text.outline import parents
-from ..text.sentences import Segment, split_sentences
+from ..text.segments import Segment
+from ..text.source_text import SourceText
 from ..text.words import Word, keys, split_words
 from .sources import Sources
 
@@ -30,9 +30,10 @@ class Context:
         self.segments: list[Segment] = []
         self.sentences: list[Sentence] = []
         self.parents: list[int | None] = []
-        for source, text in enumerate(self.texts):
-            segments = split_sentences(text)
-            self.parents += [None if at is None else len(self.segments) + at for at in parents(text, segments)]
+        self._split = [SourceText(text) for text in self.texts]
+        for source, split in enumerate(self._split):
+            text, segments = split.text, split.segments
+            self.parents += [None if at is None else len(self.segments) + at for at in split.parents]
             self.segments += segments
             self.sentences += [Sentence(source, start, end, text[start:end]) for start, end, _ in segments]
         self.kinds = [segment.kind for segment in self.segments]
@@ -50,6 +51,11 @@ class Context:
         if cls not in sources.work:
             sources.work[cls] = cls(sources)
         return sources.work[cls]
+
+    def readable(self, index: int) -> str:
+        """A sentence as the verifier reads it. Empty where it is only markup, or a header that its rows repeat."""
+        source = self.sentences[index].source
+        return self._split[source].readable(index - self.by_source[source][0])
 
     @cached_property
     def read(self) -> list[int]:

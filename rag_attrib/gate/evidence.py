@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, repeat
 
 from ..core.context import Context
 from ..core.entailment import Statement
 from ..text.claims import Answer
-from ..text.outline import asks, bullet, introduces, line_depth
-from ..text.tables import cells, separator
+from ..text.outline import asks, introduces, line_depth
 from .literals import Findings
 
 EVIDENCE_TOKENS = 224
 _HEADING_CHARACTERS = 300
 _CANDIDATES = 24
 _LEAD_LEVELS = 3
-_JSON_SYNTAX = re.compile(r'((?:\\u[\da-fA-F]{4}|\\["\\/bfnrt])+)|"(:\s?)[\s\[{]*|"')
 
 
 def select(
@@ -32,7 +28,7 @@ def select(
     titled: set[int] = set()
     for index in _by_need(context, cited, ranked):
         wanted, source = set(_with_parents(context, index)) - chosen, context.sentences[index].source
-        cost = sum(size(_readable(context, at)) for at in wanted)
+        cost = sum(size(context.readable(at)) for at in wanted)
         cost += 0 if source in titled else size(_title(context, source))
         if cost <= room or not chosen:
             chosen |= wanted
@@ -81,7 +77,7 @@ def passage(context: Context, chosen: Iterable[int]) -> str:
             pieces.append(_title(context, source))
         elif index != last + 1:
             pieces.append("…")
-        pieces.append(_readable(context, index))
+        pieces.append(context.readable(index))
         last = index
     return " ".join(filter(None, pieces))
 
@@ -97,27 +93,6 @@ def with_working(evidence: str, found: Findings) -> str:
 def _title(context: Context, source: int) -> str:
     heading = context.headings[source][:_HEADING_CHARACTERS].replace("\n", "; ")
     return f"§ {heading}:" if heading else "§"
-
-
-def _readable(context: Context, index: int) -> str:
-    """The tokenizer drops line breaks, so a line gets a stop. A table's cells get their columns' names."""
-    sentence, kind, above = context.sentences[index], context.kinds[index], context.parents[index]
-    if kind == "header" and context.parents[index + 1 : index + 2] == [index]:
-        return ""
-    if kind == "row" and above is not None and context.kinds[above] == "header":
-        header = context.sentences[above].text
-        names, values = (cells(row, separator(header)) for row in (header, sentence.text))
-        return "; ".join(f"{n}: {v}" if n else v for n, v in zip(chain(names, repeat("")), values, strict=False)) + "."
-    if kind == "json":
-        return _plain_json(sentence.text, context.texts[sentence.source][sentence.end : sentence.end + 40])
-    mark = bullet(context.texts[sentence.source], context.segments[index]).strip() if kind == "prose" else ""
-    return f"{mark} {sentence.text}{'.' if sentence.text[-1].isalnum() else ''}".lstrip()
-
-
-def _plain_json(members: str, after: str) -> str:
-    """Without the quotes and escapes, which take a third of the room. The end of an object gets a full stop."""
-    text = _JSON_SYNTAX.sub(lambda mark: json.loads(f'"{mark[1]}"') if mark[1] else mark[2] or "", members).strip()
-    return text + ("" if text.endswith((".", "!", "?", ",")) else "," if after.lstrip().startswith(",") else ".")
 
 
 def statement(answer: Answer, number: int, evidence: str, question: str) -> Statement:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import regex
 
-from ..text.asides import Span
+from ..text.segments import Span
 
 # A word, or one character of a script that is written without spaces.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[\w--\p{Han}--\p{Hiragana}--\p{Katakana}]+", regex.V1)

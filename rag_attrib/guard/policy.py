@@ -10,16 +10,19 @@ from ..cite.markers import reference_list, write_answer
 from ..cite.trimming import kept_segments
 from ..core.verdict import Claim, Status, Verdict
 from ..text.claims import Answer
-from ..text.sentences import is_json
+from ..text.json_members import is_json
 
 Policy = Literal["refuse", "trim", "repair", "flag", "shadow", "raise"]
 WATCHING = ("flag", "shadow")
+_ONLY_REASONING = "The draft is reasoning with no answer after it. The LLM may have run out of tokens."
 
 
 def apply_policy(
     verdict: Verdict, answer: Answer, judged: Sequence[Claim | None], policy: Policy, markers: bool, references: bool
 ) -> Verdict:
     """`verdict` comes with the refusal as its text. `judged` has an entry for each of the answer's segments."""
+    if answer.start and not answer.segments:
+        verdict = replace(verdict, status=Status.ERROR, support=0.0, reason=_ONLY_REASONING)
     if policy in WATCHING:
         cited = write_answer(answer, judged, [True] * len(judged), verdict.sources, markers=False)[2]
         claims = tuple(replace(claim, shown=(claim.start, claim.end)) for claim in verdict.claims)

@@ -18,7 +18,7 @@ from ..core.verdict import Status, Verdict
 from ..errors import LimitError, SetupError
 from ..runtime import off_loop, spawn
 from ..text.reasoning import CLOSING_TAG, OPENING_TAG, answer_start
-from ..text.sentences import verbatim_mask
+from ..text.verbatim import verbatim_mask
 from .callbacks import without_message
 from .case import Case, Rewrite, Trace
 from .guard import Guard

@@ -18,9 +18,9 @@ from ..gate.literals import LiteralCheck
 from ..gate.support import margin
 from ..models.verifier.verifier import Verifier
 from ..runtime import checkpoint
-from ..text.asides import Span
 from ..text.claims import Answer
-from ..text.sentences import MAX_SEGMENT, inside_fence
+from ..text.segments import MAX_SEGMENT, Span
+from ..text.verbatim import inside_fence
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long

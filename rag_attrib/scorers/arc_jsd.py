@@ -15,9 +15,8 @@ from ..core.request import Request
 from ..core.sources import Sources
 from ..errors import ScoringError, SetupError
 from ..models.local.handle import DEFAULT_MODEL, ModelHandle
-from ..text.asides import Span
 from ..text.claims import Answer
-from ..text.sentences import Segment
+from ..text.segments import Segment, Span
 from .base import Scorer
 from .fragments import Fragment, split_fragments
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import regex
-
-from .asides import Span, Wording, marker_spans
+from .llm_markers import Wording, marker_spans
 from .outline import parents
 from .reasoning import answer_start
-from .sentences import Segment, split_blocks, verbatim_mask, working_copy
+from .segments import Segment, Span, pieces, working_copy
+from .splitting import split_answer
+from .verbatim import verbatim_mask
 
 # The splitter makes no cut inside these, so an open one may yet undo the cuts after it. "{" and "|" may start JSON
 # or a table, which only the end of the paragraph settles.
@@ -24,13 +24,12 @@ _UNCLOSED = re.compile(
     re.S,
 )
 _ENTRY_BEGUN = re.compile(r"(?<=\n)[-* ]*+(?:[\[(（【].{0,24})?\Z")  # a line that may yet belong to a list of sources
-_SYMBOL = regex.compile(r"\p{So}")
 _BEGUN = re.compile(r"[^\W\d]\W+\w|[^\x00-\u2e7f]{2}")  # enough of a sentence for the splitter to make up its mind
 
 
 @dataclass(frozen=True)
 class Answer:
-    """An answer taken apart. `clean` is the text without its asides, and `offsets` maps it back to the original.
+    """An answer taken apart. `clean` is the text without the LLM's own markers, and `offsets` maps it back.
 
     `start` is where any reasoning ends, and `indent` is the space between there and `clean`. While an answer is
     not `finished`, it has only those segments that more text won't change.
@@ -38,11 +37,26 @@ class Answer:
 
     clean: str
     offsets: list[int]
-    segments: list[Segment]
+    wholes: list[Segment]  # sentences, rows and code blocks, however long
     start: int
     indent: str
     wording: Wording = field(compare=False)
     finished: bool = True
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        """What is judged: `wholes`, with each one over `MAX_SEGMENT` characters in pieces, unless it is code."""
+        work = working_copy(self.clean)
+        return [piece for whole in self.wholes for piece in ([whole] if whole.kind == "code" else pieces(work, whole))]
+
+    def opening(self, number: int) -> int:
+        """The first segment of the sentence or row that segment `number` is a piece of. Mostly that is itself."""
+        whole = self.wholes[bisect_right(self.wholes, self.segments[number].start, key=lambda span: span.start) - 1]
+        return bisect_left(self.segments, whole.start, key=lambda span: span.start)
+
+    def continues(self, number: int) -> bool:
+        """Whether the segment goes on with the sentence or row of the one before it."""
+        return self.opening(number) != number
 
     @cached_property
     def parents(self) -> list[int | None]:
@@ -70,21 +84,18 @@ class Answer:
     def extended(self, draft: str, start: int) -> Answer:
         """The unfinished answer of a draft that has grown. Only the text after the segments so far is split."""
         grown = _cleaned(_ENTRY_BEGUN.sub("", draft), start, self.wording)
-        done = self.segments[-1].end if self.segments else 0
-        known, done = (self.segments, done) if grown.offsets[:done] == self.offsets[:done] else ([], 0)
+        done = self.wholes[-1].end if self.wholes else 0
+        known, done = (self.wholes, done) if grown.offsets[:done] == self.offsets[:done] else ([], 0)
         work, fresh = working_copy(grown.clean), []
         if not work.startswith(("{", "[")):  # JSON is only known to be JSON at its end
-            fresh = _settled(work, split_blocks(work, done), done)
-        return replace(grown, segments=known + fresh, finished=False)
+            fresh = _settled(work, split_answer(work, done), done)
+        return replace(grown, wholes=known + fresh, finished=False)
 
 
 def parse_answer(answer: str, sources: Sequence[str] = (), reasoning: bool | None = None) -> Answer:
     """Take `answer` apart. Every segment may be a claim: it is for the gate to say which assert nothing."""
     parsed = _cleaned(answer, answer_start(answer, reasoning), Wording(sources))
-    segments = split_blocks(working_copy(parsed.clean))
-    if not segments and _SYMBOL.search(parsed.clean):  # a thumbs-up alone answers the question
-        segments = [Segment(0, len(parsed.clean.rstrip()))]
-    return replace(parsed, segments=segments)
+    return replace(parsed, wholes=split_answer(working_copy(parsed.clean)))
 
 
 def _cleaned(draft: str, start: int, wording: Wording) -> Answer:

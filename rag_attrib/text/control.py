@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterable
 
-from .sentences import without_surrogates
+from .segments import without_surrogates
 
 # The shapes that chat control tokens take, for servers whose vocabulary we can't see.
 _CONTROL = (

@@ -5,16 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from .sentences import Segment
+from .blocks import wraps
+from .markdown import UNDERLINE
+from .segments import Segment
 
 _BOLD_LINE = re.compile(r"(\*\*|__)[^*_]{1,80}\1:?$")
+_OWN_NUMBER = re.compile(r"(?:\d{1,3}[.)]|\(\d\d?\)|[a-z]\)) ")  # one that doesn't count on is part of its item
+_UNDERLINED = re.compile(rf"[ \t\r]*\n[ \t>]*{UNDERLINE.pattern}")
+_UNDERLINE_LEVELS = {"#": 1, "*": 1, "=": 1, "-": 2, "~": 3, "^": 4}
 _DEEPEST = 16  # a blank form is thousands of lead-ins in a row
 
 
 def bullet(text: str, segment: Segment) -> str:
     """What stands before the segment on its line, if that is only an indent and a list's mark."""
     before = text[max(0, segment.start - 24) : segment.start].rpartition("\n")[2]
-    return before if re.fullmatch(r"[\s>]*(?:[^\w\s]|\(?\w{1,3}[.)])?\s*(?:\[[ xX]\] +)?", before) else ""
+    return before if re.fullmatch(r"[\s>]*(?:[^\w\s]|\(?\w{1,3}[.)])?\s*", before) else ""
 
 
 def introduces(text: str, segment: Segment) -> bool:
@@ -33,35 +38,55 @@ def parents(text: str, segments: Sequence[Segment]) -> list[int | None]:
     leads: list[tuple[int, int]] = []  # the open lead-ins and list items, as (depth, number)
     header, depth = None, 0
     for number, segment in enumerate(segments):
-        opens_line = number == 0 or "\n" in text[segments[number - 1].end : segment.start]
-        if opens_line:
-            depth = line_depth(text, segment)
-        if level := opens_line and _heading_level(text, segment):
+        if number and _same_paragraph(text, segments[number - 1], segment, depth):
+            found.append(found[-1])
+            if introduces(text, segment):
+                leads = [*leads[-_DEEPEST:], (depth, number)]
+            continue
+        depth = line_depth(text, segment)
+        if level := _heading_level(text, segment):
             headings, leads = [heading for heading in headings if heading[0] < level], []
             found.append(headings[-1][1] if headings else None)
             headings.append((level, number))
             continue
         header = header if segment.kind == "row" else None
         follows = bool(leads) and leads[-1][1] == number - 1 and introduces(text, segments[number - 1])
-        if opens_line and not (follows and leads[-1][0] == depth == 0):
+        if not (follows and leads[-1][0] == depth == 0):
             leads = [lead for lead in leads if lead[0] < depth]
-        above = [lead for lead in leads if opens_line or lead[0] < depth] or headings
+        above = leads or headings
         found.append(header if header is not None else above[-1][1] if above else None)
         if segment.kind == "header":
             header = number
-        elif introduces(text, segment) or (depth and opens_line and segment.kind == "prose"):
+        elif introduces(text, segment) or (depth and segment.kind == "prose"):
             leads = [*leads[-_DEEPEST:], (depth, number)]
     return found
+
+
+def _same_paragraph(text: str, previous: Segment, segment: Segment, depth: int) -> bool:
+    """Whether the segment goes on with the line, paragraph or item of the one before it, which stands at `depth`."""
+    gap = text[previous.end : segment.start]
+    if "\n" not in gap:
+        return segment.kind == previous.kind != "row" and segment.kind != "header"
+    if gap.count("\n") > 1 or {previous.kind, segment.kind} != {"prose"} or introduces(text, previous):
+        return False
+    if gap.strip(" \t\r\n>") or _OWN_NUMBER.match(text, segment.start) or _heading_level(text, segment):
+        return False
+    line = text[max(0, previous.end - 80) : previous.end].rpartition("\n")[2].strip()
+    hangs = depth and line_depth(text, segment) >= depth and not _heading_level(text, previous)
+    return bool(hangs) or wraps(line, text[segment.start : segment.end])
 
 
 def line_depth(text: str, segment: Segment) -> int:
     """0 for a paragraph, and more for a list's item the further it is indented. Tables and code hang like items."""
     mark = bullet(text, segment)
-    return len(mark) - len(mark.lstrip()) + bool(mark.strip(" \t>") or segment.kind in ("row", "header", "code"))
+    item = mark.strip(" \t>") or (segment.kind == "prose" and _OWN_NUMBER.match(text, segment.start))
+    return len(mark) - len(mark.lstrip()) + bool(item or segment.kind in ("row", "header", "code"))
 
 
 def _heading_level(text: str, segment: Segment) -> int:
     if segment.kind == "heading":
-        return max(1, text.count("#", max(0, segment.start - 8), segment.start))
+        hashes = text[max(0, segment.start - 8) : segment.start].rpartition("\n")[2].count("#")
+        underline = _UNDERLINED.match(text, segment.end)
+        return hashes or (_UNDERLINE_LEVELS.get(underline[1], 5) if underline else 1)
     alone = not bullet(text, segment).strip() and text[segment.end : segment.end + 1] in ("", "\n", "\r")
     return 7 if alone and _BOLD_LINE.match(text, segment.start, segment.end) else 0

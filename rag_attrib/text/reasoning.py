@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .sentences import verbatim_mask
+from .verbatim import verbatim_mask
 
 _TAG = "(?:think|thinking|thought|reasoning|scratchpad)"
 _OPEN = rf"(?:<{_TAG}>|\[THINK\]|◁think▷)"

@@ -3,62 +3,62 @@
 from __future__ import annotations
 
 import csv
-import html
 import re
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import groupby, takewhile
 
-Span = tuple[int, int]
+from .html import Row, html_tables
+from .segments import Segment
 
-_HTML_TABLE = re.compile(r"<table\b", re.I)
-_HTML_ROW = re.compile(r"<tr\b(?:(?!</?tr\b).){1,2000}+</tr>", re.I | re.S)
-_HTML_CELL = re.compile(r"<t[dh]\b[^<>]*>", re.I)
-_TAG = re.compile(r"<[^<>]*>")
 _EDGES = {"|": r"(?<!\\)\|", "\t": r"\t", "  ": r"(?<=\S) {2,}(?=\S)"}
 _IN_MARKUP = re.compile(r"\s*(?:[-*+>{\[]|#+ |\d+[.)] )")
+_TAG = re.compile(r"<[^<>]*>")
 _LONGEST_ROW = 400
+_DEEPEST_HEAD = 4
 
 
 def separator(header: str) -> str | None:
     """What parts a header's cells. A comma or semicolon with a space after it is prose."""
-    if _HTML_CELL.search(header):
-        return "<"
     edges = {**_EDGES, ";": r";\S", ",": r",\S"}
     return next((mark for mark, edge in edges.items() if re.search(edge, header.strip())), None)
 
 
 def cells(row: str, mark: str | None) -> list[str]:
-    if mark == "<":
-        found = [html.unescape(_TAG.sub(" ", cell)) for cell in _HTML_CELL.split(row)[1:]]
-    elif mark in (",", ";"):
-        found = next(csv.reader([row.replace("\r", " ")], delimiter=mark))
+    if mark in (",", ";"):
+        found = next(csv.reader([row.replace("\r", " ").replace("\n", " ")], delimiter=mark))
     else:
         found = re.split(_EDGES[mark or "|"], row.strip().removeprefix("|").removesuffix("|"))
     return [" ".join(cell.split()) for cell in found]
 
 
-def unruled_tables(text: str) -> Iterator[list[Span]]:
-    """The header and rows of each table that has no Markdown rule to mark it.
+def unruled_rows(text: str) -> Iterator[Segment]:
+    """The headers and rows of the tables that no Markdown rule marks.
 
     A chunk may start in mid-table, so a first line is a header only if it has no figure, above a column of figures.
     """
-    for start, end in pairwise([0, *(tag.start() for tag in _HTML_TABLE.finditer(text)), len(text)]):
-        rows = list(_HTML_ROW.finditer(text, start, end))
-        if len(rows) > 1 and ("</th>" in rows[0][0].lower() or _is_headed([row[0] for row in rows], "<")):
-            yield [row.span() for row in rows]
+    for rows in html_tables(text):
+        depth = head_depth(text, rows)
+        yield from (Segment(*row.span, "header" if number < depth else "row") for number, row in enumerate(rows))
     if "</tr>" in text.lower():
         return
     for (mark, width), run in groupby(re.finditer(r"(?m)^.*$", text), lambda line: _shape(line[0])):
         lines = list(run)
-        if width > 1 and len(lines) > (1 if mark in ("|", "\t") else 2) and _is_headed([ln[0] for ln in lines], mark):
-            yield [line.span() for line in lines]
+        enough = width > 1 and len(lines) > (1 if mark in ("|", "\t") else 2)
+        if enough and _is_headed([cells(line[0], mark) for line in lines]):
+            yield from (Segment(*line.span(), "row" if number else "header") for number, line in enumerate(lines))
+
+
+def head_depth(text: str, rows: list[Row]) -> int:
+    """How many of an HTML table's first rows name its columns."""
+    marked = len(list(takewhile(lambda row: row.heads, rows[: min(_DEEPEST_HEAD, len(rows) - 1)])))
+    return marked or int(_is_headed([[_TAG.sub("", text[slice(*cell)]) for cell in row.cells] for row in rows[:50]]))
 
 
 def _shape(line: str) -> tuple[str | None, int]:
     mark = separator(line) if len(line) <= _LONGEST_ROW and not _IN_MARKUP.match(line) else None
-    return (mark, len(cells(line, mark))) if mark not in (None, "<") else (None, 0)
+    return (mark, len(cells(line, mark))) if mark else (None, 0)
 
 
-def _is_headed(rows: list[str], mark: str | None) -> bool:
-    figures = [[bool(re.search(r"\d", cell)) for cell in cells(row, mark)] for row in rows]
+def _is_headed(rows: list[list[str]]) -> bool:
+    figures = [[bool(re.search(r"\d", cell)) for cell in row] for row in rows]
     return not any(figures[0]) and any(map(all, zip(*figures[1:], strict=False)))

@@ -2,8 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rag_attrib.text.sentences import MAX_SEGMENT, inside_fence, split_sentences
+from rag_attrib.text.segments import MAX_SEGMENT
+from rag_attrib.text.source_text import SourceText
+from rag_attrib.text.verbatim import inside_fence
 from tests.strategies import texts
+
+
+def split_sentences(text):
+    return SourceText(text).segments
 
 
 @pytest.mark.parametrize(
@@ -12,7 +18,7 @@ from tests.strategies import texts
         ("Dr. Marrow paid $3.50. She left.", ["Dr. Marrow paid $3.50.", "She left."]),
         ("It crosses\r\nthe river at\r\nDremmen. It is old.", ["It crosses\r\nthe river at\r\nDremmen.", "It is old."]),
         ("Opening hours\nThe hall opens at nine.", ["Opening hours", "The hall opens at nine."]),
-        ("# Plans\n- Basic is cheap\n2. Team is not", ["Plans", "Basic is cheap", "Team is not"]),
+        ("# Plans\n- Basic is cheap\n1. Team is not", ["Plans", "Basic is cheap", "Team is not"]),
         ("| Plan | Price |\n|---|---|\n| Basic | $12. Cheap |", ["| Plan | Price |", "| Basic | $12. Cheap |"]),
         ("Run:\n```py\nx = 1\ny = 2\n```\nDone.", ["Run:", "x = 1", "y = 2", "Done."]),
         ('{"a": 1, "b": "x", "c": [{"d": 2}, {"d": 3}]}', ['"a": 1, "b": "x", "c": [{"d": 2', '"d": 3']),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tokenizers import Tokenizer
 
 from ...core.entailment import Statement
-from ...text.sentences import without_surrogates
+from ...text.segments import without_surrogates
 
 _QUESTION_TOKENS, _CONTEXT_TOKENS = 96, 32
 _FRAGMENT_TOKENS = 7  # a claim this short, such as "Yes." or "1932", means nothing without its question

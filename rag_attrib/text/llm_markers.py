@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from .sentences import is_json, verbatim_mask
-
-Span = tuple[int, int]
+from .json_members import is_json
+from .segments import Span
+from .verbatim import verbatim_mask
 
 _NAME = (
     r"(?:sources?|passages?|doc(?:ument[oi]?)?s?|context|chunks?|r[eé]f(?:[eé]rence)?s?|citations?|quellen?|dokumente?"
@@ -78,7 +78,7 @@ class Wording:
 
 def marker_spans(answer: str, wording: Wording) -> list[Span]:
     """The markers, each with the space before it, and a closing list of sources. In order, and without overlaps."""
-    if is_json(answer):
+    if not _MARKERS.search(answer) or is_json(answer):
         return []
     end, verbatim = _list_start(answer, wording), verbatim_mask(answer)
     if end < len(answer) and verbatim[end]:
