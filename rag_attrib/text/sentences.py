@@ -60,12 +60,13 @@ def _spans(flat: str) -> list[Span]:
 
 
 def _cuts(flat: str) -> set[int]:
-    stops = sorted({0, len(flat), *(m.end() for rule in (_HARD_STOP, _MISSED_STOP) for m in rule.finditer(flat))})
+    found = (_past_marks(flat, stop.end()) for rule in (_HARD_STOP, _MISSED_STOP) for stop in rule.finditer(flat))
+    stops = sorted({0, len(flat), *found})
     cuts = set(stops)
     for left, right in pairwise(stops):
         while left < right:
             piece = flat[left : min(right, left + _SPLITTER_INPUT)]
-            ends = [left + found["end_index"] for found in sentencex.get_sentence_boundaries("en", piece)][:-1]
+            ends = [left + span["end_index"] for span in sentencex.get_sentence_boundaries("en", piece)][:-1]
             cuts.update(_past_marks(flat, cut) for cut in ends if not is_ordinal(flat, cut))
             # A piece cut short ends in mid-sentence, so the next one starts at its last full stop.
             left = ends[-1] if ends and ends[-1] > left and left + len(piece) < right else left + len(piece)

@@ -27,6 +27,7 @@ def split_sentences(text):
         ("Take vitamin A\xa0. Then rest.", ["Take vitamin A\xa0.", "Then rest."]),
         ("Sie kam am 3. Mai an. Dann ging sie.", ["Sie kam am 3. Mai an.", "Dann ging sie."]),
         ("**It is old.** It is red.", ["**It is old.**", "It is red."]),
+        ("**桥很旧。** 塔很新。", ["**桥很旧。**", "塔很新。"]),
         ("It joined the party.He left it.", ["It joined the party.", "He left it."]),
         ("10:01 server started\n10:02 disk full", ["10:01 server started", "10:02 disk full"]),
     ],
