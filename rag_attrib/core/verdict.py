@@ -17,6 +17,7 @@ FORMAT_VERSION = 2
 METADATA_KEY = "rag_attrib"
 _PLAIN = ("support", "threshold", "text", "reason", "question", "answer")
 _SINCE_2 = ("repairs", "run_id", "thread_id", "metadata", "gate", "gate_digest")
+_OF_JUDGE = ("judge_status", "judge_tokens")
 
 
 class Status(StrEnum):
@@ -96,7 +97,8 @@ class Verdict:
     """`text` is what to show. `support` is that of the weakest claim, and `reason` says why an answer didn't pass.
 
     `repairs` counts the drafts before this one. The ids and `metadata` are the caller's. `gate` and `gate_digest`
-    name the gate and its version, which give `support` its meaning.
+    name the gate and its version, which give `support` its meaning. `judge_status` is "ruled" or "failed" if a judge
+    was asked, and `judge_tokens` are those of its prompt and reply.
     """
 
     status: Status
@@ -117,6 +119,8 @@ class Verdict:
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     gate: str | None = field(default=None, repr=False)
     gate_digest: str | None = field(default=None, repr=False)
+    judge_status: str | None = field(default=None, repr=False)
+    judge_tokens: int = field(default=0, repr=False)
 
     @property
     def passed(self) -> bool:
@@ -152,6 +156,7 @@ class Verdict:
             "status": self.status.value,
             "passed": self.passed,
             **{name: getattr(self, name) for name in (*_PLAIN, *_SINCE_2, "notes")},
+            **{name: getattr(self, name) for name in _OF_JUDGE if self.judge_status},
             "claims": [asdict(claim) for claim in self.claims],
             "references": [asdict(reference) for reference in self.references],
             "sources": [source.to_dict() for source in self.sources],
@@ -167,7 +172,7 @@ class Verdict:
             return cls(
                 Status(data["status"]),
                 **{name: data[name] for name in _PLAIN},
-                **{name: data[name] for name in _SINCE_2 if name in data},
+                **{name: data[name] for name in (*_SINCE_2, *_OF_JUDGE) if name in data},
                 notes=tuple(data.get("notes", ())),
                 claims=tuple(_claim(claim) for claim in data["claims"]),
                 references=tuple(Reference(**reference) for reference in data["references"]),

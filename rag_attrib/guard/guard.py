@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import threading
@@ -31,11 +32,13 @@ from ..scorers.base import Scorer
 from .callbacks import cause, checked_callback, notify, with_refusal, without_message
 from .case import Case, Rewrite, Trace
 from .claims import ClaimGate, summed_up
-from .judging import doubtful, second_opinion
+from .judging import is_doubtful, needs_opinion, second_opinion
 from .options import as_facts, chosen_threshold, fitting_calibration, one_of, require, within
 from .policy import WATCHING, Policy, apply_policy
 from .shadow import Backlog, Counts
 from .telemetry import observe_check
+
+logger = logging.getLogger("rag_attrib")
 
 DEFAULT_REFUSAL = "I can't answer that from the available sources."
 
@@ -54,7 +57,7 @@ class Guard:
         refusal: What is shown in place of a refused answer, or a function of the verdict that gives it.
         on_verdict: Called with every verdict, draft included, on a worker thread or the caller's.
         facts: Sources for every check, after the given ones.
-        judge: An `LlmJudge`, a LangChain chat model or a LlamaIndex LLM, which decides the doubtful claims.
+        judge: An `LlmJudge`, a LangChain chat model or a LlamaIndex LLM, which decides the doubtful answers.
         calibration: A `Calibration`, or the path of one.
         gate: "calibrated" combines JSD, the verifier and the literals. "jsd" is JSD alone, and "paper" the ARC-JSD
             paper's rule, whose threshold is in bits. Those two load no verifier.
@@ -217,13 +220,19 @@ class Guard:
     ) -> Verdict:
         """Ask the judge, and write what the policy shows."""
         verdict = self._blank(case)
-        if self.judge and scores and request.answer.finished:
-            band = self.judge.band if self.verifier else (0.0, 1.0)  # JSD alone is sure of nothing
-            if asked := doubtful(request.answer, claims, band, self.threshold, self.on_ungrounded):
-                claims, notes = second_opinion(self.judge, request, scores, claims, asked, self._spare(case, ends))
-                verdict = replace(verdict, notes=verdict.notes + notes)
+        askable = self.judge if request.answer.finished else None
+        if askable and scores and needs_opinion(request.answer, claims, self.doubts, self.on_ungrounded):
+            seconds = self._spare(case, ends)
+            verdict, claims = second_opinion(askable, verdict, request, scores, claims, seconds, case.released)
         verdict = summed_up(verdict, scores, claims)
         return apply_policy(verdict, request.answer, claims, self.on_ungrounded, self.markers, self.references)
+
+    def doubts(self, claim: Claim | None) -> bool:
+        """Whether a segment, as `assess` has it, is one for which its answer goes to the judge."""
+        if self.judge is None or claim is None:
+            return self.judge is not None and self.judge.claims == "all"
+        band = self.judge.band if self.gate == "calibrated" else (0.0, 1.0)  # JSD alone is sure of nothing
+        return is_doubtful(claim, band, self.threshold)
 
     def assess(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
         """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
@@ -334,8 +343,14 @@ class Guard:
         return given
 
     def warm_up(self) -> None:
-        """Load the models, and probe the API, so that the first user doesn't wait for it."""
+        """Load the models, and probe the API, so that the first user doesn't wait for it. Try the judge too: a wrong
+        key or name raises, and a judge that is only down is logged, since the guard works without it."""
         self.assess(Request.parse("", "It is open.", ["It is open."]))
+        try:
+            if self.judge:
+                self.judge.warm_up()
+        except ScoringError as error:
+            logger.warning("The judge gave no ruling. %s", error)
 
     def with_facts(self, given: Sources) -> Sources:
         """The sources as a check reads them. Without a verifier, the scorer has to read those of earlier turns too."""

@@ -1,77 +1,120 @@
-"""A second opinion: which claims the judge reads, what it is shown, and what its rulings change."""
+"""A second opinion: which answers the judge reads, what it is shown, and what its rulings change."""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Sequence
-from contextvars import Context
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from ..cite.ranking import MAX_CITATIONS, Ranker
 from ..core.attribution import Attribution
 from ..core.request import Request
-from ..core.verdict import Citation, Claim, Fault, Label
-from ..errors import ScoringError
+from ..core.verdict import Citation, Claim, Fault, Label, Verdict
 from ..gate.evidence import select, statement
+from ..gate.literals import LiteralCheck
 from ..models.api.judge import LlmJudge
-from ..models.api.rulings import Ruling, prompt, read_rulings, schema
-from ..runtime import caller_loop, checkpoint, has_ended, spawn
+from ..models.api.rulings import Ruling, Sentence, prompt, read_rulings, schema
+from ..runtime import checkpoint
 from ..text.claims import Answer
 from .callbacks import without_message
 from .policy import Policy, kept_under
+from .telemetry import count_judge
 
 logger = logging.getLogger("rag_attrib")
 
 _LEAST_ROOM = 1_000  # bytes of sources for a claim, however many claims there are
+_EARLIER_CHARACTERS = 500
 
 
-def doubtful(
-    answer: Answer, judged: Sequence[Claim | None], band: tuple[float, float], threshold: float, policy: Policy
-) -> list[int]:
-    """The segments to ask about: those within the band, which always reaches the threshold, and which would be shown
-    if the judge passed them all. A literal's fault is final.
-    """
-    low, high = min(band[0], threshold), max(band[1], threshold)
-    unsure = {
-        number: replace(claim, supported=True)
-        for number, claim in enumerate(judged)
-        if claim and low <= claim.support <= high and claim.decided_by != "literals"
-    }
-    kept = kept_under(policy, answer, [unsure.get(number, claim) for number, claim in enumerate(judged)])
-    return [number for number in unsure if kept[number]]
+def is_doubtful(claim: Claim, band: tuple[float, float], threshold: float) -> bool:
+    """Whether its support lies within the band, which always reaches the threshold."""
+    return min(band[0], threshold) <= claim.support <= max(band[1], threshold) and not _is_final(claim)
+
+
+def _is_final(claim: Claim | None) -> bool:
+    """People act on a link or an address, so no source may talk the judge into one that the sources don't have."""
+    return claim is not None and claim.decided_by == "literals"
+
+
+def needs_opinion(
+    answer: Answer, judged: Sequence[Claim | None], doubts: Callable[[Claim | None], bool], policy: Policy
+) -> bool:
+    """Whether there is a doubtful segment that would be shown, if the judge passed all of those."""
+    unsure = [doubts(claim) for claim in judged]
+    hoped = [replace(c, supported=True) if c and doubted else c for c, doubted in zip(judged, unsure, strict=True)]
+    return any(doubted and kept for doubted, kept in zip(unsure, kept_under(policy, answer, hoped), strict=True))
 
 
 def second_opinion(
-    judge: LlmJudge, request: Request, scores: Attribution, judged: list[Claim | None], asked: list[int], seconds: float
-) -> tuple[list[Claim | None], tuple[str, ...]]:
-    """The claims after the judge has read those in `asked`, and notes for the verdict."""
-    ends, total = time.monotonic() + min(seconds, judge.timeout), len(request.context.sentences)
-    sentences = _to_read(request, scores, asked, judge.source_bytes)
-    text = prompt(request, [statement(request.answer, number, "", "") for number in asked], sentences)
+    judge: LlmJudge,
+    blank: Verdict,
+    request: Request,
+    scores: Attribution,
+    judged: list[Claim | None],
+    seconds: float,
+    released: int = 0,
+) -> tuple[Verdict, list[Claim | None]]:
+    """`blank` with what there is to say of the judge, and the claims as it has them.
+
+    The first `released` segments have gone out in a stream, so it is too late to change them.
+    """
+    ends, total, tokens = time.monotonic() + seconds, len(request.context.sentences), 0
+    sentences = _to_read(request, scores, judge.source_bytes)
+    text = prompt_for(request, sentences)
     try:
-        reply = _apart(partial(judge.reply, text, schema(len(asked))), ends)
-        rulings = dict(zip(asked, read_rulings(reply, len(asked), sentences), strict=True))
+        reply = judge.ask(text, schema(len(judged)), ends - time.monotonic())
+        tokens = reply.tokens
+        rulings = read_rulings(reply, len(judged), sentences)
     except Exception as error:
+        count_judge("failed", tokens)
         checkpoint()
         logger.warning(note := f"The judge failed, so the local verdict stands. {without_message(error)}")
-        return judged, (note,)
-    claims = [_ruled(c, rulings[n], request) if c and n in rulings else c for n, c in enumerate(judged)]
-    notes = []
+        return replace(blank, notes=(*blank.notes, note), judge_status="failed", judge_tokens=tokens), judged
+    count_judge("ruled", tokens)
+    ruled = [_ruled(request, number, judged[number], ruling) for number, ruling in enumerate(rulings)]
+    claims, notes = judged[:released] + ruled[released:], list(blank.notes)
     if len(sentences) < total:
         notes.append(f"The judge read {len(sentences)} of {total} source sentences: those near the claims' evidence.")
-    if cleared := sum(claims[number] is None for number in asked):
+    if cleared := sum(bool(old and not new) for old, new in zip(judged, claims, strict=True)):
         notes.append(f"The judge found no claim in {cleared} of the sentences that the gate refused.")
-    return claims, tuple(notes)
+    if late := sum(_passes(old) and not _passes(new) for old, new in zip(judged[:released], ruled, strict=False)):
+        logger.warning(note := f"The judge refused {late} of the sentences that the stream had already let out.")
+        notes.append(note)
+    return replace(blank, notes=tuple(notes), judge_status="ruled", judge_tokens=tokens), claims
 
 
-def _to_read(request: Request, scores: Attribution, asked: list[int], room: int) -> list[int]:
-    if sum(_size(source.heading + source.text) for source in request.sources) <= room:
+def _passes(claim: Claim | None) -> bool:
+    return claim is None or claim.supported
+
+
+def prompt_for(request: Request, sentences: Sequence[int]) -> str:
+    """It shows nothing of what the local models found, so that the second opinion is independent of the first."""
+    return prompt(request, list(_hinted(request)), sentences)
+
+
+def _hinted(request: Request) -> Iterator[Sentence]:
+    texts = [text for source in request.sources for text in (source.text, source.heading, source.url) if text]
+    literals, answer = LiteralCheck(texts, request.question), request.answer
+    for number, segment in enumerate(answer.segments):
+        checkpoint()
+        text, earlier = answer.text(number), answer.clean[max(0, segment.start - _EARLIER_CHARACTERS) : segment.start]
+        faults = literals.check(text, "", earlier, segment.kind == "code").faults
+        yield Sentence(text, statement(answer, number, "", "").lead, tuple(text[start:end] for start, end in faults))
+
+
+def fits(request: Request, room: int) -> bool:
+    return sum(_size(source.heading + source.text) for source in request.sources) <= room
+
+
+def _to_read(request: Request, scores: Attribution, room: int) -> list[int]:
+    if fits(request, room):
         return list(range(len(request.context.sentences)))
-    ranker, share = Ranker(request.context, request.question), max(_LEAST_ROOM, room // len(asked))
+    ranker, share = Ranker(request.context, request.question), max(_LEAST_ROOM, room // len(scores.claims))
     chosen: set[int] = set()
-    for number in asked:
+    for number in range(len(scores.claims)):
+        checkpoint()
         ranking = ranker.rank(request.answer.text(number), scores.claims[number])
         chosen |= {*ranking.cited, *select(request.context, ranking.cited, ranking.order, _size, share)}
     return sorted(chosen)
@@ -82,23 +125,16 @@ def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-def _apart(ask: Callable[[], str], ends: float) -> str:
-    """Ask in a context of its own, so that no callback or stream of the app's run hears of it, nor any adapter."""
-    context = Context()
-    context.run(caller_loop.set, caller_loop.get())
-    checkpoint()
-    if time.monotonic() >= ends:
-        raise ScoringError("The deadline left no time to ask it.")
-    future = spawn(ask, context=context)
-    if not has_ended(future, ends):
-        raise ScoringError("It did not reply in time.")
-    return future.result()
-
-
-def _ruled(claim: Claim, ruling: Ruling, request: Request) -> Claim | None:
-    """The claim as the judge has it. A judge gives no degrees, so its support is 1 or 0."""
+def _ruled(request: Request, number: int, local: Claim | None, ruling: Ruling) -> Claim | None:
+    """The segment's claim as the judge has it. A judge gives no degrees, so its support is 1 or 0."""
+    if _is_final(local):
+        return local
     if ruling.label == "no_claim":
-        return claim if claim.supported else None  # one that passed keeps its citations
+        return local if _passes(local) else None  # one that passed keeps its citations
+    if local is None and ruling.label == Label.SUPPORTED:
+        return None  # it passes either way, and a title or a lead-in is better without a marker
+    start, end = request.answer.original(*request.answer.segments[number][:2])
+    claim = local or Claim(start, end, request.draft[start:end], 0.0, False, label=Label.NOT_STATED)
     evidence = ruling.evidence[:MAX_CITATIONS]
     named = tuple(Citation(*request.context.sentences[index], 1 / len(evidence)) for index in evidence)
     best = named or claim.citations or ((claim.nearest,) if claim.nearest else ())

@@ -1,4 +1,4 @@
-"""A log line, an OpenTelemetry span and an evaluation event for each check. None holds users' text."""
+"""For each check a log line, an OpenTelemetry span and an event, and the judge's counters. None holds users' text."""
 
 from __future__ import annotations
 
@@ -59,8 +59,27 @@ def observe_check(method: str, model: str) -> Iterator[Callable[[Verdict], None]
         yield record
 
 
+def count_judge(outcome: str, tokens: int) -> None:
+    """One request to the judge, which "ruled" or "failed"."""
+    if counters := _judge_counters():
+        counters[0].add(1, {"rag_attrib.outcome": outcome})
+        counters[1].add(tokens)
+
+
+@cache
+def _judge_counters() -> tuple[Any, Any] | None:
+    if not (metrics := _otel("metrics")):
+        return None
+    meter = metrics.get_meter("rag_attrib")
+    return (
+        meter.create_counter("rag_attrib.judge.requests", "{request}", "Answers that were put to the judge"),
+        meter.create_counter("rag_attrib.judge.tokens", "{token}", "Tokens of the judge's prompts and replies"),
+    )
+
+
 def _facts(verdict: Verdict, seconds: float) -> dict[str, Any]:
     spent = ("path", "calls", "tokens_spent") if verdict.attribution else ()
+    judged = ("judge_status", "judge_tokens") if verdict.judge_status else ()
     return {
         "status": verdict.status.value,
         "support": round(verdict.support, 4),
@@ -70,6 +89,7 @@ def _facts(verdict: Verdict, seconds: float) -> dict[str, Any]:
         "sources": len(verdict.sources),
         "seconds": round(seconds, 3),
         **{name: getattr(verdict.attribution, name) for name in spent},
+        **{name: getattr(verdict, name) for name in judged},
     }
 
 

@@ -17,7 +17,9 @@ PASSES = "Ilse Marrow designed the iron arch."  # narrowly, and wrongly
 FAILS = "The council was busy with the bridge for years."  # narrowly, and wrongly
 HOPELESS = "The bridge is haunted."
 LITERAL = "The Karvel Bridge opened to traffic in 1957."
-_LOG_ODDS = {"iron": 0.2, "busy": -0.9, "haunted": -9.0}  # of a first claim's support, whatever the gate's bias
+LINK = "The Karvel Bridge has a page at https://karvel.example/tickets."
+# Of a first claim's support, whatever the gate's bias
+_LOG_ODDS = {"iron": 0.2, "busy": -0.9, "haunted": -9.0, "1957": -9.0}
 
 
 class Even(Scorer):
@@ -55,14 +57,15 @@ def check(guard, *claims, **options):
 
 
 def claims_in(prompt):
-    return [json.loads(text) for text in re.findall(r'^Claim \d+: (".*?")(?: \(under .*)?$', prompt, re.M)]
+    return [json.loads(text) for text in re.findall(r'^Claim \d+: (".*?")(?: \((?:under|not found).*)?$', prompt, re.M)]
 
 
 def rightly(prompt):
-    """A judge that knows that the arch is not of iron."""
+    """A judge that knows that the arch is not of iron, and of no ghost."""
     wrong = {"evidence": [5], "fault": "iron", "label": "contradicted"}
     right = {"evidence": [4], "fault": "", "label": "supported"}
-    return json.dumps({n: wrong if "iron" in claim else right for n, claim in enumerate(claims_in(prompt), 1)})
+    known = re.compile("iron|haunted").search
+    return json.dumps({n: wrong if known(claim) else right for n, claim in enumerate(claims_in(prompt), 1)})
 
 
 def completion(content, finish_reason="stop", **fields):
@@ -71,7 +74,12 @@ def completion(content, finish_reason="stop", **fields):
         "finish_reason": finish_reason,
         "message": {"role": "assistant", "content": content, **fields},
     }
-    return 200, {"id": "1", "object": "chat.completion", "created": 0, "model": "judge", "choices": [choice]}
+    head = {"id": "1", "object": "chat.completion", "created": 0, "model": "judge"}
+    return 200, {
+        **head,
+        "choices": [choice],
+        "usage": {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18},
+    }
 
 
 @contextmanager

@@ -5,15 +5,19 @@ import sys
 from pathlib import Path
 
 import pytest
-from opentelemetry import logs, trace
+from opentelemetry import logs, metrics, trace
 from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from rag_attrib import Guard
+from rag_attrib import Guard, LlmJudge
 from tests.facts import BAD, GOOD, QUESTION, SECRET, SOURCES
+from tests.guard.doubts import PASSES, SURE, check, doubting, served_judge
+from tests.models.api.replay import client
 from tests.scripted import NoScorer, ScriptedGuard
 
 MIXED = {"question": QUESTION, "answer": f"{GOOD} {BAD}", "sources": SOURCES}
@@ -86,6 +90,26 @@ def test_no_text_or_metadata_reaches_logs_spans_or_events(guard, exported, caplo
     everything = " ".join(written) + str([record.rag_attrib for record in caplog.records])
     assert len(spans) == len(events) == 2 and "status=ungrounded" in everything and "status=error" in everything
     assert not any(word in everything for word in (SECRET, "Karvel", "Mirela"))
+
+
+def test_the_judges_requests_failures_and_tokens_are_counted(exported, caplog):
+    metrics.set_meter_provider(MeterProvider([reader := InMemoryMetricReader()]))
+    replies = iter(['{"1": "supported"}', '{"1": "supported"}', "Hm."])
+    with served_judge(lambda _: next(replies)) as (url, _):
+        guard = doubting(LlmJudge("judge", client=client(url)))
+        for claim in (SURE, PASSES, PASSES, PASSES):
+            check(guard, claim)
+    counted = {
+        (metric.name, point.attributes.get("rag_attrib.outcome")): point.value
+        for scope in reader.get_metrics_data().resource_metrics[0].scope_metrics
+        for metric in scope.metrics
+        if metric.name.startswith("rag_attrib.")
+        for point in metric.data.data_points
+    }
+    requests = "rag_attrib.judge.requests"
+    assert counted == {(requests, "ruled"): 2, (requests, "failed"): 1, ("rag_attrib.judge.tokens", None): 54}
+    statuses = [span.attributes.get("rag_attrib.judge_status") for span in exported()[0]]
+    assert statuses == [None, "ruled", "ruled", "failed"] and "judge_status=failed judge_tokens=18" in caplog.text
 
 
 def test_a_check_needs_no_opentelemetry():

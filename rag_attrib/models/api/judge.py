@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-import copy
+import math
 import threading
-from contextlib import suppress
+import time
+from contextvars import Context
 from itertools import pairwise
 from typing import Any, Literal
 
-from ...errors import SetupError
-from ..logprobs import BadReplyError
-from ..meter import Meter
-from .server import Server
+from ...core.request import Request
+from ...errors import ScoringError, SetupError
+from ...runtime import caller_loop, has_ended, spawn
+from .client_chat import ClientChat
+from .framework_chat import FrameworkChat
+from .rulings import Reply, Sentence, prompt, read_rulings, schema
+from .server import RefusedError, Slots
 
-DEFAULT_BAND = (0.21, 0.79)  # from benchmarks/judge.py
+DEFAULT_BAND = (0.0, 0.9)  # from benchmarks/judge.py
+_LATE = "It did not reply in time."
 
 
 class LlmJudge:
-    """Reads claims against their sources, in one request for an answer.
+    """Reads every sentence of an answer against its sources, in one request.
 
     Args:
         model: The name that `client` serves, or a LangChain chat model or LlamaIndex LLM.
         client: An `openai` client, sync or async.
-        claims: "unsure" sends those whose support lies within `band`. "all" sends every claim.
+        claims: "unsure" sends the answers that have a claim whose support lies within `band`. "all" sends every one.
         timeout: Seconds after which the local verdict stands.
         source_bytes: Sources longer than this in all are narrowed to each claim's evidence and its surroundings.
         options: Further fields of the request to `client`, such as `reasoning_effort` or `max_tokens`.
@@ -39,10 +44,11 @@ class LlmJudge:
         source_bytes: int = 10_000,
         options: dict[str, Any] | None = None,
     ) -> None:
-        served = isinstance(model, str) and hasattr(client, "base_url") and hasattr(client, "post")
+        served = isinstance(model, str) and _is_openai(client)
         if not (served or (client is None and (hasattr(model, "invoke") or hasattr(model, "complete")))):
             raise SetupError(
-                "A judge is LlmJudge(name, client=an_openai_client), a LangChain chat model or a LlamaIndex LLM."
+                "A judge is LlmJudge(name, client=an_openai_client), a LangChain chat model or a LlamaIndex LLM. "
+                "For another provider's client, pass that provider's LangChain or LlamaIndex model."
             )
         if options is not None and not (served and isinstance(options, dict)):
             raise SetupError("options must be a dict, and needs client=. A framework's model has its own settings.")
@@ -52,59 +58,59 @@ class LlmJudge:
             raise SetupError("band must be the lowest and the highest support to send, from 0 to 1.")
         if not (_rising(1e-9, timeout, threading.TIMEOUT_MAX) and isinstance(source_bytes, int) and source_bytes > 0):
             raise SetupError("timeout must be a positive number of seconds, and source_bytes a positive whole number.")
-        self._model = Server(client, model) if served else model
-        self.band = (0.0, 1.0) if claims == "all" else (band[0], band[1])
-        self.timeout, self.source_bytes, self._options = timeout, source_bytes, options or {}
-        self._strict = True
+        self._chat = ClientChat(client, model, options or {}) if served else FrameworkChat(model)
+        self.claims, self.band = claims, (0.0, 1.0) if claims == "all" else (band[0], band[1])
+        self.timeout, self.source_bytes, self._slots = timeout, source_bytes, Slots()
 
-    def reply(self, prompt: str, schema: dict[str, Any]) -> str:
-        if isinstance(self._model, Server):
-            choice = self._chat(prompt, schema)["choices"][0]
-            if choice.get("finish_reason") == "length":  # what is there may be a first thought
-                raise BadReplyError("Its reply was cut off. Give the model a longer context, or more tokens.")
-            content = choice["message"].get("content") or ""
-            return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-        model = _unheard(self._model)
-        reply = model.invoke(prompt) if hasattr(model, "invoke") else model.complete(prompt)
-        return str(getattr(reply, "text", reply))
+    @property
+    def in_flight(self) -> int:
+        return self._slots.taken
 
-    def _chat(self, prompt: str, schema: dict[str, Any]) -> dict[str, Any]:
-        """Some servers refuse a temperature or a schema. Once one has answered without them, it is asked that way."""
+    def ask(self, prompt: str, schema: dict[str, Any], seconds: float = math.inf) -> Reply:
+        """The reply, within `seconds` and the time-out. A request that has no slot by then is never sent.
 
-        def ask(**fields: Any) -> dict[str, Any]:
-            body = {**fields, **self._options, "messages": [{"role": "user", "content": prompt}]}
-            return self._model.post("/chat/completions", Meter(1), **body)
+        It runs in a context of its own, so that no callback or stream of the app's run hears of it, nor any adapter.
+        """
+        ends, context, given_up = time.monotonic() + min(seconds, self.timeout), Context(), threading.Event()
+        context.run(caller_loop.set, caller_loop.get())
+        if seconds <= 0:
+            raise ScoringError("The deadline left no time to ask it.")
+        if not self._slots.take(ends):
+            raise ScoringError("Too many earlier requests still wait for its reply.")
 
-        if self._strict:
-            form = {"type": "json_schema", "json_schema": {"name": "rulings", "strict": True, "schema": schema}}
-            with suppress(BadReplyError):
-                return ask(temperature=0, response_format=form)
-        reply = ask()
-        self._strict = False
-        return reply
+        def send() -> Reply:
+            try:
+                return self._chat.reply(prompt, schema, ends)
+            finally:
+                self._slots.give_back()
+
+        try:
+            future = spawn(send, given_up, context)
+        except RuntimeError:  # the system has no thread to give
+            self._slots.give_back()
+            raise
+        try:
+            if not has_ended(future, ends):
+                raise ScoringError(_LATE)
+            return future.result()
+        finally:
+            given_up.set()
+
+    def warm_up(self) -> None:
+        """Ask for one small ruling. A server that refuses it raises `SetupError`: the key or the name is wrong."""
+        request = Request.parse("", "It is open.", ["It is open."])
+        try:
+            reply = self.ask(prompt(request, [Sentence(request.draft)], [0]), schema(1))
+        except (SetupError, RefusedError) as error:
+            raise SetupError(f"The judge can't be used. {error}") from None
+        read_rulings(reply, 1, [0])
+
+
+def _is_openai(client: Any) -> bool:
+    import openai
+
+    return isinstance(client, openai.OpenAI | openai.AsyncOpenAI)
 
 
 def _rising(*values: Any) -> bool:
     return all(isinstance(value, int | float) for value in values) and all(a <= b for a, b in pairwise(values))
-
-
-def _unheard(model: Any) -> Any:
-    """The model, or a copy without callbacks, also inside LangChain's bindings, retries and fallbacks. It may be the
-    app's own model, whose tokens go to a user.
-    """
-    changes: dict[str, Any] = {}
-    for name, value in getattr(model, "__dict__", {}).items():
-        if name in ("callbacks", "config_factories") and value:
-            changes[name] = []
-        elif name == "config" and isinstance(value, dict) and value.get("callbacks"):
-            changes[name] = {**value, "callbacks": []}
-        elif name == "callback_manager" and getattr(value, "handlers", None):
-            changes[name] = type(value)([])
-        elif name in ("fallbacks", "middle"):
-            changes[name] = [_unheard(inner) for inner in value]
-        elif name in ("bound", "default", "runnable", "first", "last"):
-            changes[name] = _unheard(value)
-    if changes:
-        model = copy.copy(model)
-        vars(model).update(changes)
-    return model

@@ -8,7 +8,7 @@ import threading
 from functools import cache
 from typing import Any
 
-from ...runtime import caller_loop
+from ...runtime import caller_loop, has_ended
 from .._private import has_default_http_client
 
 
@@ -38,7 +38,12 @@ class Blocking:
                 self._copies = {other: copy for other, copy in self._copies.items() if not other.is_closed()}
                 self._copies[loop] = self._copy()
             client = self._copies[loop]
-        return asyncio.run_coroutine_threadsafe(client.post(path, **options), loop).result()
+        future = asyncio.run_coroutine_threadsafe(client.post(path, **options), loop)
+        try:
+            has_ended(future)
+            return future.result()
+        finally:
+            future.cancel()  # hangs up, if the check was stopped
 
     def _copy(self) -> Any:
         import openai

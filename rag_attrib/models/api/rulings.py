@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ...core.entailment import Statement
 from ...core.request import Request
 from ...text.control import quoted
 from ...text.reasoning import answer_start
@@ -22,9 +22,37 @@ supported: all of it follows from the sources, with no condition dropped
 contradicted: the sources say otherwise
 not_stated: some of it is not in the sources
 no_claim: courtesy, a question, or rightly saying that the sources don't tell"""
+_HINTS = """A search of the sources missed what is marked as not found. That is wrong, unless it only rewords them or \
+is rightly computed."""
+_CUT_OFF = re.compile(r"length|max_?(?:output_?)?tokens|context|content_filter", re.I)
 _FORM = """Reply with JSON alone, with a key for each claim's number:
 {"1": {"evidence": [numbers of the source sentences that decide it], "fault": "its wrong words, if any", \
 "label": "..."}}"""
+
+
+class Sentence(NamedTuple):
+    """One of the answer's. `lead` is what it stands under, and `unsourced` are its literals that no source has."""
+
+    text: str
+    lead: str = ""
+    unsourced: tuple[str, ...] = ()
+
+
+class Reply(NamedTuple):
+    """`tokens` are those of the prompt and the reply, or 0 if the provider doesn't say."""
+
+    text: str
+    tokens: int = 0
+    cut_off: bool = False
+
+    @classmethod
+    def of(cls, text: str, tokens: object, cut_off: bool = False) -> Reply:
+        return cls(text, max(0, tokens) if isinstance(tokens, int) else 0, cut_off)
+
+
+def is_cut_off(reason: object) -> bool:
+    """By a provider's word for why its reply ended."""
+    return bool(_CUT_OFF.search(str(reason)))
 
 
 class Ruling(NamedTuple):
@@ -35,11 +63,14 @@ class Ruling(NamedTuple):
     fault: str = ""
 
 
-def prompt(request: Request, claims: Sequence[Statement], sentences: Iterable[int]) -> str:
+def prompt(request: Request, claims: Sequence[Sentence], sentences: Iterable[int]) -> str:
     listed = [
-        f"Claim {number}: {quoted(claim.claim)}" + (f" (under {quoted(claim.lead)})" if claim.lead else "")
+        f"Claim {number}: {quoted(claim.text)}"
+        + (f" (under {quoted(claim.lead)})" if claim.lead else "")
+        + (f" (not found: {', '.join(map(quoted, claim.unsourced))})" if claim.unsourced else "")
         for number, claim in enumerate(claims, 1)
     ]
+    listed += [_HINTS] if any(claim.unsourced for claim in claims) else []
     chat = f"Question: {quoted(request.question)}\nAnswer: {quoted(request.answer.clean)}"
     return "\n\n".join([_TASK, "\n".join(_source_lines(request, sentences)), chat, "\n".join(listed), _FORM])
 
@@ -62,24 +93,29 @@ def _source_lines(request: Request, sentences: Iterable[int]) -> Iterator[str]:
 
 
 def schema(count: int) -> dict[str, Any]:
-    """Of a reply on `count` claims. The label comes last, so that it is written after its grounds."""
+    """Of a reply on `count` claims. The label comes last, so that it is written after its grounds.
+
+    Azure OpenAI takes no limits on lengths, and only 100 properties in all, so a ruling's are given once.
+    """
 
     def record(fields: dict[str, Any]) -> dict[str, Any]:
         return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
-    evidence = {"type": "array", "items": {"type": "integer"}, "maxItems": 4}
-    fault = {"type": "string", "maxLength": 100}
-    ruling = record({"evidence": evidence, "fault": fault, "label": {"type": "string", "enum": LABELS}})
-    return record({str(number): ruling for number in range(1, count + 1)})
+    evidence, label = {"type": "array", "items": {"type": "integer"}}, {"type": "string", "enum": LABELS}
+    ruling = record({"evidence": evidence, "fault": {"type": "string"}, "label": label})
+    rulings = record({str(number): {"$ref": "#/$defs/ruling"} for number in range(1, count + 1)})
+    return {**rulings, "$defs": {"ruling": ruling}}
 
 
-def read_rulings(reply: str, count: int, sentences: Sequence[int]) -> list[Ruling]:
+def read_rulings(reply: Reply, count: int, sentences: Sequence[int]) -> list[Ruling]:
     """All of them or none. A reply with two objects is no ruling: one may be a first thought, or a quotation."""
-    text = reply[answer_start(reply, reasoning=True) :]
+    if reply.cut_off:  # what is there may be a first thought too
+        raise BadReplyError("Its reply was cut off. Give the model a longer context, or more tokens.")
+    text = reply.text[answer_start(reply.text, reasoning=True) :]
     try:
         found = json.loads(text[text.index("{") : text.rindex("}") + 1])
         return [_ruling(found[str(number)], sentences) for number in range(1, count + 1)]
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise BadReplyError("Its reply is not a ruling on each claim.") from None
 
 

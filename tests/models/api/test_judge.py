@@ -1,8 +1,12 @@
 import asyncio
 import json
 import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from anthropic import Anthropic
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import ConfigurableField, RunnableLambda
 from langchain_openai import ChatOpenAI
@@ -12,11 +16,14 @@ from openai import AsyncOpenAI
 
 from rag_attrib import LlmJudge, SetupError
 from rag_attrib.langchain import AttributionCallbackHandler, guard_chain
+from rag_attrib.models.api import client_chat, server
+from rag_attrib.models.api.rulings import schema
 from tests.facts import QUESTION, SOURCES
 from tests.guard.doubts import FAILS, PASSES, SURE, check, completion, doubting, rightly, served_judge
 from tests.langchain.parts import Scripted, Socket, lcel
 from tests.models.api.replay import KEY, client, loopback
 from tests.models.api.servers import NAME, free_port
+from tests.providers.server import DIALECTS, PROVIDERS, ProviderServer
 
 REFUSING = '{"1": {"evidence": [5], "fault": "iron", "label": "contradicted"}}'
 PASSING = '{"1": {"label": "supported"}}'
@@ -50,7 +57,9 @@ def test_every_kind_of_judge_serves_sync_and_async_checks(judge):
         verdicts = [asyncio.run(guard.acheck(answer=claim, sources=SOURCES)) for claim in (PASSES, FAILS)]
         verdicts.append(check(guard, PASSES))
     assert [(verdict.passed, verdict.notes) for verdict in verdicts] == [(False, ()), (True, ()), (False, ())]
-    assert len(prompts) == 3
+    assert len(prompts) == 3 and {(verdict.judge_status, verdict.judge_tokens) for verdict in verdicts} == {
+        ("ruled", 18)
+    }
 
 
 READABLE = {
@@ -76,6 +85,7 @@ FAULTS = {
     "a dropped connection": None,
     "no object": (200, []),
     "no choices": (200, {"choices": []}),
+    "a reply that was cut off": completion(f"I think {PASSING} but", "length"),
     "no content": completion(None, reasoning_content=PASSING),
     "prose": completion(f"Yes, supported: {FAILS}"),
     "another claim": completion('{"2": "supported"}'),
@@ -93,6 +103,7 @@ def test_after_a_fault_the_local_verdict_stands_and_says_so(reply, judge, caplog
         verdict = verdict_after(reply, judge, FAILS)
     assert verdict.claims == check(doubting(None), FAILS).claims
     (note,) = verdict.notes
+    assert verdict.judge_status == "failed"
     assert "local verdict stands" in note and note in caplog.text and KEY not in note and "council" not in note
 
 
@@ -108,21 +119,129 @@ def test_a_ruling_on_only_some_claims_counts_for_none():
     assert not verdict.passed and {claim.decided_by for claim in verdict.claims} == {"gate"}
 
 
-def test_a_server_that_refuses_a_temperature_is_asked_plainly_from_then_on():
+def fields_sent(error, refuses, checks=2, **options):
+    """The optional fields of each request to a server that answers `error` if `refuses(body, earlier requests)`."""
     bodies = []
 
     def respond(_, body):
-        bodies.append(body)
-        return (400, {"error": {"message": "Unsupported value"}}) if "temperature" in body else completion(REFUSING)
+        refused = refuses(body, len(bodies))
+        bodies.append(sorted(body.keys() - {"model", "messages"}))
+        return (400, {"error": {"message": error}}) if refused else completion(REFUSING)
 
     with loopback(respond) as url:
-        guard = doubting(LlmJudge("judge", client=client(url), options={"reasoning_effort": "low"}))
-        assert not check(guard, PASSES).passed and not check(guard, PASSES).passed
-    assert [sorted(body.keys() - {"model", "messages"}) for body in bodies] == [
-        ["reasoning_effort", "response_format", "temperature"],
-        ["reasoning_effort"],
-        ["reasoning_effort"],
-    ]
+        guard = doubting(LlmJudge("judge", client=client(url), **options))
+        assert [check(guard, PASSES).judge_status for _ in range(checks)][-1] == "ruled"
+    return bodies
+
+
+BOTH = ["response_format", "temperature"]
+
+
+@pytest.mark.parametrize(("field", "other"), [BOTH, BOTH[::-1]])
+def test_a_field_that_the_server_refuses_by_name_is_left_out_for_a_while(field, other, monkeypatch):
+    refusal = f"Unsupported value: '{field}'", lambda body, _: field in body
+    assert fields_sent(*refusal) == [BOTH, [other], [other]]
+    monkeypatch.setattr(client_chat, "_LEFT_OUT_SECONDS", 0)
+    assert fields_sent(*refusal) == [BOTH, [other], BOTH, [other]]
+
+
+def test_any_other_400_changes_no_later_request():
+    assert fields_sent("Bad request", lambda _, earlier: not earlier) == [BOTH, [], BOTH]
+    assert fields_sent("The prompt is too long", lambda _, earlier: not earlier) == [BOTH, BOTH]
+    sent = fields_sent("Bad request", lambda _, earlier: not earlier, 1, options={"seed": 1})
+    assert sent == [["response_format", "seed", "temperature"], ["seed"]]
+
+
+def test_the_schema_keeps_to_what_azure_takes():
+    def nodes(value):
+        return [value, *(node for inner in value.values() for node in nodes(inner))] if isinstance(value, dict) else []
+
+    found = nodes(schema(90))
+    allowed = {"type", "properties", "required", "additionalProperties", "items", "enum", "$defs"}
+    assert all(node.keys() <= allowed for node in found if "type" in node)
+    assert sum(len(node.get("properties", ())) for node in found) <= 100
+
+
+def cut_short(provider, response):
+    if provider == "responses":
+        return response | {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    place, name, value = {
+        "anthropic": (None, "stop_reason", "max_tokens"),
+        "openai": ("choices", "finish_reason", "length"),
+        "ollama": (None, "done_reason", "length"),
+        "gemini": ("candidates", "finishReason", "MAX_TOKENS"),
+    }[provider]
+    (response[place][0] if place else response)[name] = value
+    return response
+
+
+@pytest.mark.parametrize("framework", ["langchain", "llamaindex"])
+@pytest.mark.parametrize("provider", PROVIDERS)
+def test_each_providers_tokens_are_counted_and_its_cut_reply_is_no_ruling(provider, framework, monkeypatch):
+    with ProviderServer(PASSING, PASSING) as served:
+        guard, dialect = doubting(getattr(served, framework)(provider)), served.dialects[DIALECTS[provider][0]]
+        whole, respond = check(guard, FAILS), dialect.response
+        monkeypatch.setattr(dialect, "response", lambda *given: cut_short(provider, respond(*given)))
+        cut = check(guard, FAILS)
+    assert (whole.passed, whole.judge_tokens, whole.notes) == (True, 18, ())
+    assert (cut.passed, cut.judge_status) == (False, "failed")
+    # LlamaIndex's Gemini model raises an error of its own.
+    assert "cut off" in cut.notes[0] or (framework, provider) == ("llamaindex", "gemini")
+
+
+def test_a_reply_that_is_a_bare_string_must_end_with_its_ruling():
+    assert check(doubting(RunnableLambda(lambda _: f"```json\n{PASSING}\n```")), FAILS).passed
+    assert "cut off" in check(doubting(RunnableLambda(lambda _: f"{PASSING} But wait, the")), FAILS).notes[0]
+
+
+@pytest.mark.parametrize("judge", JUDGES.values(), ids=JUDGES)
+@pytest.mark.parametrize(
+    ("status", "said", "cause"),
+    [(401, KEY, "key"), (400, "API key not valid", "key"), (404, "", "name"), (400, "Invalid model", "name")],
+)
+def test_a_wrong_key_or_name_is_in_the_note_and_raises_at_warm_up(judge, status, said, cause):
+    with loopback(lambda *_: (status, {"error": {"message": said}})) as url:
+        guard = doubting(judge(url))
+        assert cause in check(guard, PASSES).notes[0]
+        with pytest.raises(SetupError, match=f"judge.*{cause}") as raised:
+            guard.warm_up()
+    assert KEY not in str(raised.value)
+
+
+@pytest.mark.parametrize("reply", [None, (503, {}), completion("Hm.")], ids=["dropped", "busy", "rubbish"])
+def test_an_app_starts_while_its_judge_is_down(reply, caplog):
+    with loopback(lambda *_: reply) as url:
+        doubting(JUDGES["openai"](url)).warm_up()
+    assert "The judge gave no ruling" in caplog.text
+
+
+def test_a_busy_server_is_asked_again_as_often_as_the_client_allows():
+    for retries, status in ((1, "failed"), (2, "ruled")):
+        replies = iter([(429, {}), (500, {}), completion(REFUSING)])
+        with loopback(lambda *_, replies=replies: next(replies)) as url:
+            judge = LlmJudge("judge", client=client(url, max_retries=retries))
+            assert check(doubting(judge), PASSES).judge_status == status
+
+
+@pytest.mark.parametrize("kind", [client, lambda url, **options: AsyncOpenAI(base_url=url, api_key=KEY, **options)])
+def test_a_slow_server_is_sent_nothing_stale_and_no_thread_is_left(kind, monkeypatch):
+    monkeypatch.setattr(server, "MAX_IN_FLIGHT", 2)
+    released, requests = threading.Event(), []
+
+    def ours():
+        return {thread for thread in threading.enumerate() if thread.name == "rag-attrib"}
+
+    with loopback(lambda *request: requests.append(request) or (released.wait(60) and None)) as url:
+        guard, before = doubting(LlmJudge("judge", client=kind(url, max_retries=5), timeout=0.5)), ours()
+        with ThreadPoolExecutor(12) as pool:
+            verdicts = list(pool.map(lambda _: check(guard, PASSES), range(12)))
+        for thread in ours() - before:
+            thread.join(30)
+        left, sent = ours() - before, len(requests)
+        released.set()  # each connection drops, which would set off the client's retries
+        time.sleep(1)
+    assert all(verdict.passed and verdict.judge_status == "failed" for verdict in verdicts)
+    assert not left and not guard.judge.in_flight and len(requests) == sent <= 12
 
 
 class Listener(BaseCallbackHandler):
@@ -195,6 +314,7 @@ def test_an_observer_never_takes_the_judges_reply_for_an_answer():
 WRONG_SETUPS = [
     {"model": "judge"},
     {"model": "judge", "client": object()},
+    {"model": "judge", "client": Anthropic(base_url="http://127.0.0.1:1", api_key=KEY)},
     {"model": print},
     {"claims": "some"},
     {"band": 0.3},
@@ -213,9 +333,11 @@ def test_a_wrong_setup_raises_at_once(options):
 
 def test_llama_server_gives_a_ruling_that_can_be_read(llama_url):
     """The model is too small to be right. The schema makes its reply a ruling all the same."""
-    guard = doubting(LlmJudge(NAME, client=client(llama_url), timeout=120))
+    # The schema can't bound a list or a string, so the server keeps the model from repeating itself.
+    options = {"frequency_penalty": 2.0}
+    guard = doubting(LlmJudge(NAME, client=client(llama_url), timeout=120, options=options))
     verdict = check(guard, FAILS, sources=["The council spent six years on the bridge."])
-    assert not any("failed" in note for note in verdict.notes), verdict.notes
+    assert verdict.judge_status == "ruled" and verdict.judge_tokens, verdict.notes
     assert verdict.status == "no_claims" or verdict.claims[0].decided_by == "judge"
     assert all(claim.supported == (claim.label == "supported") == bool(claim.citations) for claim in verdict.claims)
 
