@@ -47,7 +47,6 @@ class Case:
     parse: Callable[[], Request] | None = None
     awaited: Future[Any] | None = None
     reasoning: bool | None = None  # where a stream knows better than the guard
-    released: int = 0  # how many of the first segments a stream has already dealt with, which no judge can change
     repairs: int = 0
     ends: float | None = None  # the deadline, where its clock started before the check had a thread
 

@@ -222,8 +222,7 @@ class Guard:
         verdict = self._blank(case)
         askable = self.judge if request.answer.finished else None
         if askable and scores and needs_opinion(request.answer, claims, self.doubts, self.on_ungrounded):
-            seconds = self._spare(case, ends)
-            verdict, claims = second_opinion(askable, verdict, request, scores, claims, seconds, case.released)
+            verdict, claims = second_opinion(askable, verdict, request, scores, claims, self._spare(case, ends))
         verdict = summed_up(verdict, scores, claims)
         return apply_policy(verdict, request.answer, claims, self.on_ungrounded, self.markers, self.references)
 

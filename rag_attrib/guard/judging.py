@@ -48,18 +48,9 @@ def needs_opinion(
 
 
 def second_opinion(
-    judge: LlmJudge,
-    blank: Verdict,
-    request: Request,
-    scores: Attribution,
-    judged: list[Claim | None],
-    seconds: float,
-    released: int = 0,
+    judge: LlmJudge, blank: Verdict, request: Request, scores: Attribution, judged: list[Claim | None], seconds: float
 ) -> tuple[Verdict, list[Claim | None]]:
-    """`blank` with what there is to say of the judge, and the claims as it has them.
-
-    The first `released` segments have gone out in a stream, so it is too late to change them.
-    """
+    """`blank` with what there is to say of the judge, and the claims as it has them."""
     ends, total, tokens = time.monotonic() + seconds, len(request.context.sentences), 0
     sentences = _to_read(request, scores, judge.source_bytes)
     text = prompt_for(request, sentences)
@@ -73,20 +64,13 @@ def second_opinion(
         logger.warning(note := f"The judge failed, so the local verdict stands. {without_message(error)}")
         return replace(blank, notes=(*blank.notes, note), judge_status="failed", judge_tokens=tokens), judged
     count_judge("ruled", tokens)
-    ruled = [_ruled(request, number, judged[number], ruling) for number, ruling in enumerate(rulings)]
-    claims, notes = judged[:released] + ruled[released:], list(blank.notes)
+    claims = [_ruled(request, number, judged[number], ruling) for number, ruling in enumerate(rulings)]
+    notes = list(blank.notes)
     if len(sentences) < total:
         notes.append(f"The judge read {len(sentences)} of {total} source sentences: those near the claims' evidence.")
     if cleared := sum(bool(old and not new) for old, new in zip(judged, claims, strict=True)):
         notes.append(f"The judge found no claim in {cleared} of the sentences that the gate refused.")
-    if late := sum(_passes(old) and not _passes(new) for old, new in zip(judged[:released], ruled, strict=False)):
-        logger.warning(note := f"The judge refused {late} of the sentences that the stream had already let out.")
-        notes.append(note)
     return replace(blank, notes=tuple(notes), judge_status="ruled", judge_tokens=tokens), claims
-
-
-def _passes(claim: Claim | None) -> bool:
-    return claim is None or claim.supported
 
 
 def prompt_for(request: Request, sentences: Sequence[int]) -> str:
@@ -130,7 +114,7 @@ def _ruled(request: Request, number: int, local: Claim | None, ruling: Ruling) -
     if _is_final(local):
         return local
     if ruling.label == "no_claim":
-        return local if _passes(local) else None  # one that passed keeps its citations
+        return local if local and local.supported else None  # one that passed keeps its citations
     if local is None and ruling.label == Label.SUPPORTED:
         return None  # it passes either way, and a title or a lead-in is better without a marker
     start, end = request.answer.original(*request.answer.segments[number][:2])

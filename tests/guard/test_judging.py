@@ -4,13 +4,11 @@ import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
 from rag_attrib import AnswerStream, Guard, LlmJudge, Source, Verdict
 from rag_attrib.core.request import Request
-from rag_attrib.guard.case import Case
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.models.api import server
 from tests.facts import BRIDGE, MARKET, QUESTION, SOURCES, numbered
@@ -170,13 +168,6 @@ def test_the_guard_says_which_claims_it_doubts():
     for judge, doubted in ((None, "-----"), (Asked(), "--??-"), (LlmJudge(Asked(), claims="all"), "????-")):
         guard = doubting(judge)
         assert "".join("?" if guard.doubts(claim) else "-" for claim in guard.assess(request)[1]) == doubted
-
-
-def test_a_ruling_cannot_take_back_what_a_stream_has_let_out():
-    guard = doubting(Asked(lambda _: '{"1": "contradicted", "2": "contradicted"}'), "trim")
-    verdict = guard.review(replace(Case.of(QUESTION, f"{SURE} {PASSES}", SOURCES), released=1))
-    assert verdict.text.startswith(f"{SURE} [1]") and "iron" not in verdict.text
-    assert [claim.decided_by for claim in verdict.claims] == ["gate", "judge"] and "already let out" in verdict.notes[0]
 
 
 def test_the_band_reaches_the_threshold_and_a_gate_without_a_verifier_doubts_everything():
