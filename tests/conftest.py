@@ -105,7 +105,7 @@ class Remembering(Scorer):
 @pytest.fixture(scope="session")
 def remembering(scorer):
     shared = Remembering(scorer)
-    return {policy: Guard(shared, on_ungrounded=policy) for policy in get_args(Policy)}
+    return {policy: Guard(shared, on_ungrounded=policy, trim_notice=None) for policy in get_args(Policy)}
 
 
 @pytest.fixture

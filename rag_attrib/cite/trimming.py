@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import regex
@@ -10,11 +11,13 @@ from ..core.verdict import Claim
 from ..text.claims import Answer
 from ..text.outline import asks, bullet, introduces, line_depth
 from ..text.pronouns import has_subject, names_something, points_back
+from ..text.source_text import plain
 
 # "2.", "(2)", "## 2.", "**Step 2:**", "第2步："
 _STEP = regex.compile(r"[\s>#*_-]*(?P<label>\p{L}{1,12} ?)?\(?(?P<number>\d\d?)\p{L}?[*_]*(?:[.):．：、]| [–—-])(?!\d)")
-_STOPPED = regex.compile(r"(?r)[\p{STerm}:：…][\W\d_]{0,12}$")
+_STOPPED = regex.compile(r"(?r)[\p{STerm}:：…](?:[\W\d_]|</\w+>){0,12}$")
 _LINE_GOES_ON = regex.compile(r"[^\w\n]*\w")
+_LONGEST_ROW = 2000
 _WORD = regex.compile(r"\w")
 
 
@@ -34,8 +37,20 @@ def kept_segments(answer: Answer, claims: Sequence[Claim | None]) -> list[bool]:
         kept += [stays and decided] * len(unit)
     if steps and not answer.finished:  # a further step may come after any amount of other text
         kept[steps[0].start :] = [False] * (len(kept) - steps[0].start)
+    if not answer.finished:
+        _wait_for_closing_marks(answer, kept)
     _drop_idle_openers(answer, claims, needs, kept)
     return kept
+
+
+def _wait_for_closing_marks(answer: Answer, kept: list[bool]) -> None:
+    """A mark in dropped text has to be written again if it opens something, which only its closing mark tells."""
+    for (start, _), closing, _ in answer.enclosures:
+        if kept and (closing is None or closing[1] > answer.segments[-1].end):
+            after = bisect_right(answer.segments, start, key=lambda segment: segment.start)
+            inside = after and start < answer.segments[after - 1].end
+            if not all(kept[max(0, after - 1) : after + (not inside)]):
+                kept[after:] = [False] * (len(kept) - after)
 
 
 def _drop_idle_openers(answer: Answer, claims: Sequence[Claim | None], needs: list[set[int]], kept: list[bool]) -> None:
@@ -103,20 +118,28 @@ def _units(answer: Answer, steps: list[range]) -> list[list[int]]:
 
 
 def _runs_on(answer: Answer, number: int) -> bool:
-    """Whether the segment is only a piece: of a long sentence or row, a formula, a bold passage or a JSON value."""
+    """Whether the segment is only a piece: of a long sentence or row, a formula or a JSON value."""
     (_, end, kind), text = answer.segments[number], answer.text(number)
-    whole = kind == "prose" and _STOPPED.search(text) and text.count("**") % 2 == 0
+    whole = kind == "prose" and _STOPPED.search(text)
     goes_on = _LINE_GOES_ON.match(answer.clean, end)
     following = _WORD.search(answer.clean, end)
     enclosed = following and 0 not in answer.verbatim[end - 1 : following.end()]
     cut = number + 1 < len(answer.segments) and answer.continues(number + 1)
-    return bool(cut or enclosed or (goes_on and not whole and kind != "code"))
+    return bool(cut or _in_html_row(answer, number) or enclosed or (goes_on and not whole and kind != "code"))
+
+
+def _in_html_row(answer: Answer, number: int) -> bool:
+    """Whether the next segment may stand in the same `<tr>`. Without one cell, the others would change columns."""
+    end, following = answer.segments[number].end, answer.segments[number + 1 : number + 2]
+    opened = answer.clean.rfind("<tr", max(0, end - _LONGEST_ROW), end)
+    until = following[0].start if following else len(answer.clean)
+    return opened >= 0 and not answer.verbatim[opened] and answer.clean.find("</tr", opened, until) < 0
 
 
 def _leans(answer: Answer, number: int) -> bool:
     """Within a paragraph, a sentence that is not known to stand alone is taken to lean on the one before."""
-    segment, text = answer.segments[number], answer.text(number)
-    if segment.kind != "prose":
+    segment, text = answer.segments[number], plain(answer.text(number))
+    if segment.kind != "prose" or not text:
         return False
     before = answer.clean[max(0, segment.start - 200) : segment.start]
     fresh = _gap(answer, number).count("\n") > 1 or bullet(answer.clean, segment).strip()

@@ -9,6 +9,7 @@ from enum import IntEnum
 from typing import get_args
 
 from ..audit.records import Summary
+from ..cite.markers import DEFAULT_MARK, DEFAULT_TRIM_NOTICE
 from ..core.rows import NAMES, Layout
 from ..errors import SetupError
 from ..gate.support import GateName
@@ -97,7 +98,11 @@ def add_guard(parser: argparse.ArgumentParser) -> None:
     add_gate(group)
     group.add_argument("--threshold", type=share, help="the least support that a claim needs")
     group.add_argument("--calibration", metavar="FILE", help="a file from `rag-attrib calibrate`")
-    group.add_argument("--on-ungrounded", type=policy, choices=("refuse", "trim", "flag"), default="refuse")
+    group.add_argument("--on-ungrounded", type=policy, choices=("refuse", "trim", "mark", "flag"), default="refuse")
+    group.add_argument("--mark", default=DEFAULT_MARK, metavar="TEXT", help="what follows a marked claim")
+    group.add_argument(
+        "--trim-notice", default=DEFAULT_TRIM_NOTICE, metavar="TEXT", help="ends a trimmed answer, if not ''"
+    )
     group.add_argument("--deadline", type=float, metavar="SECONDS", help="give up on a row after this long")
     group.add_argument("--fail-under", type=share, metavar="SHARE", help="exit with 1 if a smaller share passes")
 
@@ -120,7 +125,8 @@ def make_scorer(options: argparse.Namespace) -> Scorer:
 
 
 def make_guard(options: argparse.Namespace) -> Guard:
-    names = ("threshold", "calibration", "gate", "verifier", "reasoning", "on_ungrounded", "deadline")
+    names: tuple[str, ...] = ("threshold", "calibration", "gate", "verifier", "reasoning", "deadline")
+    names += ("on_ungrounded", "mark", "trim_notice")
     return Guard(make_scorer(options), **{name: getattr(options, name) for name in names})
 
 

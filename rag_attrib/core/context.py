@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_right
 from functools import cached_property
 from typing import NamedTuple
 
 from ..text.segments import Segment
-from ..text.source_text import SourceText
+from ..text.source_text import SourceText, plain
 from ..text.words import Word, keys, split_words
 from .sources import Sources
 
 _RECENT_SOURCES = 4
+_ANCHOR = re.compile(r"\{#[\w-]+\}|`")
 
 
 class Sentence(NamedTuple):
@@ -56,6 +59,20 @@ class Context:
         """A sentence as the verifier reads it. Empty where it is only markup, or a header that its rows repeat."""
         source = self.sentences[index].source
         return self._split[source].readable(index - self.by_source[source][0])
+
+    def sentence_at(self, source: int, offset: int) -> int | None:
+        """The last sentence of a source that starts at `offset` or before."""
+        count = bisect_right(self.by_source[source], offset, key=lambda index: self.sentences[index].start)
+        return self.by_source[source][count - 1] if count else None
+
+    def sections(self, source: int, offset: int) -> tuple[str, ...]:
+        """The headings that a place in a source stands under, outermost first, as plain text."""
+        index, found = self.sentence_at(source, offset), []
+        while index is not None:
+            if self.kinds[index] == "heading":
+                found.append(" ".join(_ANCHOR.sub("", plain(self.sentences[index].text)).split()))
+            index = self.parents[index]
+        return tuple(filter(None, reversed(found)))
 
     @cached_property
     def read(self) -> list[int]:

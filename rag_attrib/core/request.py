@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..text.claims import Answer, parse_answer
@@ -29,7 +29,14 @@ class Request:
 
     def extended(self, draft: str, start: int) -> Request:
         """The request of a draft that is still growing, as far as it is settled. Its reasoning ends at `start`."""
-        answer = self.answer.extended(draft, start)
+        return self._settled(draft, self.answer.extended(draft, start))
+
+    def before(self, number: int) -> Request:
+        """The request of a growing draft, without the sentence of segment `number` and all after it."""
+        wholes = self.answer.wholes
+        return self._settled(self.draft, replace(self.answer, wholes=wholes[: wholes.index(self.answer.whole(number))]))
+
+    def _settled(self, draft: str, answer: Answer) -> Request:
         end = answer.original(*answer.segments[-1][:2])[1] if answer.segments else 0
         return Request(self.question, draft[:end], answer, self.sources)
 

@@ -11,6 +11,7 @@ from typing import Any, overload
 from ..errors import InputError
 
 _PATHS = ("file_name", "filename", "source", "file_path")
+_HEADING_KEY = re.compile(r"(?:h|header[ _]?)([1-6])", re.I)
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -82,11 +83,21 @@ class Source:
     @property
     def link(self) -> str | None:
         """The URL, which for a PDF opens at the page. A label can't say which page of the file that is."""
-        if not (self.url and self._physical_page) or "#" in self.url:
-            return self.url
-        kinds = [self.url.partition("?")[0], *(self._look_up(key) or "" for key in (*_PATHS, "filetype", "file_type"))]
-        is_pdf = self._by_langchain_pdf_loader or any(kind.lower().endswith((".pdf", "/pdf")) for kind in kinds)
-        return f"{self.url}#page={self._physical_page}" if is_pdf else self.url
+        opens = self.url and "#" not in self.url and self._physical_page and self.is_pdf
+        return f"{self.url}#page={self._physical_page}" if opens else self.url
+
+    @property
+    def is_pdf(self) -> bool:
+        path = re.split("[?#]", self.url or "")[0]
+        kinds = [path, *(self._look_up(key) or "" for key in (*_PATHS, "filetype", "file_type"))]
+        return self._by_langchain_pdf_loader or any(kind.lower().endswith((".pdf", "/pdf")) for kind in kinds)
+
+    @property
+    def sections(self) -> tuple[str, ...]:
+        """The headings that the chunk starts under, outermost first, where a splitter has kept them."""
+        levels = sorted((level[1], key) for key in self.metadata if (level := _HEADING_KEY.fullmatch(str(key))))
+        path = [self._look_up(key) for _, key in levels] or (self._look_up("header_path") or "").split("/")
+        return tuple(filter(None, path)) or tuple(filter(None, [self._look_up("section", "section_title", "heading")]))
 
     @property
     def place(self) -> tuple[str | None, ...] | None:

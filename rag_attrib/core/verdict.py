@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from ..errors import InputError, RagAttribError
 from .attribution import Attribution
@@ -18,6 +18,8 @@ METADATA_KEY = "rag_attrib"
 _PLAIN = ("support", "threshold", "text", "reason", "question", "answer")
 _SINCE_2 = ("repairs", "run_id", "thread_id", "metadata", "gate", "gate_digest")
 _OF_JUDGE = ("judge_status", "judge_tokens")
+
+AdditionKind = Literal["marker", "mark", "unlink", "notice", "references"]
 
 
 class Status(StrEnum):
@@ -37,13 +39,18 @@ class Label(StrEnum):
 
 @dataclass(frozen=True)
 class Citation:
-    """A sentence of source number `source`. `score` is its share, 0 to 1, of the evidence for the claim."""
+    """A sentence of source number `source`. `score` is its share, 0 to 1, of the evidence for the claim.
+
+    `url` opens the source at that sentence, or at its page. `reference` is the number of the marker that stands for it.
+    """
 
     source: int
     start: int
     end: int
     quote: str
     score: float
+    url: str | None = None
+    reference: int | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,10 @@ class Claim:
 
 @dataclass(frozen=True)
 class Reference:
-    """What the marker `[number]` stands for. `sources` are the cited chunks that share it, `source` the first."""
+    """What the marker `[number]` stands for. `sources` are the cited chunks that share it, `source` the first.
+
+    `section` is the heading that the cited sentences stand under, and `url` opens at the first of them.
+    """
 
     number: int
     source: int
@@ -87,9 +97,19 @@ class Reference:
     url: str | None = None
     id: str | None = None
     sources: tuple[int, ...] = ()
+    section: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sources", tuple(self.sources) or (self.source,))
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A span of `Verdict.text` that the guard wrote. An "unlink" is a character that breaks an invented link."""
+
+    start: int
+    end: int
+    kind: AdditionKind
 
 
 @dataclass(frozen=True)
@@ -121,6 +141,7 @@ class Verdict:
     gate_digest: str | None = field(default=None, repr=False)
     judge_status: str | None = field(default=None, repr=False)
     judge_tokens: int = field(default=0, repr=False)
+    additions: tuple[Addition, ...] = field(default=(), repr=False, kw_only=True)
 
     @property
     def passed(self) -> bool:
@@ -157,8 +178,9 @@ class Verdict:
             "passed": self.passed,
             **{name: getattr(self, name) for name in (*_PLAIN, *_SINCE_2, "notes")},
             **{name: getattr(self, name) for name in _OF_JUDGE if self.judge_status},
-            "claims": [asdict(claim) for claim in self.claims],
-            "references": [asdict(reference) for reference in self.references],
+            "claims": [asdict(claim, dict_factory=_unless_unset("url", "reference")) for claim in self.claims],
+            "references": [asdict(reference, dict_factory=_unless_unset("section")) for reference in self.references],
+            **({"additions": [asdict(addition) for addition in self.additions]} if self.additions else {}),
             "sources": [source.to_dict() for source in self.sources],
             "attribution": self.attribution and self.attribution.to_dict(),
         }
@@ -176,6 +198,7 @@ class Verdict:
                 notes=tuple(data.get("notes", ())),
                 claims=tuple(_claim(claim) for claim in data["claims"]),
                 references=tuple(Reference(**reference) for reference in data["references"]),
+                additions=tuple(Addition(**addition) for addition in data.get("additions", ())),
                 sources=tuple(Source(**source) for source in data["sources"]),
                 attribution=data["attribution"] and Attribution.from_dict(data["attribution"]),
             )
@@ -203,6 +226,11 @@ class UngroundedError(RagAttribError):
 
     def __reduce__(self) -> tuple[type, tuple[Verdict]]:
         return type(self), (self.verdict,)
+
+
+def _unless_unset(*names: str) -> Callable[[list[tuple[str, Any]]], dict[str, Any]]:
+    """These fields are optional in the format, so a verdict that was saved without them is saved again as it was."""
+    return lambda fields: {name: value for name, value in fields if value is not None or name not in names}
 
 
 def _claim(data: dict[str, Any]) -> Claim:

@@ -47,6 +47,7 @@ class Case:
     parse: Callable[[], Request] | None = None
     awaited: Future[Any] | None = None
     reasoning: bool | None = None  # where a stream knows better than the guard
+    shown: Verdict | None = None  # on the part of the answer that a stream has let out
     repairs: int = 0
     ends: float | None = None  # the deadline, where its clock started before the check had a thread
 

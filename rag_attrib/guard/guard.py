@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..cite.markers import DEFAULT_MARK, DEFAULT_TRIM_NOTICE, Notation, strip_markers
 from ..core.attribution import Attribution
 from ..core.limits import check_request, work_of
 from ..core.request import Request
@@ -33,7 +34,7 @@ from .callbacks import cause, checked_callback, notify, with_refusal, without_me
 from .case import Case, Rewrite, Trace
 from .claims import ClaimGate, summed_up
 from .judging import is_doubtful, needs_opinion, second_opinion
-from .options import as_facts, chosen_threshold, fitting_calibration, one_of, require, within
+from .options import as_facts, chosen_threshold, fitting_calibration, is_line, one_of, require, within
 from .policy import WATCHING, Policy, apply_policy
 from .shadow import Backlog, Counts
 from .telemetry import observe_check
@@ -52,8 +53,8 @@ class Guard:
     Args:
         scorer: `ArcJsd` or `Camab`. The default is ARC-JSD on a small local model.
         threshold: The least support, 0 to 1, that a claim needs. The default is the calibration's.
-        on_ungrounded: "refuse" the answer, "trim" its unsupported claims, have the LLM "repair" it, or "raise".
-            "flag" and "shadow" deliver every answer as it was written, and "shadow" doesn't wait for the check.
+        on_ungrounded: "refuse" the answer, "trim" or "mark" its unsupported claims, have the LLM "repair" it, or
+            "raise". "flag" and "shadow" deliver every answer as written, and "shadow" doesn't wait for the check.
         refusal: What is shown in place of a refused answer, or a function of the verdict that gives it.
         on_verdict: Called with every verdict, draft included, on a worker thread or the caller's.
         facts: Sources for every check, after the given ones.
@@ -64,6 +65,8 @@ class Guard:
         verifier: A folder with the verifier's base model, for use offline.
         markers: Whether to write `[1]` after each supported claim.
         references: Whether to end the text with a list of the cited sources.
+        mark: What "mark" writes after each unsupported claim.
+        trim_notice: The line that ends a trimmed answer, or None for none.
         deadline: Seconds after which a check, with its repairs, gives up and refuses.
         reasoning: Whether the LLM's chat template opens a reasoning block, so that a draft starts inside one. While
             that is not known, a trimmed stream is held.
@@ -87,6 +90,8 @@ class Guard:
         verifier: str | os.PathLike[str] | None = None,
         markers: bool = True,
         references: bool = False,
+        mark: str = DEFAULT_MARK,
+        trim_notice: str | None = DEFAULT_TRIM_NOTICE,
         deadline: float | None = None,
         reasoning: bool | None = None,
         max_repairs: int = 1,
@@ -101,6 +106,8 @@ class Guard:
         require(within(deadline, 1e-9, threading.TIMEOUT_MAX), "deadline must be a positive number of seconds.")
         require(isinstance(refusal, str) or callable(refusal), "refusal must be a string, or a function that gives it.")
         checked_callback(refusal if callable(refusal) else None, "refusal")
+        require(is_line(mark), "mark must be one line of text, such as ' [unverified]'.")
+        require(not trim_notice or is_line(trim_notice), "trim_notice must be one line of text, or None.")
         require(isinstance(reasoning, bool | None), "reasoning must be True, False or None.")
         require(isinstance(max_repairs, int) and max_repairs >= 0, "max_repairs must be a whole number, 0 or more.")
         require(isinstance(queue_size, int) and queue_size > 0, "queue_size must be a whole number, 1 or more.")
@@ -115,6 +122,7 @@ class Guard:
         self.judge = judge if isinstance(judge, LlmJudge | None) else LlmJudge(judge)
         self.on_ungrounded, self.refusal, self.on_verdict = on_ungrounded, refusal, checked_callback(on_verdict)
         self.markers, self.references, self.reasoning = markers, references, reasoning
+        self.mark, self.trim_notice = mark, trim_notice
         self.deadline, self.max_repairs = deadline, max_repairs
         self.plain_models: dict[Hashable, bool] = {}  # whose streamed replies never started inside reasoning
         self._backlog = Backlog(sample, queue_size)
@@ -224,7 +232,7 @@ class Guard:
         if askable and scores and needs_opinion(request.answer, claims, self.doubts, self.on_ungrounded):
             verdict, claims = second_opinion(askable, verdict, request, scores, claims, self._spare(case, ends))
         verdict = summed_up(verdict, scores, claims)
-        return apply_policy(verdict, request.answer, claims, self.on_ungrounded, self.markers, self.references)
+        return apply_policy(verdict, request, claims, self.on_ungrounded, self.notation, case.shown)
 
     def doubts(self, claim: Claim | None) -> bool:
         """Whether a segment, as `assess` has it, is one for which its answer goes to the judge."""
@@ -297,6 +305,15 @@ class Guard:
     def gates(self) -> bool:
         """Whether the policy may change or hold an answer."""
         return self.on_ungrounded not in WATCHING
+
+    @property
+    def notation(self) -> Notation:
+        return Notation(self.markers, self.references, self.mark, self.trim_notice)
+
+    def unmarked(self, text: str, verdict: Mapping[str, Any] | None = None) -> str:
+        """An earlier reply as the LLM should see it in the history: without markers, marks, references and the trim
+        notice. That is exact with the reply's stored `verdict`, as `to_dict` gave it."""
+        return strip_markers(text, verdict, self.notation)
 
     @property
     def shadow_counts(self) -> Counts:

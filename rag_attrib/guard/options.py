@@ -27,6 +27,10 @@ def within(value: object, low: float, high: float) -> bool:
     return value is None or (isinstance(value, int | float) and low <= value <= high)
 
 
+def is_line(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip()) and value.splitlines() == [value]
+
+
 def as_facts(facts: Iterable[Any]) -> tuple[Source, ...]:
     """A fact with no name or link has nothing for a marker to stand for."""
     return tuple(fact if fact.name else replace(fact, standing=True) for fact in Sources(facts, "facts"))

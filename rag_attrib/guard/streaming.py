@@ -22,6 +22,7 @@ from ..text.verbatim import verbatim_mask
 from .callbacks import without_message
 from .case import Case, Rewrite, Trace
 from .guard import Guard
+from .policy import BY_SENTENCE
 
 _MAY_END = re.compile(r"[.!?\n。！？।؟|]")
 _LOOKAHEAD = 60  # characters after a stop within which the splitter makes up its mind
@@ -31,9 +32,9 @@ _GROWTH = 1 / 32
 
 
 class AnswerStream:
-    """Checks each claim as soon as it is written, and holds the draft until all are. Under "trim", each sentence is
-    let out as soon as it is sure to stay, once the draft is known not to start inside a reasoning block. Under "flag"
-    and "shadow", every piece goes straight through.
+    """Checks each claim as soon as it is written, and holds the draft until all are. Under "trim" and "mark", each
+    sentence is let out as soon as it is sure to stay, once the draft is known not to start inside a reasoning block,
+    and up to the first that is for a judge to decide. Under "flag" and "shadow", every piece goes straight through.
 
     Args:
         question, sources: These may be functions, where they are only known once the draft has begun.
@@ -66,13 +67,14 @@ class AnswerStream:
         self._pieces: list[str] = []
         self._length, self._looked, self._stop_at = 0, 0, -_LOOKAHEAD
         self._released = ""
+        self._shown: tuple[Sources, Verdict] | None = None  # what the released text was written from
         self._settled: Request | None = None
         self._known: Sources | None = None
         self._ahead: Future[None] | None = None
         self._closed = threading.Event()
         # CAMAB would spend its whole budget again on each sentence, and the paper's gate judges only whole answers.
         self._looking = guard.scorer.incremental and guard.on_ungrounded != "shadow"
-        self._trims = guard.on_ungrounded == "trim" and guard.gate != "paper" and not guard.judge
+        self._flows = guard.on_ungrounded in BY_SENTENCE and guard.gate != "paper"
         self.stand_in: str | None = None
         """What a framework writes when nothing was retrieved. It makes no claim, but is no answer to show either."""
         self.verdict: Verdict | None = None
@@ -140,7 +142,8 @@ class AnswerStream:
             return replace(request, unanswered=not sources and draft == self.stand_in)
 
         case = Case.of(question, draft, sources, trace=self.trace, repair_with=self.repair_with)
-        return replace(case, parse=parse, awaited=self._ahead, reasoning=self.reasoning)
+        shown = self._shown[1] if self._shown and self._shown[0] is sources else None
+        return replace(case, shown=shown, parse=parse, awaited=self._ahead, reasoning=self.reasoning)
 
     def _given(self) -> tuple[str, Sources]:
         question = self._question() if callable(self._question) else self._question
@@ -164,9 +167,9 @@ class AnswerStream:
         self._length += len(piece)
         if _MAY_END.search(piece):
             self._stop_at = self._length
-        if not self._trims and self._due() and (self._ahead is None or self._ahead.done()):
+        if not self._flows and self._due() and (self._ahead is None or self._ahead.done()):
             self._ahead = spawn(self._read_ahead, self._closed)
-        return self._trims and self._due()
+        return self._flows and self._due()
 
     def _due(self) -> bool:
         """Whether a sentence may have ended since the last look."""
@@ -190,12 +193,28 @@ class AnswerStream:
         request = self._extended()
         if request is None or self._known is None:
             return ""
-        verdict = self.guard.decide(Case(request.question, request.draft, self._known, parse=lambda: request), stop)
-        self._looking = verdict.status != Status.ERROR
+        sources = self._known
+        verdict = self._decide(request, sources, stop)
+        if (doubted := self._first_doubt(request, verdict)) is not None:
+            self._flows = False
+            if not request.answer.opening(doubted):
+                return ""
+            verdict = self._decide(request.before(doubted), sources, stop)
         if not any(claim.shown for claim in verdict.claims) or not verdict.text.startswith(self._released):
             return ""
-        fresh, self._released = verdict.text[len(self._released) :], verdict.text
+        fresh, self._released, self._shown = verdict.text[len(self._released) :], verdict.text, (sources, verdict)
         return fresh
+
+    def _decide(self, request: Request, sources: Sources, stop: threading.Event | None) -> Verdict:
+        verdict = self.guard.decide(Case(request.question, request.draft, sources, parse=lambda: request), stop)
+        self._looking = self._looking and verdict.status != Status.ERROR
+        return verdict
+
+    def _first_doubt(self, request: Request, verdict: Verdict) -> int | None:
+        """The first segment that is for the judge, who reads only finished answers."""
+        answer, claims = request.answer, {claim.start: claim for claim in verdict.claims}
+        judged = (claims.get(answer.offsets[segment.start]) for segment in answer.segments)
+        return next((number for number, claim in enumerate(judged) if self.guard.doubts(claim)), None)
 
     def _extended(self) -> Request | None:
         """The request, if it has settled segments that it had not before."""
@@ -217,7 +236,7 @@ class AnswerStream:
 
     def _answer_start(self, draft: str) -> int | None:
         """None for as long as the text so far may be reasoning. Text that stays held is read on the chance."""
-        known = self.guard.plain_models.get(self.model, not self._trims)
+        known = self.guard.plain_models.get(self.model, not self._flows)
         plain = self.reasoning is False or (self.reasoning is None and known)
         start = answer_start(draft, self.reasoning)
         # A tag that reads as a word may yet be closed, and a closing tag in an open fence may turn out to be code.

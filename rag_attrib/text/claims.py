@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from .enclosures import Enclosure, enclosures
 from .llm_markers import Wording, marker_spans
 from .outline import parents
 from .reasoning import answer_start
 from .segments import Segment, Span, pieces, working_copy
 from .splitting import split_answer
-from .verbatim import verbatim_mask
+from .verbatim import unbroken_mask, verbatim_mask
 
 # The splitter makes no cut inside these, so an open one may yet undo the cuts after it. "{" and "|" may start JSON
 # or a table, which only the end of the paragraph settles.
@@ -49,10 +50,13 @@ class Answer:
         work = working_copy(self.clean)
         return [piece for whole in self.wholes for piece in ([whole] if whole.kind == "code" else pieces(work, whole))]
 
+    def whole(self, number: int) -> Segment:
+        """The sentence or row that a segment is, or is a piece of."""
+        return self.wholes[bisect_right(self.wholes, self.segments[number].start, key=lambda span: span.start) - 1]
+
     def opening(self, number: int) -> int:
         """The first segment of the sentence or row that segment `number` is a piece of. Mostly that is itself."""
-        whole = self.wholes[bisect_right(self.wholes, self.segments[number].start, key=lambda span: span.start) - 1]
-        return bisect_left(self.segments, whole.start, key=lambda span: span.start)
+        return bisect_left(self.segments, self.whole(number).start, key=lambda span: span.start)
 
     def continues(self, number: int) -> bool:
         """Whether the segment goes on with the sentence or row of the one before it."""
@@ -65,6 +69,14 @@ class Answer:
     @cached_property
     def verbatim(self) -> bytearray:
         return verbatim_mask(self.clean)
+
+    @cached_property
+    def unbroken(self) -> bytearray:
+        return unbroken_mask(self.clean)
+
+    @cached_property
+    def enclosures(self) -> list[Enclosure]:
+        return enclosures(self.clean, self.verbatim)
 
     def text(self, number: int) -> str:
         return self.clean[self.segments[number].start : self.segments[number].end]
@@ -96,6 +108,11 @@ def parse_answer(answer: str, sources: Sequence[str] = (), reasoning: bool | Non
     """Take `answer` apart. Every segment may be a claim: it is for the gate to say which assert nothing."""
     parsed = _cleaned(answer, answer_start(answer, reasoning), Wording(sources))
     return replace(parsed, wholes=split_answer(working_copy(parsed.clean)))
+
+
+def as_written(text: str) -> Answer:
+    """`text` taken apart, with nothing taken out of it."""
+    return Answer(text, list(range(len(text))), split_answer(working_copy(text)), 0, "", Wording(()))
 
 
 def _cleaned(draft: str, start: int, wording: Wording) -> Answer:

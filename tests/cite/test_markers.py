@@ -6,7 +6,8 @@ from markdown_it import MarkdownIt
 
 from benchmarks.markdown import is_altered, passages
 from rag_attrib import Source, Verdict
-from rag_attrib.cite.markers import reference_list, strip_markers
+from rag_attrib.cite.markers import strip_markers
+from rag_attrib.cite.references import reference_list
 from rag_attrib.core.verdict import Reference
 from tests.scripted import SOURCES, ScriptedGuard
 from tests.strategies import RIGHT, answers, texts

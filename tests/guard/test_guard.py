@@ -31,7 +31,7 @@ MIXED = {"question": QUESTION, "answer": f"{GOOD} {BAD}", "sources": SOURCES}
 
 def test_the_four_policies(scorer):
     def text(policy):
-        return Guard(scorer, on_ungrounded=policy, refusal="No.").check(**MIXED).text
+        return Guard(scorer, on_ungrounded=policy, refusal="No.", trim_notice=None).check(**MIXED).text
 
     assert [text("refuse"), text("trim"), text("flag")] == ["No.", f"{GOOD} [1]", MIXED["answer"]]
     with pytest.raises(UngroundedError) as caught:
@@ -140,7 +140,7 @@ def test_cancelling_stops_the_work():
     ],
 )
 def test_input_past_a_limit_is_refused_before_any_splitting(change, monkeypatch):
-    monkeypatch.setattr("rag_attrib.core.context.split_sentences", None)
+    monkeypatch.setattr("rag_attrib.core.context.SourceText", None)
     verdict = Guard(raising("scored")).check(**{**MIXED, **change})
     assert verdict.status == "error" and "the limit is" in verdict.reason
 

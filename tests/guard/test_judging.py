@@ -266,12 +266,14 @@ def test_a_cancelled_check_stops_waiting_for_the_judge(hanging):
     assert ended.wait(20) and verdicts[0].status == "error"
 
 
-@pytest.mark.parametrize(("policy", "shown"), [("trim", f"{SURE} [1] {SURE} [1]"), ("refuse", DEFAULT_REFUSAL)])
-def test_a_stream_is_held_and_asks_once(policy, shown):
+@pytest.mark.parametrize(
+    ("policy", "shown"), [("trim", [f"{SURE} [1]", f" {SURE} [1]"]), ("refuse", [DEFAULT_REFUSAL])]
+)
+def test_a_stream_is_held_from_its_first_doubt_and_asks_once(policy, shown):
     with served_judge() as (url, prompts):
-        guard = doubting(LlmJudge("judge", client=client(url)), policy, reasoning=False)
+        guard = doubting(LlmJudge("judge", client=client(url)), policy, reasoning=False, trim_notice=None)
         pieces = re.findall(r"\s*\S+", f"{SURE} {PASSES} {SURE}")
-        assert list(AnswerStream(guard, sources=SOURCES).gate(pieces)) == [shown] and len(prompts) == 1
+        assert list(AnswerStream(guard, sources=SOURCES).gate(pieces)) == shown and len(prompts) == 1
 
 
 def test_shadow_asks_afterwards():

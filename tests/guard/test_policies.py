@@ -10,6 +10,7 @@ import uuid
 import pytest
 
 from rag_attrib import AnswerStream, Claim, SetupError, Source, UngroundedError, Verdict
+from rag_attrib.cite.markers import DEFAULT_TRIM_NOTICE
 from rag_attrib.core.limits import MAX_ANSWER_CHARACTERS
 from rag_attrib.core.verdict import Citation, Fault, Label, Status
 from rag_attrib.errors import InputError
@@ -217,7 +218,8 @@ def test_the_refusal_function_serves_every_refusal_and_nothing_else():
         return checked(doubting(None, policy, refusal=lambda verdict: verdict.status.value), answer, sources).text
 
     assert shown("refuse", SURE, []) == "no_sources" and shown("refuse", "a" * (MAX_ANSWER_CHARACTERS + 1)) == "error"
-    assert shown("trim", f"{SURE} {HOPELESS}") == f"{SURE} [1]" and shown("flag", HOPELESS) == HOPELESS
+    assert shown("trim", f"{SURE} {HOPELESS}") == f"{SURE} [1]\n\n{DEFAULT_TRIM_NOTICE}"
+    assert shown("mark", HOPELESS) == f"{HOPELESS} [unverified]" and shown("flag", HOPELESS) == HOPELESS
     with pytest.raises(UngroundedError) as raised:
         shown("raise", HOPELESS)
     assert raised.value.verdict.text == "ungrounded"

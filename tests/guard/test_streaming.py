@@ -9,8 +9,10 @@ import sentencex
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rag_attrib import AnswerStream, Guard, SetupError
+from rag_attrib import AnswerStream, Claim, Guard, SetupError
+from rag_attrib.cite.markers import DEFAULT_TRIM_NOTICE
 from rag_attrib.core.limits import MAX_ANSWER_CHARACTERS
+from rag_attrib.core.verdict import Label
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.runtime import checkpoint
 from tests import facts
@@ -19,7 +21,9 @@ from tests.strategies import MARKED, RIGHT, WRONG, answers
 
 ONE, TWO, BAD, LAST = "The hall is red.", "The mill is old.", "The toll is 99 euros.", "The pier is new."
 ANSWER = f"{ONE} {BAD} {TWO} {LAST}"
-EARLY, HELD = [f"{ONE} [1]", f" {TWO} [1]", f" {LAST} [1]"], [f"{ONE} [1] {TWO} [1] {LAST} [1]"]
+NOTICE = f"\n\n{DEFAULT_TRIM_NOTICE}"
+EARLY = [f"{ONE} [1]", f" {TWO} [1]", f" {LAST} [1]{NOTICE}"]
+HELD = ["".join(EARLY)]
 THOUGHT = "The user wants facts. The sources have some. Use those.\n</think>\n\n"
 
 
@@ -48,7 +52,7 @@ def test_the_models_judge_a_stream_as_they_judge_the_whole(trimming):
     draft = f"<think>Mars?</think>{facts.GOOD} [2] {facts.ALSO_GOOD} {facts.BAD}"
     stream = AnswerStream(trimming, question=facts.QUESTION, sources=facts.SOURCES)
     pieces = list(stream.gate(words(draft)))
-    assert pieces == [f"{facts.GOOD} [1]", f" {facts.ALSO_GOOD} [1]"]
+    assert pieces == [f"{facts.GOOD} [1]", f" {facts.ALSO_GOOD} [1]", NOTICE]
     assert "".join(pieces) == stream.verdict.text and facts.SECRET not in facts.dump(stream.verdict)
 
 
@@ -57,7 +61,7 @@ def test_a_lead_in_waits_for_its_first_item_and_steps_for_the_end():
     assert streamed(ScriptedGuard(reasoning=False, markers=False), draft) == [
         f"You get:\n- {ONE}",
         f"\n- {TWO}",
-        draft[draft.index("\n\nDo this") :],
+        draft[draft.index("\n\nDo this") :] + NOTICE,
     ]
 
 
@@ -205,3 +209,45 @@ def test_a_repair_is_read_with_the_streams_own_reasoning_setting():
     guard = ScriptedGuard("repair", markers=False)
     stream = AnswerStream(guard, sources=["First."], reasoning=True, repair_with=lambda _: f"so 99 </think> {ONE}")
     assert "".join(stream.gate(["hm </think> It is 99."])) == ONE
+
+
+class Overruled(ScriptedGuard):
+    """Doubts what holds "mill". Once the answer is finished, it fails whatever holds one of `wrong`, as a judge may."""
+
+    def __init__(self, policy, *wrong):
+        super().__init__(policy, reasoning=False, trim_notice="Cut.")
+        self.wrong = wrong
+
+    def doubts(self, claim):
+        return bool(claim and "mill" in claim.text)
+
+    def assess(self, request):
+        scores, claims = super().assess(request)
+        for number, (start, end, _) in enumerate(request.answer.segments):
+            if request.answer.finished and any(word in request.answer.text(number) for word in self.wrong):
+                claims[number] = Claim(start, end, request.draft[start:end], 0.0, False, label=Label.CONTRADICTED)
+        return scores, claims
+
+
+@pytest.mark.parametrize(
+    ("policy", "rest"),
+    [("trim", f" {LAST} [1] {ONE} [1]\n\nCut."), ("mark", f" {TWO} [unverified] {LAST} [1] {ONE} [1]")],
+)
+def test_a_stream_flows_until_its_first_doubtful_claim(policy, rest):
+    pieces = streamed(Overruled(policy, "mill"), f"{ONE} {LAST} {TWO} {LAST} {ONE}")
+    assert pieces == [f"{ONE} [1]", f" {LAST} [1]", rest]
+
+
+@pytest.mark.parametrize("policy", ["trim", "mark"])
+def test_what_is_out_stays_out_and_the_verdict_says_what_was_shown(policy):
+    stream = AnswerStream(Overruled(policy, "Free", "hall"), sources=SOURCES)
+    shown = "".join(stream.gate(words(f"Free beer! {ONE} {TWO} {LAST}")))
+    verdict = stream.verdict
+    assert shown == verdict.text == f"Free beer! {ONE} [1] {TWO} [1] {LAST} [1]"
+    assert [(shown[slice(*claim.shown)], claim.supported) for claim in verdict.claims] == [
+        ("Free beer!", False),
+        (ONE, False),
+        (TWO, True),
+        (LAST, True),
+    ]
+    assert verdict.status == "ungrounded" and "2 of the unsupported claims had already gone out" in verdict.notes[0]

@@ -1,5 +1,6 @@
 import pytest
 
+from rag_attrib.cite.markers import DEFAULT_TRIM_NOTICE
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from tests.facts import dump
 from tests.scripted import SOURCES, ScriptedGuard
@@ -8,7 +9,7 @@ GOOD, BAD, MORE = "The hall is red.", "The toll is 99 euros.", "The mill is old.
 
 
 def trimmed(draft):
-    return ScriptedGuard(markers=False).shows(draft)
+    return ScriptedGuard(markers=False, trim_notice=None).shows(draft)
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,6 @@ def test_the_rest_keeps_what_it_needs(draft, expected):
         "Rooms:\n\n| Room | Seats |\n|---|---|\n| Oak | 99 |",
         "Notes:\n- Fees:\n  - 99 euros",
         "$$\nx = 99\n$$",
-        "**The fee is low. The toll is 99 euros.**",
         "You may swim in the river, " * 20 + "unless it is 99 degrees.",
         "Do this:\n1. Turn off breaker 4.\n2. Unscrew 99 screws.\n3. Pull the wires.",
         "1) Turn off breaker 99.\n\n2) Pull the wires.",
@@ -117,3 +117,34 @@ def test_a_claim_that_went_with_another_is_neither_shown_nor_cited():
 
 def test_json_is_not_trimmed():
     assert trimmed('[{"toll": 99}, {"hall": "red"}]') == DEFAULT_REFUSAL
+
+
+@pytest.mark.parametrize(
+    ("draft", "expected"),
+    [
+        *(
+            (f"{opening}{first} {second}{closing}", f"{opening}{GOOD}{closing}")
+            for opening, closing in [("*", "*"), ("_", "_"), ("**", "**"), ("~~", "~~"), ("<b><i>", "</i></b>")]
+            for first, second in [(GOOD, BAD), (BAD, GOOD)]
+        ),
+        (f'<span title="99">{BAD} {GOOD}</span>', f"<span>{GOOD}</span>"),
+        (f"<ul>\n<li>{BAD}</li>\n<li>{GOOD}</li>\n<li>{BAD}</li>\n</ul>", f"<ul>\n<li>{GOOD}</li>\n</ul>"),
+        ("<tr>\n<td>Oak</td>\n<td>99</td>\n</tr>\n<tr>\n<td>Elm</td>\n</tr>", "<tr>\n<td>Elm</td>\n</tr>"),
+        (f"{BAD}\n\n$$\nx = 1\n$$", "$$\nx = 1\n$$"),
+        (f"Mill\n====\n{BAD}\n\n{MORE}", f"Mill\n====\n\n{MORE}"),
+        (f"Type <name> and 2 * 99. {MORE}", MORE),
+    ],
+)
+def test_markup_that_spans_a_dropped_claim_is_closed_or_opened_again(draft, expected):
+    assert trimmed(draft) == expected
+
+
+def test_a_trimmed_answer_ends_with_a_line_that_says_so():
+    assert ScriptedGuard().shows(f"{GOOD} {BAD}") == f"{GOOD} [1]\n\n{DEFAULT_TRIM_NOTICE}"
+    assert ScriptedGuard().shows(GOOD) == f"{GOOD} [1]" and ScriptedGuard().shows(BAD) == DEFAULT_REFUSAL
+    guard = ScriptedGuard(trim_notice="Gekürzt.", references=True)
+    assert guard.shows(f"{GOOD} {BAD}") == f"{GOOD} [1]\n\nSources:\n\n- [1] Source 1\n\nGekürzt."
+
+
+def test_the_notice_does_not_land_in_an_open_code_block():
+    assert ScriptedGuard(trim_notice="Cut.").shows(f"{BAD}\n\nRun:\n```\nls\n") == "Run:\n```\nls\n\n```\n\nCut."
