@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
@@ -12,8 +13,9 @@ from typing import Any
 
 from rich.console import Console
 
+from ..audit.overlap import check_overlapped
 from ..audit.reading import STANDARD_INPUT, Row, read_rows
-from ..audit.records import Record, Summary, check_rows
+from ..audit.records import Record, Summary
 from ..audit.results import require_writable, resumable, settings_of
 from ..audit.saved import keyed
 from ..core.rows import LoggedRequest
@@ -22,7 +24,8 @@ from ..core.verdict import Verdict
 from ..errors import InputError
 from ..report import refuse_foreign_page, write_page
 from .display import progress, show_verdict
-from .options import add_guard, add_layout, exit_code, make_guard, make_layout
+from .judge import add_judge, make_judge
+from .options import Exit, add_guard, add_layout, exit_code, make_guard, make_layout
 
 
 def register(commands: Any) -> None:
@@ -45,15 +48,18 @@ def register(commands: Any) -> None:
     out.add_argument("--html", type=Path, metavar="PAGE", help="write the evidence report")
     add_layout(parser)
     add_guard(parser)
+    add_judge(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
     _require_one_input(options)
     rows, summary, kept, asked = _rows(options), Summary(), [], False
+    judged: Counter[str | None] = Counter()
     prints = options.json or not (options.output or options.html)
     for record in _records(rows, options, not (prints and sys.stdout.isatty())):
         summary.add(record)
+        judged.update({record.get("judge_status"): 1, "tokens": record.get("judge_tokens", 0)})
         _show(record, options, prints)
         asked = asked or bool(record["question"])
         if options.html:
@@ -66,19 +72,23 @@ def run(options: argparse.Namespace) -> int:
         if not asked and summary.rows > summary.bad_rows:
             print("No row had a question. If the log has them, pass --field question=NAME.", file=sys.stderr)
         print(summary, file=sys.stderr)
-    return exit_code(summary, options.fail_under)
+    if options.judge:
+        failed = f" It failed on {judged['failed']}, which have the local verdict." if judged["failed"] else ""
+        print(f"The judge ruled on {judged['ruled']}, and used {judged['tokens']:,} tokens.{failed}", file=sys.stderr)
+    return Exit.INCOMPLETE if judged["failed"] else exit_code(summary, options.fail_under)
 
 
 def _records(rows: Iterator[Row], options: argparse.Namespace, with_progress: bool) -> Iterator[Record]:
-    guard, done = make_guard(options), count(1)
+    guard, done = make_guard(options, make_judge(options)), count(1)
+    settings = settings_of(guard) + (f" {options.judge} {options.judge_claims}" if guard.judge else "")
     with progress("Checking", with_progress) as advance:
 
         def check(pending: Iterator[Row]) -> Iterator[Record]:
-            for record in check_rows(guard, pending):
+            for record in check_overlapped(guard, pending, options.judge_requests):
                 advance(next(done))
                 yield record
 
-        yield from resumable(options.output, rows, settings_of(guard), check) if options.output else check(rows)
+        yield from resumable(options.output, rows, settings, check) if options.output else check(rows)
 
 
 def _require_one_input(options: argparse.Namespace) -> None:

@@ -14,6 +14,7 @@ from ..core.rows import NAMES, Layout
 from ..errors import SetupError
 from ..gate.support import GateName
 from ..guard.guard import Guard
+from ..models.api.judge import LlmJudge
 from ..models.api.probe import ROUTES
 from ..models.local.handle import DEFAULT_MODEL
 from ..scorers.arc_jsd import ArcJsd
@@ -124,10 +125,10 @@ def make_scorer(options: argparse.Namespace) -> Scorer:
     return Camab(options.model or DEFAULT_MODEL, client=client, **chosen, **local)
 
 
-def make_guard(options: argparse.Namespace) -> Guard:
+def make_guard(options: argparse.Namespace, judge: LlmJudge | None = None) -> Guard:
     names: tuple[str, ...] = ("threshold", "calibration", "gate", "verifier", "reasoning", "deadline")
     names += ("on_ungrounded", "mark", "trim_notice")
-    return Guard(make_scorer(options), **{name: getattr(options, name) for name in names})
+    return Guard(make_scorer(options), judge=judge, **{name: getattr(options, name) for name in names})
 
 
 def exit_code(summary: Summary, fail_under: float | None) -> Exit:

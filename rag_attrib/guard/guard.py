@@ -366,7 +366,7 @@ class Guard:
             if self.judge:
                 self.judge.warm_up()
         except ScoringError as error:
-            logger.warning("The judge gave no ruling. %s", error)
+            logger.warning("%s", error)
 
     def with_facts(self, given: Sources) -> Sources:
         """The sources as a check reads them. Without a verifier, the scorer has to read those of earlier turns too."""

@@ -18,7 +18,7 @@ from .rulings import Reply, Sentence, prompt, read_rulings, schema
 from .server import RefusedError, Slots
 
 DEFAULT_BAND = (0.0, 0.9)  # from benchmarks/judge.py
-_LATE = "It did not reply in time."
+SOURCE_BYTES = 10_000
 
 
 class LlmJudge:
@@ -41,7 +41,7 @@ class LlmJudge:
         claims: Literal["unsure", "all"] = "unsure",
         band: tuple[float, float] = DEFAULT_BAND,
         timeout: float = 30,
-        source_bytes: int = 10_000,
+        source_bytes: int = SOURCE_BYTES,
         options: dict[str, Any] | None = None,
     ) -> None:
         served = isinstance(model, str) and _is_openai(client)
@@ -91,19 +91,22 @@ class LlmJudge:
             raise
         try:
             if not has_ended(future, ends):
-                raise ScoringError(_LATE)
+                raise ScoringError("It did not reply in time.")
             return future.result()
         finally:
             given_up.set()
 
     def warm_up(self) -> None:
-        """Ask for one small ruling. A server that refuses it raises `SetupError`: the key or the name is wrong."""
+        """Ask for one small ruling. A server that refuses it raises `SetupError`: the key or the name is wrong.
+        Any other failure raises `ScoringError`.
+        """
         request = Request.parse("", "It is open.", ["It is open."])
         try:
-            reply = self.ask(prompt(request, [Sentence(request.draft)], [0]), schema(1))
+            read_rulings(self.ask(prompt(request, [Sentence(request.draft)], [0]), schema(1)), 1, [0])
         except (SetupError, RefusedError) as error:
             raise SetupError(f"The judge can't be used. {error}") from None
-        read_rulings(reply, 1, [0])
+        except ScoringError as error:
+            raise ScoringError(f"The judge gave no ruling. {error}") from None
 
 
 def _is_openai(client: Any) -> bool:
