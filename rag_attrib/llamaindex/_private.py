@@ -1,4 +1,4 @@
-"""Everything that we use of LlamaIndex and that it doesn't promise to keep."""
+"""Everything that we use of LlamaIndex and that it doesn't promise to keep. Only copies are ever written to."""
 
 from __future__ import annotations
 
@@ -6,86 +6,71 @@ import asyncio
 import copy
 import inspect
 import re
+import weakref
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial, wraps
+from functools import wraps
 from typing import Any, ClassVar
 
 from llama_index import core
 from llama_index.core.chat_engine import CondenseQuestionChatEngine
 from llama_index.core.query_engine import RetrieverQueryEngine
-from llama_index.core.workflow import StopEvent
+from llama_index.core.workflow import Context, StopEvent
 
 from ..adapters.private import Framework
+from ..adapters.watching import harmless
 from ..errors import SetupError
 
-FRAMEWORK = Framework("llama-index-core 0.14.22 to 0.14.26")
-_CONTEXT_IN_TOOLS_SINCE = 0, 14, 22
+FRAMEWORK = Framework("llama-index-core 0.14.22 to 0.14.26, with llama-index-workflows 2.18 to 2.26")
+STEPS = "llama_index.core.workflow:Workflow._get_steps_from_class"
+STEP_CONTEXT = "workflows.runtime.types.results:InternalContextVar"
+_CONTEXT_IN_TOOLS_SINCE = 0, 14, 22  # before it, a plain tool's thread lacks our context, so its models go unseen
 
-AGENT_NAMES = tuple(
-    f"llama_index.core.agent.workflow:{kind}.{name}"
-    for kind in ("BaseWorkflowAgent", "AgentWorkflow")
-    for name in ("_call_tool", "_generate_early_stopping_response", "init_run", "parse_agent_output")
-)
-WORKFLOW_NAMES = (
-    "llama_index.core.workflow:Workflow._get_steps_from_class",
-    "llama_index.core.workflow:Context.get_step_context",
-)
-
-# Gets the workflow, a function that runs the step, and the step's arguments.
-Around = Callable[[Any, Callable[..., Awaitable[Any]], dict[str, Any]], Awaitable[Any]]
+# Runs a step with the context and the arguments that it is given.
+RunStep = Callable[[Any, Mapping[str, Any]], Awaitable[Any]]
+# Takes a step's place. It gets the workflow, the step, and the step's context and arguments.
+Around = Callable[[Any, RunStep, Any, Mapping[str, Any]], Awaitable[Any]]
 
 
-def require(paths: tuple[str, ...]) -> None:
-    """An override of a method that is gone would never be called, and nothing would say so."""
-    for path in paths:
-        FRAMEWORK.find(path)
+def guarded_copy(workflow: Any, mixin: type, setup: Any, around: Mapping[str, Around] | Around) -> Any:
+    """A workflow or an agent with `mixin`'s methods, `setup` as `rag_attrib`, and the named steps, or all, wrapped.
 
-
-def require_context_in_tools() -> None:
-    """Earlier releases run a plain tool in a thread without the caller's context, so we don't see a model in it."""
-    if tuple(map(int, re.findall(r"\d+", core.__version__))) < _CONTEXT_IN_TOOLS_SINCE:
-        raise FRAMEWORK.error(f"llama-index-core {core.__version__} hides what a model writes inside a tool")
-
-
-class AgentHooks:
-    """A mixin that sends an agent's tool calls through its `on_tool`, and its early stop through `on_early_stop`."""
-
-    on_tool: Callable[..., Any]
-    on_early_stop: Callable[..., Any]
-
-    async def _call_tool(self, ctx: Any, tool: Any, tool_input: dict[str, Any]) -> Any:
-        return await self.on_tool(ctx, tool, tool_input, super()._call_tool)  # type: ignore[misc]
-
-    async def _generate_early_stopping_response(self, ctx: Any, *rest: Any) -> Any:
-        write = super()._generate_early_stopping_response  # type: ignore[misc]
-        return await self.on_early_stop(ctx, partial(write, ctx, *rest))
-
-
-def steps_of(workflow: Any) -> dict[str, Any]:
-    return type(workflow)._get_steps_from_class()
-
-
-def subclassed(workflow: Any, mixin: type, setup: object, steps: Mapping[str, Around]) -> Any:
-    """A copy of a workflow or an agent with `mixin`'s methods, `setup` as `rag_attrib`, and wrapped steps."""
+    If this release has no way to do that, a guard that only watches logs it, and leaves the app unwatched.
+    """
     kind: Any = type(workflow)
     if hasattr(kind, "rag_attrib"):
         raise SetupError(f"This {kind.__name__} has a guard already. Wrap the original, and a team as a whole.")
-    namespace = {"__module__": __name__, "rag_attrib": setup, "__annotations__": {"rag_attrib": ClassVar[Any]}}
-    wrapped = {name: _wrapped(steps_of(workflow)[name], hasattr(kind, name), around) for name, around in steps.items()}
-    guarded = copy.copy(workflow)
-    subclass = type(kind)(f"Guarded{kind.__name__}", (mixin, kind), namespace | wrapped)
-    subclass._step_functions |= {name: step for name, step in kind._step_functions.items() if name not in wrapped}
-    object.__setattr__(guarded, "__class__", subclass)
-    return guarded
+    if setup.guard.gates and tuple(map(int, re.findall(r"\d+", core.__version__))) < _CONTEXT_IN_TOOLS_SINCE:
+        raise FRAMEWORK.error(f"llama-index-core {core.__version__} hides what a model writes inside a tool")
+    with harmless(setup.guard):
+        steps = FRAMEWORK.find(STEPS).__func__(kind)
+        arounds = around if isinstance(around, Mapping) else dict.fromkeys(steps, around)
+        if missing := arounds.keys() - steps:
+            raise FRAMEWORK.error(f"The installed framework's {kind.__name__} has no step {min(missing)}")
+        wrapped = {name: _wrapped(steps[name], hasattr(kind, name), arounds[name]) for name in arounds}
+        namespace = {"__module__": __name__, "rag_attrib": setup, "__annotations__": {"rag_attrib": ClassVar[Any]}}
+        subclass = type(kind)(f"Guarded{kind.__name__}", (mixin, kind), namespace | wrapped)
+        subclass._step_functions |= {name: step for name, step in kind._step_functions.items() if name not in wrapped}
+        workflow = copy.copy(workflow)
+        object.__setattr__(workflow, "__class__", subclass)
+    return workflow
 
 
 def _wrapped(step: Any, is_method: bool, around: Around) -> Any:
+    step_context = FRAMEWORK.find(STEP_CONTEXT)
+
     @wraps(step)
     async def wrapper(self: Any, **arguments: Any) -> Any:
-        run = partial(step, *[self] * is_method, **arguments)
-        return await around(
-            self, run if inspect.iscoroutinefunction(step) else partial(asyncio.to_thread, run), arguments
-        )
+        async def run(ctx: Any, given: Mapping[str, Any]) -> Any:
+            given = {name: ctx if isinstance(value, Context) else value for name, value in given.items()}
+            token = step_context.set(weakref.ref(ctx))  # for a step that asks `Context.get_step_context()`
+            try:
+                if inspect.iscoroutinefunction(step):
+                    return await step(*[self] * is_method, **given)
+                return await asyncio.to_thread(step, *[self] * is_method, **given)
+            finally:
+                step_context.reset(token)
+
+        return await around(self, run, Context.get_step_context(), arguments)
 
     if not is_method:
         del wrapper.__wrapped__  # its signature has no `self`

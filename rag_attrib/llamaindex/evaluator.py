@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..guard.case import Case
 from ..guard.guard import Guard, ensure_guard
 from ..runtime import off_loop
-from .evidence.trail import Trail
+from .evidence.nodes import originals
 
 
 class GroundingEvaluator(BaseEvaluator):
@@ -51,7 +51,7 @@ class GroundingEvaluator(BaseEvaluator):
     async def aevaluate_response(self, query: str | None = None, response: Any = None, **_: Any) -> EvaluationResult:
         if response is None:
             raise InputError("GroundingEvaluator needs a response.")
-        return await self.aevaluate(query, str(response), Trail().nodes_of(response))
+        return await self.aevaluate(query, str(response), originals(response.source_nodes, []))
 
     def evaluate_response(self, query: str | None = None, response: Any = None, **_: Any) -> EvaluationResult:
         return asyncio_run(self.aevaluate_response(query, response))

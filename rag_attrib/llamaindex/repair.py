@@ -13,8 +13,8 @@ from ..adapters.written import appears_in, letters
 from ..core.verdict import Verdict
 from ..runtime import caller_loop
 from ..text.control import defuse
-from .blocks import calls_in, text_in
 from .evidence.prompts import system_text
+from .messages import calls_in, text_in
 
 
 @dataclass

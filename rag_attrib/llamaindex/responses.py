@@ -1,40 +1,45 @@
-"""Turn a draft response of any kind into a checked one of the same kind."""
+"""Turn a draft response or stream of any kind into a checked one of the same kind."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import Any
 
 from llama_index.core.base.response.schema import AsyncStreamingResponse, PydanticResponse, Response, StreamingResponse
+from llama_index.core.chat_engine.types import StreamingAgentChatResponse
+from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, MessageRole
 from llama_index.core.schema import NodeWithScore
 
 from ..adapters.reasoning import model_key, tell
-from ..adapters.watching import harmless
+from ..adapters.streams import Relay
+from ..adapters.structures import checked_field
+from ..adapters.watching import defers, harmless
 from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
 from ..runtime import off_loop
 from ._private import llm_of, streams
 from .evidence.nodes import mark, originals, own_copy, text_of
-from .turn import Turn
+from .evidence.recording import recorded_in
+from .turn import RecordedTurn
 
 
-class ResponseGate:
-    """For one request. A stream is read and checked before it is returned, unless its text may go out early.
+class ResponseGate(Relay):
+    """For one request. An engine that `answers_first` writes sub-answers, whose nodes are not all the evidence."""
 
-    `answers_first` is for an engine that writes sub-answers, whose own nodes are not yet all the evidence.
-    """
+    turn: RecordedTurn
 
-    def __init__(self, turn: Turn, answers_first: bool = False) -> None:
-        self.turn, self.guard, self._answers_first = turn, turn.guard, answers_first
+    def __init__(self, turn: RecordedTurn, answers_first: bool = False) -> None:
+        super().__init__(turn)
+        self._answers_first, turn.recording.on_synthesis = answers_first, self._read_ahead
         self.nodes: list[NodeWithScore] = []
         self.metadata: dict[str, Any] = {}
-        turn.trail.on_synthesis = self._read_ahead
+        self._chunk: Any = ""  # the draft's last, which those that we make are like
+        self._text = ""
 
     def _read_ahead(self, synthesizer: Any, nodes: list[NodeWithScore], more: list[NodeWithScore]) -> None:
         if more or not self._answers_first:
-            self.turn.current = originals([*nodes, *more], self.turn.trail.responses)
+            self.turn.current = originals([*nodes, *more], self.turn.recording.responses)
             self.turn.read_ahead(streams(synthesizer))
 
     def check(self, response: Any, stop: threading.Event | None = None) -> Any:
@@ -45,80 +50,71 @@ class ResponseGate:
         self._open(response)
         if isinstance(response, StreamingResponse):
             read = response.response_txt
-            pieces = self.relayed(response.response_gen if read is None else [read], stop)
+            pieces = self.stream(response.response_gen if read is None else [read], stop)
             return StreamingResponse(pieces, self.nodes, self.metadata)
         if isinstance(response, PydanticResponse):
-            return PydanticResponse(self._structured(response.response, stop), self.nodes, self.metadata)
+            checked = checked_field(self.turn, response.response, self.turn.setup.answer_key, stop)
+            return PydanticResponse(checked, self.nodes, self.metadata)
         return Response(self.turn.close(text_of(response), stop), self.nodes, self.metadata)
 
     async def acheck(self, response: Any) -> Any:
-        if self.guard.on_ungrounded == "shadow":
+        if defers(self.guard):
             return self._watched(response)
         if not (isinstance(response, AsyncStreamingResponse) and self.guard.gates):
             return await off_loop(partial(self.check, response))
         self._open(response)
-        return AsyncStreamingResponse(await self.arelayed(response.async_response_gen()), self.nodes, self.metadata)
+        return AsyncStreamingResponse(await self.astream(response.async_response_gen()), self.nodes, self.metadata)
 
-    def relayed(self, chunks: Iterable[Any], stop: threading.Event | None = None) -> Any:
-        shown = self.turn.relay(chunks, stop)
-        return shown if self._lazy else (chunk for chunk in list(shown))
+    def reading(self) -> Any:
+        return recorded_in(self.turn.recording)  # a synthesizer calls its LLM only once the stream is read
 
-    async def arelayed(self, chunks: AsyncIterator[Any]) -> Any:
-        shown = self.turn.arelay(chunks)
-        return shown if self._lazy else _again([chunk async for chunk in shown])
+    def text_of(self, chunk: Any) -> str:
+        if self.guard.gates and not isinstance(chunk, str | ChatResponse | CompletionResponse):
+            raise SetupError(f"A stream of {type(chunk).__name__} can't be gated. Yield the text of each piece.")
+        self._chunk = chunk
+        return getattr(chunk, "delta", chunk) or ""
 
-    @property
-    def _lazy(self) -> bool:
-        return self.guard.on_ungrounded == "trim" or not self.guard.gates
+    def chunk_of(self, text: str) -> Any:
+        self._text += text
+        if isinstance(self._chunk, ChatResponse):
+            return ChatResponse(message=ChatMessage(self._text, role=MessageRole.ASSISTANT), delta=text)
+        return text if isinstance(self._chunk, str) else CompletionResponse(text=self._text, delta=text)
 
     def _watched(self, response: Any, stop: threading.Event | None = None) -> Any:
-        """The app's own response. Under "flag" it gets the verdict, and marked copies of its nodes."""
+        """The app's own response. Unless the check comes later, it gets the verdict, and marked copies of its nodes."""
         with harmless(self.guard):
             self._open(response)
-            if self.guard.on_ungrounded == "flag":
+            if not defers(self.guard):
                 copies = dict(zip(map(id, self.turn.current), self.nodes, strict=False))
                 response.source_nodes = [copies.get(id(node), node) for node in response.source_nodes]
-                response.metadata = self.metadata = dict(response.metadata or {})
-            if isinstance(response, StreamingResponse) and response.response_txt is None:
-                response.response_gen = self.turn.relay(response.response_gen)  # type: ignore[assignment]
-            elif isinstance(response, AsyncStreamingResponse) and response.response_txt is None:
-                response.response_gen = self.turn.arelay(response.response_gen)  # type: ignore[assignment]
+                response.metadata = self.metadata = dict(getattr(response, "metadata", None) or {})
+            if isinstance(response, StreamingAgentChatResponse):
+                return _WatchedChatStream(response, self)
+            if isinstance(response, StreamingResponse | AsyncStreamingResponse) and response.response_txt is None:
+                relay: Any = self.stream if isinstance(response, StreamingResponse) else self.arelayed
+                response.response_gen = relay(response.response_gen)
             else:
                 field = getattr(getattr(response, "response", None), self.turn.setup.answer_key or "", None)
                 self.turn.close(field if isinstance(field, str) else text_of(response), stop)
         return response
 
     def _open(self, response: Any) -> None:
-        turn = self.turn
-        turn.trail.on_synthesis = None
-        found = turn.trail.nodes_of(response) or turn.trail.found()  # a custom engine may return only a string
+        turn, recording, own = self.turn, self.turn.recording, getattr(response, "metadata", None) or {}
+        recording.on_synthesis = None
+        found = recording.nodes_of(response) or recording.found()  # a custom engine may return only a string
         nodes = [item for item in found if isinstance(item, NodeWithScore)]
         turn.current = [*nodes, *(item for item in found if not isinstance(item, NodeWithScore))]
-        if self.guard.on_ungrounded == "shadow":
+        if defers(self.guard):
             return
         self.nodes += map(own_copy, nodes)
         known = {node.node_id for node in self.nodes}
-        self.metadata |= {key: value for key, value in (response.metadata or {}).items() if key in known}
-        turn.listeners.append(partial(self._close, response.metadata or {}))
-        if llm := self._streaming_llm(response):
-            tell(turn.stream, model_key(type(llm), dict(llm)))
-
-    def _streaming_llm(self, response: Any) -> Any:
-        """A whole reply doesn't tell how its LLM streams, since a parser may have cut its reasoning."""
-        tokens = getattr(response, "response_gen", None)
-        for synthesizer, made in self.turn.trail.syntheses:
-            if tokens and getattr(made, "response_gen", None) is tokens and (llm := llm_of(synthesizer)):
-                return llm
-        return None
-
-    def _structured(self, model: Any, stop: threading.Event | None) -> Any:
-        key = self.turn.setup.answer_key
-        draft = getattr(model, key or "", None)
-        if key is None or not isinstance(draft, str):
-            raise SetupError("A structured response needs its text field named: guard_query_engine(answer_key=...).")
-        text = self.turn.close(draft, stop)
-        emptied = () if self.turn.whole else dict(model)
-        return model.model_copy(update={**dict.fromkeys(emptied), key: text})
+        self.metadata |= {key: value for key, value in own.items() if key in known}
+        turn.listeners.append(partial(self._close, own))
+        # Only a stream tells how its LLM streams. Of a whole reply, a parser may have cut the reasoning.
+        for synthesizer, made in recording.syntheses:
+            tokens, llm = getattr(made, "response_gen", None), llm_of(synthesizer)
+            if llm and tokens and tokens is vars(response).get("response_gen"):
+                tell(turn.stream, model_key(type(llm), dict(llm)))
 
     def _close(self, metadata: dict[str, Any], verdict: Verdict) -> None:
         """Unless the whole draft was delivered, the engine's other metadata may repeat it."""
@@ -129,6 +125,17 @@ class ResponseGate:
             mark(self.nodes, verdict)
 
 
-async def _again(chunks: Iterable[Any]) -> AsyncIterator[Any]:
-    for chunk in chunks:
-        yield chunk
+class _WatchedChatStream(StreamingAgentChatResponse):
+    """It shares its state with the engine's own response, which a thread or a task of the engine's is filling."""
+
+    __slots__ = ("_gate",)
+
+    def __init__(self, response: StreamingAgentChatResponse, gate: ResponseGate) -> None:
+        self.__dict__, self._gate = vars(response), gate
+
+    @property
+    def response_gen(self) -> Any:
+        return self._gate.stream(super().response_gen)
+
+    def async_response_gen(self) -> Any:
+        return self._gate.arelayed(super().async_response_gen())

@@ -88,9 +88,9 @@ APPS = [chain, query, aquery, chat, agent, react]
 
 
 @pytest.fixture
-def fresh(remembering):
+def fresh(guards):
     Settings.llm, Settings.embed_model = MockLLM(), MockEmbedding(embed_dim=4)
-    guard = copy.copy(remembering["trim"])
+    guard = copy.copy(guards["trim"])
     guard.plain_models = {}
     return guard
 

@@ -6,10 +6,11 @@ from llama_index.core.llms import MockLLM
 
 @pytest.fixture(autouse=True)
 def no_hosted_models():
+    Settings.callback_manager = None  # a new manager would take over the handlers of the last
     Settings.callback_manager = CallbackManager([])
     Settings.llm, Settings.embed_model = MockLLM(), MockEmbedding(embed_dim=4)
 
 
 @pytest.fixture
-def refusing(remembering):
-    return remembering["refuse"]
+def refusing(guards):
+    return guards["refuse"]

@@ -8,6 +8,7 @@ import pytest
 from llama_index.core import Document, MockEmbedding, VectorStoreIndex
 from llama_index.core.base.llms.types import ToolCallBlock
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata, TextBlock
+from llama_index.core.llms.callbacks import llm_chat_callback
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.memory import ChatMemoryBuffer
@@ -53,6 +54,7 @@ class Scripted(FunctionCallingLLM):
             ]
         return reply, []
 
+    @llm_chat_callback()
     def stream_chat(self, messages, tools=None, **_):
         text, calls = self._turn(messages, tools)
         so_far = ""

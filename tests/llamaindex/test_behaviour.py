@@ -73,8 +73,8 @@ async def ask_all(engine, questions):
 
 
 @pytest.mark.parametrize("how", ["threads", "tasks"])
-def test_fifty_requests_at_once_each_get_their_own_citations(guard, how):
-    engine = guard_query_engine(lockers(), guard)
+def test_fifty_requests_at_once_each_get_their_own_citations(refusing, how):
+    engine = guard_query_engine(lockers(), refusing)
     facts, questions = zip(*map(numbered, range(50)), strict=True)
     if how == "threads":
         with ThreadPoolExecutor(50) as pool:
@@ -105,9 +105,9 @@ def test_no_nodes_gives_the_refusal(refusing):
     assert (response.response, response.metadata["rag_attrib"]["status"]) == (DEFAULT_REFUSAL, "no_sources")
 
 
-def test_trim_releases_each_sentence_before_the_llm_is_done(remembering, monkeypatch):
+def test_trim_releases_each_sentence_before_the_llm_is_done(guards, monkeypatch):
     skip_if_engines_buffer()
-    log, trimming = [], remembering["trim"]
+    log, trimming = [], guards["trim"]
     monkeypatch.setattr(trimming, "reasoning", False)
     engine = index().as_query_engine(llm=Scripted(reply=f"{GOOD} {ALSO_GOOD} {BAD}", log=log), streaming=True)
     pieces = [(piece, " 1957." in log) for piece in guard_query_engine(engine, trimming).query(QUESTION).response_gen]
@@ -115,8 +115,8 @@ def test_trim_releases_each_sentence_before_the_llm_is_done(remembering, monkeyp
     assert "".join(text for text, _ in pieces) == f"{GOOD} [1] {ALSO_GOOD} [1]"
 
 
-def test_raising_holds_no_draft_and_saves_nothing(remembering):
-    engine = guard_chat_engine(index().as_chat_engine("context", Scripted(reply=BAD)), remembering["raise"])
+def test_raising_holds_no_draft_and_saves_nothing(guards):
+    engine = guard_chat_engine(index().as_chat_engine("context", Scripted(reply=BAD)), guards["raise"])
     with pytest.raises(UngroundedError) as caught:
         engine.stream_chat(QUESTION)
     assert SECRET not in dump(caught.value) and not engine.chat_history

@@ -186,8 +186,8 @@ def chat_turn(app, guard, memory, question=QUESTION):
 
 
 @pytest.mark.parametrize("app", ["chat", "agent"])
-def test_the_kept_passages_do_not_crowd_the_chat_out_of_its_memory(app, remembering, monkeypatch):
-    monkeypatch.setattr(remembering["refuse"], "markers", False)
+def test_the_kept_passages_do_not_crowd_the_chat_out_of_its_memory(app, guards, monkeypatch):
+    monkeypatch.setattr(guards["refuse"], "markers", False)
 
     def kept(guard):
         memory = Memory.from_defaults(token_limit=200)
@@ -196,7 +196,7 @@ def test_the_kept_passages_do_not_crowd_the_chat_out_of_its_memory(app, remember
             chat_turn(app, guard, memory)
         return memory.get()
 
-    guarded = kept(remembering["refuse"])
+    guarded = kept(guards["refuse"])
     assert [m.role for m in guarded] == [m.role for m in kept(None)] and "1932 after" in dump(guarded)
 
 

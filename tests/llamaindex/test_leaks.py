@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from typing import Any
 
 import pytest
 from llama_index.core.agent.workflow import (
@@ -25,17 +26,20 @@ from llama_index.core.tools import FunctionTool, QueryEngineTool, RetrieverTool
 from llama_index.core.workflow import Context
 from pydantic import BaseModel
 
+from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine, guard_workflow
 from tests.facts import BAD, GOOD, QUESTION, SECRET, SOURCES, dump
 from tests.llamaindex.parts import Scripted, index, plain_tool, read, restored, run_agent
-from tests.llamaindex.workflows import WORKFLOWS, Progress, Token, run_workflow
+from tests.llamaindex.workflows import WORKFLOWS, Progress, Token, chatting, run_workflow
+from tests.scripted import OverlapGuard
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+TRIMMED = OverlapGuard("trim").check(answer=f"{GOOD} {BAD}", sources=SOURCES).text
 OUTCOMES = {
     "refused": (BAD, "refuse", DEFAULT_REFUSAL),
     "grounded": (GOOD, "refuse", f"{GOOD} [1]"),
-    "trimmed": (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]"),
+    "trimmed": (f"{GOOD} {BAD}", "trim", TRIMMED),
     "repaired": (BAD, "repair", f"{GOOD} [1]"),
 }
 
@@ -104,9 +108,9 @@ ENGINES = {
 
 @cases("query", "aquery", "stream", "astream")
 @pytest.mark.parametrize("shape", ENGINES)
-def test_query_engines(shape, way, outcome, remembering):
+def test_query_engines(shape, way, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
-    engine = guard_query_engine(ENGINES[shape](Scripted(reply=reply), "stream" in way), remembering[policy])
+    engine = guard_query_engine(ENGINES[shape](Scripted(reply=reply), "stream" in way), guards[policy])
 
     async def ask():
         response = await engine.aquery(QUESTION)
@@ -124,9 +128,9 @@ def test_query_engines(shape, way, outcome, remembering):
 
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
-def test_a_custom_engine_that_returns_only_a_string(outcome, remembering):
+def test_a_custom_engine_that_returns_only_a_string(outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
-    response = guard_query_engine(OwnPrompt(llm=Scripted(reply=reply)), remembering[policy]).query(QUESTION)
+    response = guard_query_engine(OwnPrompt(llm=Scripted(reply=reply)), guards[policy]).query(QUESTION)
     assert str(response) == shown and len(response.source_nodes) == 2 and SECRET not in dump(response)
 
 
@@ -141,10 +145,10 @@ def test_accumulating_modes(mode, refusing):
 
 @cases("chat", "achat", "stream_chat", "astream_chat")
 @pytest.mark.parametrize("mode", ["context", "condense_plus_context", "condense_question"])
-def test_chat_engines(mode, way, outcome, remembering):
+def test_chat_engines(mode, way, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
     log = []
-    engine = guard_chat_engine(index().as_chat_engine(mode, Scripted(reply=reply, log=log)), remembering[policy])
+    engine = guard_chat_engine(index().as_chat_engine(mode, Scripted(reply=reply, log=log)), guards[policy])
 
     async def ask():
         response = await getattr(engine, way)(QUESTION)
@@ -223,11 +227,11 @@ AGENTS = {
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
 @pytest.mark.parametrize("shape", AGENTS)
-def test_agents(shape, outcome, remembering):
+def test_agents(shape, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
 
     async def run():
-        agent = guard_agent(AGENTS[shape](Scripted(reply=reply, aside=BAD)), remembering[policy])
+        agent = guard_agent(AGENTS[shape](Scripted(reply=reply, aside=BAD)), guards[policy])
         memory, ctx = Memory.from_defaults(), Context(agent)
         handler = agent.run(QUESTION, memory=memory, ctx=ctx)
         events = await read(handler.stream_events())
@@ -249,17 +253,17 @@ def calculator(reply="17 times 23 is 391.", aside=""):
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
 @pytest.mark.parametrize("shape", ["no_tools", "calculator"])
-def test_an_agent_with_given_sources(shape, outcome, remembering):
+def test_an_agent_with_given_sources(shape, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
     agent = calculator(reply, BAD) if shape == "calculator" else FunctionAgent(llm=Scripted(reply=reply))
-    events, output = asyncio.run(run_agent(guard_agent(agent, remembering[policy], sources=SOURCES)))
+    events, output = asyncio.run(run_agent(guard_agent(agent, guards[policy], sources=SOURCES)))
     assert str(output) == shown and SECRET not in dump([events, output])
 
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
-def test_an_agent_whose_evidence_is_in_a_restored_memory(outcome, remembering):
+def test_an_agent_whose_evidence_is_in_a_restored_memory(outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
-    guard, memory = remembering[policy], ChatMemoryBuffer.from_defaults()
+    guard, memory = guards[policy], ChatMemoryBuffer.from_defaults()
     asyncio.run(run_agent(guard_agent(AGENTS["retriever_tool"](Scripted(reply=GOOD)), guard), memory=memory))
     memory, later = restored(memory), guard_agent(FunctionAgent(llm=Scripted(reply=reply)), guard)
     events, output = asyncio.run(run_agent(later, memory=memory))
@@ -305,8 +309,8 @@ STRUCTURED = {
     ],
 )
 @pytest.mark.parametrize("shape", STRUCTURED)
-def test_agents_with_structured_output(shape, text, policy, key, structure, remembering):
-    agent = guard_agent(STRUCTURED[shape](text), remembering[policy], answer_key=key)
+def test_agents_with_structured_output(shape, text, policy, key, structure, guards):
+    agent = guard_agent(STRUCTURED[shape](text), guards[policy], answer_key=key)
     events, output = asyncio.run(run_agent(agent))
     assert output.structured_response == structure and SECRET not in dump([events, output])
     assert [e.output for e in events if isinstance(e, AgentStreamStructuredOutput)] == [structure] * bool(structure)
@@ -320,9 +324,9 @@ def test_no_structure_is_made_of_a_refusal(refusing):
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
 @pytest.mark.parametrize("shape", WORKFLOWS)
-def test_workflows(shape, outcome, remembering):
+def test_workflows(shape, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
-    workflow = guard_workflow(WORKFLOWS[shape](Scripted(reply=reply)), remembering[policy])
+    workflow = guard_workflow(WORKFLOWS[shape](Scripted(reply=reply, aside=BAD)), guards[policy])
     events, stop, pieces, state = asyncio.run(run_workflow(workflow, query=QUESTION))
     assert SECRET not in dump([events, stop, pieces, state])
     streamed = "".join(
@@ -330,10 +334,109 @@ def test_workflows(shape, outcome, remembering):
     )
     assert streamed in ("", shown) and bool(streamed) == (bool(pieces) or any(isinstance(e, Token) for e in events))
     if shape == "tokens_as_progress":
-        assert [event.text for event in events] == ["Retrieved 2 nodes.", shown, "That is all."]
+        assert [event.text for event in events] == [shown]
     else:
         assert pieces or repr(shown) in dump([stop.result, vars(stop)])
     assert pieces or stop["rag_attrib"]["text"] == shown
+
+
+class Log(ChatMemoryBuffer):
+    """Notes every message that it was ever given."""
+
+    ever: Any
+
+    def put(self, message):
+        self.ever.append(message.model_copy(deep=True))
+        super().put(message)
+
+    async def aput(self, message):
+        self.put(message)
+
+    def set(self, messages):
+        self.ever.extend(message.model_copy(deep=True) for message in messages)
+        super().set(messages)
+
+    async def aset(self, messages):
+        self.set(messages)
+
+
+WRITES = {
+    "put": lambda memory, reply: memory.put(reply),
+    "aput": lambda memory, reply: memory.aput(reply),
+    "put_messages": lambda memory, reply: memory.put_messages([reply]),
+    "aput_messages": lambda memory, reply: memory.aput_messages([reply]),
+    "set": lambda memory, reply: memory.set([*memory.get_all(), reply]),
+    "aset": lambda memory, reply: memory.aset([*memory.get_all(), reply]),
+}
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize(
+    ("place", "write"),
+    [*((place, "put") for place in ("store", "edited_store", "input", "resource")), *(("self", w) for w in WRITES)],
+)
+def test_a_workflows_memory_is_never_given_the_draft(place, write, outcome, guards):
+    reply, policy, shown = OUTCOMES[outcome]
+    memory = Log(token_limit=1000, ever=[])
+    workflow, inputs = chatting(Scripted(reply=reply), memory, place, WRITES[write])
+    _, stop, _, state = asyncio.run(run_workflow(guard_workflow(workflow, guards[policy]), query=QUESTION, **inputs))
+    kept = state.get("memory", memory)
+    assert stop.result == shown and type(kept) is Log and SECRET not in dump([memory, kept])
+    assert [message.content for message in kept.get_all()] == [QUESTION, reply if outcome == "grounded" else shown]
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+@pytest.mark.parametrize(("shape", "mended"), [("made_in_step", "store"), ("engine", "guarded_engine")])
+def test_a_memory_out_of_reach_raises_and_the_fix_is_clean(shape, mended, outcome, guards):
+    reply, policy, shown = OUTCOMES[outcome]
+
+    def run(place):
+        llm, memory = Scripted(reply=reply), Log(token_limit=1000, ever=[])
+        workflow = guard_workflow(chatting(llm, memory, place, WRITES["put"], guards[policy])[0], guards[policy])
+        return asyncio.run(run_workflow(workflow, query=QUESTION))[1], memory
+
+    with pytest.raises(SetupError, match=r"ctx\.store\.get.*guard that too"):
+        run(shape)
+    stop, memory = run(mended)
+    assert stop.result == shown and len(memory.get_all()) == 2 and SECRET not in dump(memory)
+
+
+@pytest.mark.parametrize("outcome", OUTCOMES)
+def test_a_tool_that_passes_on_its_agents_events(outcome, guards):
+    reply, policy, shown = OUTCOMES[outcome]
+
+    async def search(ctx: Context, input: str):
+        ctx.write_event_to_stream(Progress(text="Asking."))
+        handler = FunctionAgent(llm=Scripted(reply=reply), tools=[plain_tool()]).run(input)
+        async for event in handler.stream_events():
+            if isinstance(event, AgentStream):
+                Context.get_step_context().write_event_to_stream(Token(delta=event.delta))
+        return str(await handler)
+
+    agent = guard_agent(FunctionAgent(llm=Scripted(reply=reply), tools=[search]), guards[policy])
+    events, output = asyncio.run(run_agent(agent))
+    assert str(output) == shown and SECRET not in dump(events) and any(isinstance(e, Progress) for e in events)
+    assert "".join(e.delta for e in events if isinstance(e, Token)) == (GOOD if outcome == "grounded" else "")
+
+
+@pytest.mark.parametrize("shape", ["function", "react"])
+def test_an_agents_context_does_not_hold_the_draft_while_it_is_checked(shape, make_guard):
+    saved = []
+
+    async def run():
+        guard = make_guard("refuse", on_verdict=lambda _: saved.append(json.dumps(ctx.to_dict()["state"])))
+        agent = guard_agent(AGENTS[shape](Scripted(reply=BAD, aside="I look.")), guard)
+        ctx = Context(agent)
+        await agent.run(QUESTION, ctx=ctx)
+
+    asyncio.run(run())
+    assert QUESTION in saved[0] and SECRET not in saved[0]
+
+
+@pytest.mark.parametrize("shape", ["tokens", "tool_loop"])
+def test_the_table_would_notice_a_leak(shape, guards):
+    seen = asyncio.run(run_workflow(guard_workflow(WORKFLOWS[shape](Scripted(reply=BAD)), guards["flag"]), query="A?"))
+    assert all(SECRET in dump(part) for part in (seen[0], seen[1], seen[3]))
 
 
 def test_a_tools_error_does_not_quote_the_draft(refusing):

@@ -21,14 +21,24 @@ def rename(monkeypatch, owner, name):
     monkeypatch.delattr(owner, name)
 
 
-@pytest.mark.parametrize("path", _private.AGENT_NAMES)
-def test_a_renamed_method_stops_guard_agent(path, monkeypatch):
+@pytest.mark.parametrize(
+    "path",
+    [
+        _private.STEPS,
+        _private.STEP_CONTEXT,
+        *(f"llama_index.core.agent.workflow:BaseWorkflowAgent.{step}" for step in ("call_tool", "parse_agent_output")),
+    ],
+)
+def test_a_renamed_part_stops_a_gate_and_costs_a_watcher_only_its_verdicts(path, guards, monkeypatch, caplog):
     llm = Scripted(reply=BAD)
-    agents = [FunctionAgent(llm=llm), ReActAgent(llm=llm), AgentWorkflow([FunctionAgent(llm=llm)])]
+    apps = [(guard_agent, FunctionAgent(llm=llm)), (guard_agent, ReActAgent(llm=llm))]
+    apps += [] if "Agent" in path else [(guard_agent, AgentWorkflow([apps[0][1]])), (guard_workflow, Rag(llm))]
     rename(monkeypatch, *_private.FRAMEWORK.place(path))
-    for agent in agents:
+    for wrap, app in apps:
         with pytest.raises(SetupError, match=r"llama-index-core \d"):
-            guard_agent(agent, Guard())
+            wrap(app, guards["refuse"])
+        assert wrap(app, guards["shadow"]) is app
+    assert caplog.text.count("could not be checked") == len(apps)
 
 
 @pytest.mark.parametrize("version", ["0.14.21", "0.14.3", "0.13.30.post1"])

@@ -75,7 +75,7 @@ def test_a_chat_engines_chat_is_accepted(mode, provider, streamed, refusing):
 
 @every_provider
 @streamed_or_not
-def test_a_repair_is_accepted_and_its_usage_adds_up(provider, streamed, remembering):
+def test_a_repair_is_accepted_and_its_usage_adds_up(provider, streamed, guards):
     script = (
         Reply(calls=SEARCH, thinking="Search."),
         Reply(BAD, thinking=BAD, usage=(100, 20)),
@@ -83,7 +83,7 @@ def test_a_repair_is_accepted_and_its_usage_adds_up(provider, streamed, remember
     )
     with ProviderServer(*script, GOOD) as server:
         agent, memory = (
-            guard_agent(agent_of(server, provider, streamed), remembering["repair"]),
+            guard_agent(agent_of(server, provider, streamed), guards["repair"]),
             ChatMemoryBuffer.from_defaults(),
         )
 
@@ -97,11 +97,11 @@ def test_a_repair_is_accepted_and_its_usage_adds_up(provider, streamed, remember
     assert counted or all(f": {tokens}" in json.dumps(output.raw) for tokens in (400, 24))
 
 
-def test_a_token_counter_sees_the_repair(remembering):
+def test_a_token_counter_sees_the_repair(guards):
     with ProviderServer(Reply(BAD, usage=(100, 20)), Reply(GOOD, usage=(300, 4))) as server:
         engine = index().as_query_engine(llm=(llm := server.llamaindex("openai")))
         llm.callback_manager = CallbackManager([counter := TokenCountingHandler()])
-        assert str(guard_query_engine(engine, remembering["repair"]).query(QUESTION)) == CITED
+        assert str(guard_query_engine(engine, guards["repair"]).query(QUESTION)) == CITED
     assert counter.total_llm_token_count == 424
     assert server.requests[1]["messages"][:-2] == server.requests[0]["messages"]
 

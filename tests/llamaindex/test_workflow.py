@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 from llama_index.core import VectorStoreIndex
 from llama_index.core.llms import ChatMessage
+from llama_index.core.memory import ChatMemoryBuffer, Memory
 from llama_index.core.tools import FunctionTool
 from llama_index.core.workflow import (
     Context,
@@ -17,14 +18,15 @@ from llama_index.core.workflow import (
 
 from rag_attrib import SetupError, UngroundedError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
-from rag_attrib.llamaindex import _private, guard_workflow
-from tests.facts import BRIDGE, GOOD, MARKET, QUESTION, dump
-from tests.llamaindex.parts import Scripted, read
+from rag_attrib.llamaindex import guard_workflow
+from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, dump
+from tests.llamaindex.parts import Scripted, index, read
 from tests.llamaindex.test_evidence import HOURS, WRONG, reporting, texts
 from tests.llamaindex.workflows import (
     WORKFLOWS,
     Found,
     Packet,
+    Progress,
     Rag,
     Retrieving,
     Said,
@@ -83,10 +85,10 @@ class Pausing(Retrieving):
         return StopEvent(result=self.llm)
 
 
-def test_progress_goes_out_at_once_and_the_tokens_of_an_unknown_client_do_not():
+def test_live_events_go_out_at_once_and_the_tokens_of_an_unknown_client_do_not():
     async def chat():
-        workflow = Pausing(WRONG, seen=(seen := asyncio.Event()), event=Found(nodes=[], note="any text"))
-        handler, events = guard_workflow(workflow, ScriptedGuard("refuse"), live=[Found]).run(query=QUESTION), []
+        workflow = Pausing(WRONG, seen=(seen := asyncio.Event()), event=Found(nodes=[]))
+        handler, events = guard_workflow(workflow, ScriptedGuard("refuse"), live=[Progress]).run(query=QUESTION), []
         async for event in handler.stream_events():
             events.append(event)
             if len(events) == 2:
@@ -97,10 +99,91 @@ def test_progress_goes_out_at_once_and_the_tokens_of_an_unknown_client_do_not():
     assert (progress.text, token.delta, stop.result) == ("Retrieved 2 nodes.", DEFAULT_REFUSAL, DEFAULT_REFUSAL)
 
 
-@pytest.mark.parametrize(("reply", "tokens"), [(WRONG, ""), (GOOD, GOOD)])
-def test_streamed_text_that_is_not_the_result_has_to_pass_too(reply, tokens):
-    events, stop, *_ = run(Streaming(Scripted(reply=reply), result=lambda _: "Finished!"))
-    assert ("".join(e.delta for e in events if isinstance(e, Token)), stop.result) == (tokens, "Finished!")
+@pytest.mark.parametrize(("reply", "shown"), [(BAD, DEFAULT_REFUSAL), (GOOD, f"{GOOD} [1]")])
+@pytest.mark.parametrize(("result", "stays"), [("Done.", True), (None, True), ("It has 99 arches.", False)])
+def test_beside_a_result_that_is_no_reply_the_answer_is_what_was_streamed(reply, shown, result, stays, refusing):
+    events, stop, *_ = run(Streaming(Scripted(reply=reply), result=lambda _: result), refusing, live=[Progress])
+    assert [event.delta for event in events if isinstance(event, Token)] == [shown] == [stop["rag_attrib"]["text"]]
+    assert stop.result == (result if stays else "")
+
+
+@pytest.mark.parametrize(("aside", "passes"), [(BAD, False), (ALSO_GOOD, True)])
+def test_streamed_text_that_is_not_the_result_has_to_pass_too(aside, passes, refusing, caplog):
+    class Musing(Retrieving):
+        @step
+        async def write(self, ctx: Context, ev: Found) -> StopEvent:
+            ctx.write_event_to_stream(Token(delta=aside))
+            return StopEvent(result=self.llm.chat(await self.prompt(ctx, ev.nodes)).message.content)
+
+    events, stop, *_ = run(Musing(Scripted(reply=GOOD)), refusing, live=[Progress])
+    assert ([event.delta for event in events[1:]], stop.result) == ([aside] * passes, f"{GOOD} [1]")
+    assert ("Token" in caplog.text and "live=" in caplog.text) != passes
+
+
+def test_a_short_answer_of_an_unknown_client_is_not_taken_for_a_status(refusing):
+    class Brief(Retrieving):
+        @step
+        async def write(self, ev: Found) -> StopEvent:
+            return StopEvent(result="In 1957.")
+
+    assert run(Brief(None), refusing)[1].result == DEFAULT_REFUSAL
+
+
+@pytest.mark.parametrize("field", ["text", "summary"])
+@pytest.mark.parametrize("seen", [False, True])
+def test_a_fixed_text_under_an_answers_name_does_not_let_the_draft_beside_it_pass(field, seen, refusing):
+    class Wrapping(Retrieving):
+        @step
+        async def write(self, ev: Found) -> StopEvent:
+            text = self.llm.complete(BRIDGE).text if seen else self.llm.reply
+            return StopEvent(result={"message": "Here you are!", field: text})
+
+    assert run(Wrapping(Scripted(reply=GOOD)), refusing)[1].result[field].startswith(GOOD)
+    assert SECRET not in dump(run(Wrapping(Scripted(reply=BAD)), refusing))
+
+
+def test_a_run_that_only_indexes_keeps_its_result_and_its_events(refusing):
+    class Indexing(Workflow):
+        @step
+        async def ingest(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            ctx.write_event_to_stream(Progress(text="Reading 2 files."))
+            return StopEvent(result=f"Indexed {len(index().docstore.docs)} chunks of {ev.dirname}.")
+
+    events, stop, *_ = asyncio.run(run_workflow(guard_workflow(Indexing(), refusing), dirname="the docs"))
+    assert ([event.text for event in events], stop.result) == (["Reading 2 files."], "Indexed 2 chunks of the docs.")
+
+
+def test_a_history_that_a_step_loads_is_kept_and_an_answer_given_twice_is_no_fault(refusing):
+    class Loading(Retrieving):
+        @step
+        async def write(self, ctx: Context, ev: Found) -> StopEvent:
+            self.memory.set(history)
+            await ctx.store.set("copy", ChatMemoryBuffer.from_defaults(history))
+            return StopEvent(result=self.llm.chat(await self.prompt(ctx, ev.nodes)).message.content)
+
+    history = [ChatMessage(QUESTION), ChatMessage(f"{GOOD} [1]", role="assistant")]
+    for reply in (GOOD, BAD):
+        workflow = Loading(Scripted(reply=reply))
+        workflow.memory = ChatMemoryBuffer.from_defaults()
+        run(workflow, refusing)
+        assert workflow.memory.get_all() == history
+
+
+def test_a_stream_that_saves_its_text_as_it_ends_saves_what_was_shown(guards):
+    class Saving(Retrieving):
+        @step
+        async def write(self, ctx: Context, ev: Found) -> StopEvent:
+            async def tokens(memory):
+                async for response in await self.llm.astream_chat([ChatMessage(BRIDGE)]):
+                    yield response.delta
+                await memory.aput(response.message)
+
+            return StopEvent(result=tokens(self.memory))
+
+    workflow = Saving(Scripted(reply=f"{GOOD} {BAD}"))
+    workflow.memory = Memory.from_defaults()
+    shown = "".join(run(workflow, guards["trim"])[2])
+    assert shown.startswith(GOOD) and [message.content for message in workflow.memory.get_all()] == [shown]
 
 
 NESTED = {
@@ -183,7 +266,7 @@ def test_a_tools_result_is_evidence_though_an_earlier_reply_said_the_same():
 def test_an_echo_of_the_question_is_checked():
     workflow = guard_workflow(WORKFLOWS["tokens"](Scripted(reply=WRONG)), ScriptedGuard("refuse"))
     events, stop, *_ = asyncio.run(run_workflow(workflow, query=WRONG))
-    assert (events[1].delta, stop.result) == (DEFAULT_REFUSAL, DEFAULT_REFUSAL)
+    assert (events[0].delta, stop.result) == (DEFAULT_REFUSAL, DEFAULT_REFUSAL)
 
 
 def test_a_field_of_another_name_must_be_named():
@@ -263,11 +346,3 @@ async def free_step(ev: StartEvent) -> StopEvent:
 
 def test_a_step_outside_its_class_is_gated():
     assert run(Free())[1].result == DEFAULT_REFUSAL
-
-
-@pytest.mark.parametrize("path", _private.WORKFLOW_NAMES)
-def test_a_missing_part_stops_guard_workflow(path, monkeypatch):
-    workflow = Free()
-    monkeypatch.delattr(*_private.FRAMEWORK.place(path))
-    with pytest.raises(SetupError, match=r"llama-index-core \d"):
-        guard_workflow(workflow, ScriptedGuard("refuse"))

@@ -1,12 +1,17 @@
 """Workflows in the shapes that LlamaIndex's tutorials teach."""
 
+import inspect
+from typing import Annotated
+
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.query_engine.citation_query_engine import CITATION_QA_TEMPLATE, CITATION_REFINE_TEMPLATE
 from llama_index.core.response_synthesizers import CompactAndRefine
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.workflow import Context, Event, StartEvent, StopEvent, Workflow, step
+from workflows.resource import Resource
 
+from rag_attrib.llamaindex import guard_chat_engine
 from tests.llamaindex.parts import index, plain_tool, read
 
 
@@ -125,6 +130,37 @@ class Calling(Workflow):
                 return StopEvent(result={"response": response})
             output, extras = tool(**calls[0].tool_kwargs), {"tool_call_id": calls[0].tool_id}
             memory.put(ChatMessage(output.content, role="tool", additional_kwargs=extras))
+
+
+def chatting(llm, memory, place, write, guard=None):
+    """A chat that keeps its memory in `place`, and its inputs other than the query."""
+    shared = Resource(lambda: memory)
+
+    class Chatting(Workflow):
+        @step
+        async def chat(self, ctx: Context, ev: StartEvent, own: Annotated[object, shared]) -> StopEvent:
+            if "engine" in place:
+                return StopEvent(result=str(await self.engine.achat(ev.query)))
+            if "store" in place:
+                own = await ctx.store.get("memory", default=memory)
+            own = {"input": ev.get("memory"), "self": self.memory, "made_in_step": memory}.get(place) or own
+            assert isinstance(own, type(memory))
+            own.put(ChatMessage(ev.query))
+            await index().as_retriever().aretrieve(ev.query)
+            if inspect.isawaitable(writing := write(own, (await llm.achat(own.get())).message)):
+                await writing
+            if place.endswith(("store", "step")):
+                await ctx.store.set("memory", own)
+            if place == "edited_store":
+                async with ctx.store.edit_state() as state:  # which copies the memory
+                    state["turns"] = 1
+                own = await ctx.store.get("memory")
+            return StopEvent(result=own.get()[-1].content)
+
+    workflow, engine = Chatting(timeout=None), index().as_chat_engine("context", llm, memory=memory)
+    workflow.engine = guard_chat_engine(engine, guard) if place == "guarded_engine" else engine
+    workflow.memory = memory if place == "self" or "engine" in place else None
+    return workflow, {"memory": memory} if place == "input" else {}
 
 
 def with_llm(kind):

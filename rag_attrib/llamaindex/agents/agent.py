@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from llama_index.core.agent.workflow import AgentOutput, AgentWorkflow, BaseWorkflowAgent, FunctionAgent, ReActAgent
 from llama_index.core.llms import LLM, ChatMessage
-from llama_index.core.tools import ToolOutput
 
+from ...adapters.stand_in import StandIn
 from ...adapters.tools import tool_names
-from ...adapters.watching import harmless
 from ...errors import SetupError
 from ...guard.guard import Guard, ensure_guard
-from .._private import AGENT_NAMES, AgentHooks, require, require_context_in_tools, subclassed
-from ..blocks import text_in
-from ..evidence.trail import HANDOFF, Trail, recording
-from ..history import StandIn, exempt_notes
+from .._private import Around, RunStep, guarded_copy
+from ..memory import EditedMemory, with_memories
 from ..turn import Setup
-from .run import EARLY_STOP, Run, with_verdict
+from .output import conclude
+from .run import EARLY_STOP, Run
 from .step import Step
-from .structured import gate_structure
-from .tools import examined
+from .tools import call_tool
 
 Agent = TypeVar("Agent")
 
-_STARTED = "rag_attrib_started"  # in the context's store, if a guarded agent or team started the run
 _IN_A_TEAM = "A team runs its agents' tools itself, out of this guard's reach. Call guard_agent on the AgentWorkflow."
 
 
@@ -60,61 +56,31 @@ def _guarded(agent: Any, setup: Setup) -> Any:
             f"guard_agent gates FunctionAgent, ReActAgent and AgentWorkflow, not {type(agent).__name__}. "
             f"For a Workflow of your own, use guard_workflow."
         )
-    if gates:
-        require(AGENT_NAMES)
-        require_context_in_tools()
-        if agent.early_stopping_method == "generate":
-            raise SetupError(EARLY_STOP)
-    steps = {"init_run": _start, "parse_agent_output": gate_structure} if gates else {}
-    guarded = subclassed(agent, _Tools if isinstance(agent, AgentWorkflow) else _Steps, setup, steps)
-    if isinstance(guarded, AgentWorkflow):
-        guarded.agents = {name: _guarded(member, setup) for name, member in guarded.agents.items()}
+    if gates and agent.early_stopping_method == "generate":
+        raise SetupError(EARLY_STOP)
+    steps: dict[str, Around] = {"call_tool": call_tool, "parse_agent_output": conclude}
+    steps |= dict.fromkeys(("init_run", "run_agent_step", "aggregate_tool_results") if gates else (), _uncounted)
+    guarded = guarded_copy(agent, _Guarded, setup, steps)
+    if isinstance(agent, AgentWorkflow) and guarded is not agent:
+        guarded.agents = {name: _guarded(member, setup) for name, member in agent.agents.items()}
     return guarded
 
 
-async def _start(agent: Any, step: Callable[..., Awaitable[Any]], arguments: dict[str, Any]) -> Any:
-    """Wraps the first step, which already writes to the memory."""
-    store = arguments["ctx"].store
-    await store.set(_STARTED, True)
-    exempt_notes(await store.get("memory", default=None) or arguments["ev"].get("memory"))
-    return await step()
+async def _uncounted(agent: Any, step: RunStep, ctx: Any, arguments: Mapping[str, Any]) -> Any:
+    """Runs a step on a memory that doesn't count our notes."""
+    return await step(with_memories(ctx, lambda memory, _: EditedMemory(memory)), arguments)
 
 
-class _Tools(AgentHooks):
-    """The methods of a guarded team, which calls its agents' tools."""
+class _Guarded:
+    """A team has these methods too, and never calls its own."""
 
     rag_attrib: ClassVar[Setup]
 
-    async def on_tool(self, ctx: Any, tool: Any, arguments: dict[str, Any], call: Any) -> ToolOutput:
-        with recording(trail := Trail()):
-            output = await call(ctx, tool, arguments)
-        with harmless(self.rag_attrib.guard):
-            if tool.metadata.name != HANDOFF:
-                run = await Run.of(self, ctx)
-                output = await examined(run, tool, arguments, output, trail)
-                await run.save()
-        return output
-
-    async def on_early_stop(self, ctx: Any, write: Any) -> Any:
-        if self.rag_attrib.guard.gates:
-            raise SetupError(EARLY_STOP)
-        stop = await write()
-        with harmless(self.rag_attrib.guard):
-            turn = await (await Run.of(self, ctx)).turn()
-            await turn.aclose(text_in(stop.result.response))
-            stop.result.response = with_verdict(stop.result.response, turn.record)
-        return stop
-
-
-class _Steps(_Tools):
-    """The methods of a guarded agent."""
-
     async def take_step(self, ctx: Any, llm_input: list[ChatMessage], tools: Sequence[Any], memory: Any) -> AgentOutput:
-        if self.rag_attrib.guard.gates and not await ctx.store.get(_STARTED, default=False):
+        if self.rag_attrib.guard.gates and not isinstance(ctx, StandIn):  # a guarded run's step would have made one
             raise SetupError(_IN_A_TEAM)
         step = Step(await Run.of(self, ctx), llm_input, tools)
         return await step.take(partial(super().take_step, tools=tools, memory=memory))  # type: ignore[misc]
 
     async def finalize(self, ctx: Any, output: AgentOutput, memory: Any) -> AgentOutput:
-        run = await Run.of(self, ctx.original if isinstance(ctx, StandIn) else ctx)
-        return await run.finish(output, super().finalize)  # type: ignore[misc]
+        return await (await Run.of(self, ctx)).finish(output, super().finalize)  # type: ignore[misc]

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from llama_index.core.agent.react.types import ActionReasoningStep
-from llama_index.core.agent.workflow import AgentOutput, AgentWorkflow, ReActAgent
+from llama_index.core.agent.workflow import AgentOutput, AgentStream, AgentWorkflow, ReActAgent
 from llama_index.core.llms import ChatMessage, MessageRole
 
+from ...adapters.chat_evidence import ChatEvidence
 from ...adapters.conversation import question_with_history
+from ...adapters.stand_in import original
 from ...adapters.watching import harmless
 from ...core.verdict import METADATA_KEY
-from ..blocks import without_reasoning
-from ..evidence.ledger import Ledger
-from ..evidence.trail import Trail
-from ..history import EditedMemory, noted
-from ..turn import Setup, Turn
+from ..evidence.recording import Recording
+from ..memory import EditedMemory, noted
+from ..messages import without_reasoning
+from ..turn import RecordedTurn, Setup
 
 EARLY_STOP = "early_stopping_method='generate' writes an answer that the guard can't reach. Use 'force'."
 THOUGHT = "I use what the tools return."  # stands in for a ReAct thought, which often states the draft
@@ -25,7 +26,7 @@ THOUGHT = "I use what the tools return."  # stands in for a ReAct thought, which
 # Keys in the context's store.
 WITHHELD = "rag_attrib_withheld"  # whether some text of this turn was, which its reasoning may repeat
 HANDED = "rag_attrib_handed"  # messages from before a handoff, with the reasoning that memory didn't get
-_LEDGER = "rag_attrib_ledger"
+_EVIDENCE = "rag_attrib_ledger"
 _VERDICT = "rag_attrib_verdict"
 
 
@@ -37,41 +38,49 @@ class Run:
     agent: Any
     ctx: Any
     memory: Any
-    ledger: Ledger
+    evidence: ChatEvidence
 
     @classmethod
     async def of(cls, agent: Any, ctx: Any) -> Run:
         if isinstance(agent, AgentWorkflow):
             agent = agent.agents[await ctx.store.get("current_agent_name")]
-        memory = await ctx.store.get("memory")
-        return cls(agent.rag_attrib, agent, ctx, memory, Ledger.of(memory, await ctx.store.get(_LEDGER, default=None)))
+        ctx = original(ctx)
+        memory, saved = await ctx.store.get("memory"), await ctx.store.get(_EVIDENCE, default=None)
+        return cls(agent.rag_attrib, agent, ctx, memory, ChatEvidence.of(memory, saved))
 
     @property
     def steps_key(self) -> str:
         """Where the store has this turn's steps, until they go to memory."""
-        return self.agent.reasoning_key if isinstance(self.agent, ReActAgent) else self.agent.scratchpad_key
+        return getattr(self.agent, "reasoning_key", None) or getattr(self.agent, "scratchpad_key", "scratchpad")
 
     async def save(self) -> None:
-        await self.ctx.store.set(_LEDGER, self.ledger.to_dict())
+        await self.ctx.store.set(_EVIDENCE, self.evidence.to_dict())
 
-    async def turn(self, trail: Trail | None = None) -> Turn:
-        turn = Turn(self.setup, question_with_history(self.ledger.asked), self.memory, trail)
+    async def turn(self, recording: Recording | None = None) -> RecordedTurn:
+        turn = RecordedTurn(self.setup, question_with_history(self.evidence.asked), self.memory, recording)
         await self.give_evidence(turn)
         return turn
 
-    async def give_evidence(self, turn: Turn) -> None:
+    async def give_evidence(self, turn: RecordedTurn) -> None:
         context = self.agent.formatter.context if isinstance(self.agent, ReActAgent) else ""
         turn.standing, turn.fallback_llm = [context or self.agent.system_prompt or ""], self.agent.llm
-        turn.earlier, turn.current = self.ledger.earlier, list(self.ledger.current)
+        turn.earlier, turn.current = self.evidence.earlier, list(self.evidence.current)
         with harmless(turn.guard):
             turn.current += await self.setup.given(self.ctx)
 
-    async def answered(self, turn: Turn) -> None:
+    def emit(self, shown: str, text: str) -> str:
+        """Stream checked `text`, which follows what was `shown`. Returns both."""
+        if text and self.setup.guard.gates:
+            event = AgentStream(delta=text, response=shown + text, current_agent_name=self.agent.name)
+            self.ctx.write_event_to_stream(event)
+        return shown + text
+
+    async def answered(self, turn: RecordedTurn) -> None:
         if turn.verdict is None:
             return
         await self.ctx.store.set(_VERDICT, turn.record)
         if turn.guard.gates:
-            self.ledger.cite(turn.verdict, turn.sources())
+            self.evidence.cite(turn.verdict, turn.sources())
         if not turn.whole:
             await self.ctx.store.set(WITHHELD, True)
 
@@ -89,12 +98,13 @@ class Run:
         handed = [] if verdict else [*await store.get(HANDED, default=[]), *filter(_is_reply, steps)]
         await store.set(HANDED, handed)
         all_passed = bool(verdict) and not await store.get(WITHHELD, default=False)
-        await store.set(self.steps_key, [_for_memory(step, all_passed) for step in steps])
+        kept = [step if all_passed and _is_reply(step) else without_thoughts(step) for step in steps]
+        await store.set(self.steps_key, kept)
 
         def write(messages: list[ChatMessage]) -> list[ChatMessage]:
-            if not (verdict and messages):
+            if not verdict:
                 return messages
-            return [*messages[:-1], noted(messages[-1], verdict, self.ledger.note(), self.memory)]
+            return [*messages[:-1], noted(messages[-1], verdict, self.evidence.note(), self.memory)]
 
         blank = output.model_copy(update={"response": ChatMessage("")})  # ReAct would cut the text at any "Answer:"
         await finalize(self.ctx, blank, EditedMemory(self.memory, write=write))
@@ -112,7 +122,7 @@ def _is_reply(step: Any) -> bool:
     return isinstance(step, ChatMessage) and step.role == MessageRole.ASSISTANT
 
 
-def _for_memory(step: Any, keep_reasoning: bool) -> Any:
+def without_thoughts(step: Any) -> Any:
     if isinstance(step, ActionReasoningStep):
         return step.model_copy(update={"thought": THOUGHT})
-    return without_reasoning(step) if _is_reply(step) and not keep_reasoning else step
+    return without_reasoning(step) if _is_reply(step) else step

@@ -1,78 +1,79 @@
-"""What becomes of a tool's result before the agent, or its event stream, sees it."""
+"""The step that calls a tool: what becomes of its result before the agent, or its event stream, sees it."""
 
 from __future__ import annotations
 
-import threading
-from dataclasses import replace
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from llama_index.core.agent.workflow import ToolCallResult
 from llama_index.core.base.response.schema import Response
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import ToolOutput
+from llama_index.core.workflow import InputRequiredEvent
 
+from ...adapters.stand_in import StandIn
 from ...adapters.tools import HIDDEN_ERROR
-from ...cite.markers import strip_markers
+from ...adapters.watching import harmless
+from ...adapters.written import letters
 from ...core.sources import Source
-from ...core.verdict import Status, Verdict
-from ...guard.callbacks import notify
-from ...guard.case import Case
 from ...runtime import off_loop
-from ..evidence.trail import Trail
-from ..turn import Turn
-from .held import emit
+from .._private import RunStep
+from ..evidence.recording import HANDOFF, Recording, recorded_in
+from ..payloads import joined
+from ..turn import RecordedTurn
 from .run import Run
 
 
-async def examined(run: Run, tool: Any, arguments: dict[str, Any], output: ToolOutput, trail: Trail) -> ToolOutput:
-    """Record the tool's evidence, and check a result that is the answer or that a model wrote."""
-    setup, ledger, name, gates = run.setup, run.ledger, tool.metadata.name, run.setup.guard.gates
+async def call_tool(agent: Any, step: RunStep, ctx: Any, arguments: Mapping[str, Any]) -> Any:
+    """A tool may stream events of its own. Those that follow an LLM's call may quote it, so they wait."""
+    guard, recording, held = agent.rag_attrib.guard, Recording(), list[Any]()
+
+    def write(event: Any) -> None:
+        waits = guard.gates and (recording.llm or isinstance(event, ToolCallResult))
+        (held.append if waits and not isinstance(event, InputRequiredEvent) else ctx.write_event_to_stream)(event)
+
+    with recorded_in(recording):
+        result = await step(StandIn(ctx, write_event_to_stream=write), arguments)
+    recording.end()
+    with harmless(guard):
+        if result.tool_name != HANDOFF:
+            run = await Run.of(agent, ctx)
+            result.tool_output = await _examined(run, result, recording)
+            await run.save()
+    own, shown = [event for event in held if event is not result], letters(result.tool_output.content)
+    unchecked = any(recording.wrote(text) and letters(text) not in shown for text in joined(own).values())
+    for event in [result] if unchecked else held:
+        ctx.write_event_to_stream(event)
+    return result
+
+
+async def _examined(run: Run, call: ToolCallResult, recording: Recording) -> ToolOutput:
+    """Keep the tool's evidence, and check a result that is the answer or that a model wrote."""
+    setup, evidence, output, name = run.setup, run.evidence, call.tool_output, call.tool_name
     if output.is_error:
-        ledger.skipped.append(name)
-        hidden = ToolOutput(name, HIDDEN_ERROR, raw_input=arguments, raw_output=None, is_error=True)
-        return hidden if gates and trail.wrote(output.content) else output
+        evidence.skipped.append(name)
+        hidden = ToolOutput(name, HIDDEN_ERROR, raw_input=call.tool_kwargs, raw_output=None, is_error=True)
+        return hidden if setup.guard.gates and recording.wrote(output.content) else output
 
-    inner = Turn(setup, " ".join(value for value in arguments.values() if isinstance(value, str)), run.memory, trail)
-    inner.current, written = trail.tool_evidence(output, arguments)
-    is_evidence = setup.tools is None or name in setup.tools
-    if is_evidence:
-        ledger.add([*inner.current, *trail.searched, *(Source(text, standing=True) for text in inner.fixed_text())])
-    if written:
-        ledger.skipped.append(name)
+    question = " ".join(value for value in call.tool_kwargs.values() if isinstance(value, str))
+    inner, counts = RecordedTurn(setup, question, run.memory, recording), setup.tools is None or name in setup.tools
+    inner.current, written = recording.tool_evidence(output, call.tool_kwargs)
+    fixed = [Source(text, standing=True) for text in recording.fixed_text()]
+    evidence.add([*inner.current, *recording.searched, *fixed] if counts else [])
+    evidence.skipped += [name] * written
 
-    if tool.metadata.return_direct:
-        text = await _as_answer(run, trail, output.content)
-    elif written and gates:
+    if call.return_direct:
+        turn = await run.turn(recording)
+        text = await turn.aclose(output.content)
+        await run.answered(turn)
+        run.emit("", text)
+    elif written and setup.guard.gates:
         inner.fallback_llm = run.agent.llm
-        text, verdict = await off_loop(partial(_checked_inside, inner, name, output.content))
-        ledger.cite(verdict, verdict.sources if is_evidence else ())
+        text, verdict = await off_loop(partial(inner.check_inside, name, output.content))
+        evidence.cite(verdict, verdict.sources if counts else ())
     else:
         return output
     nodes = [node for node in inner.current if isinstance(node, NodeWithScore)]
     checked = ToolOutput(output.tool_name, text, raw_input=output.raw_input, raw_output=Response(text, nodes))
-    return checked if gates else output
-
-
-async def _as_answer(run: Run, trail: Trail, draft: str) -> str:
-    turn = await run.turn(trail)
-    text = await turn.aclose(draft)
-    await run.answered(turn)
-    return emit(run.ctx, run.agent.name, "", text) if turn.guard.gates else draft
-
-
-def _checked_inside(turn: Turn, name: str, draft: str, stop: threading.Event | None) -> tuple[str, Verdict]:
-    """What a model wrote inside a tool, as the agent may read it: without markers, which it would copy.
-
-    It is no answer, so only a failure is reported, with the tool's name in its metadata, and none raises.
-    """
-    guard, trace = turn.guard, replace(turn.trace, metadata={**turn.trace.metadata, "tool": name})
-    case = Case.of(turn.question, draft, turn.sources(), trace=trace)
-    turn.free()
-    verdict = guard.decide(case, stop)
-    if verdict.passed:
-        return draft, verdict
-    if verdict.status == Status.UNGROUNDED and (rewriter := turn.rewriter()):
-        verdict = guard.review(replace(case, repair_with=rewriter), stop)
-    else:
-        notify(guard.on_verdict, verdict)
-    return strip_markers(verdict.text, verdict.to_dict()), verdict
+    return checked if setup.guard.gates else output

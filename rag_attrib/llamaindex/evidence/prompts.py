@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -18,21 +19,31 @@ from llama_index.core.prompts import (
 )
 from llama_index.core.query_engine import citation_query_engine
 
+from ...adapters.templates import fixed_lines, lines_in
 from .._private import llm_of
-
-_FILLED_IN = re.compile(r"\{\{[^{}]*\}\}|\{%[^{}]*%\}|\{[\w.]+\}")
 
 
 def standing_text(synthesizer: Any) -> list[str]:
     llm = llm_of(synthesizer)
     templates = [t for name, t in synthesizer.get_prompts().items() if not re.search("refine|chat_content", name)]
     texts = [getattr(llm, "system_prompt", None) or "", *(text for t in templates for text in _instructions(t, llm))]
-    return ["\n".join(lines) for lines in map(fixed_lines, texts) if lines]
+    return ["\n".join(lines) for lines in map(own_lines, texts) if lines]
 
 
-def fixed_lines(template: str) -> list[str]:
+def workflow_text(workflow: Any, prompt: Iterable[ChatMessage]) -> str:
+    """What a system message has of a workflow's `system_prompt`, and of the constants of the module that defines it."""
+    names = dict(getattr(inspect.getmodule(type(workflow).__bases__[-1]), "__dict__", {}))
+    texts = [
+        getattr(workflow, "system_prompt", None),
+        *(value for name, value in names.items() if name.isupper()),
+    ]
+    found = lines_in([text for text in texts if isinstance(text, str)], " ".join(system_text(prompt)))
+    return "\n".join(own_lines("\n".join(found)))
+
+
+def own_lines(template: str) -> list[str]:
     """A template's text between its variables. LlamaIndex's instructions and examples are no facts, even in a copy."""
-    return [line for line in _lines(template) if line not in _library_lines()]
+    return [line for line in fixed_lines(template) if line not in _library_lines()]
 
 
 def system_text(messages: Iterable[ChatMessage]) -> list[str]:
@@ -52,15 +63,11 @@ def _instructions(template: Any, llm: Any) -> list[str]:
     return system_text(messages)
 
 
-def _lines(template: str) -> list[str]:
-    return [line.strip() for line in _FILLED_IN.sub("\n", template).splitlines() if re.search(r"\w", line)]
-
-
 @cache
 def _library_lines() -> frozenset[str]:
     modules = default_prompts, chat_prompts, context, condense_plus_context, citation_query_engine
     values = [value for module in modules for name, value in vars(module).items() if name.isupper()]
-    return frozenset(line for value in values for text in _texts(value) for line in _lines(text))
+    return frozenset(line for value in values for text in _texts(value) for line in fixed_lines(text))
 
 
 def _texts(value: Any) -> Iterator[str]:

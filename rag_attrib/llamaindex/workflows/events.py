@@ -1,60 +1,68 @@
-"""A workflow's streamed events. Any of them may carry the draft, so only those that can't go out before the verdict."""
+"""A workflow's streamed events. Any text in them may be a model's, by whatever client, so it waits for the verdict."""
 
 from __future__ import annotations
 
+import logging
 import threading
-from functools import cached_property
 from typing import Any
 
+from llama_index.core.workflow import InputRequiredEvent
+
+from ...adapters.fixed import says_something
 from ...adapters.written import letters
-from ...guard.case import Case
-from ..turn import Turn
-from .constants import made_of
-from .payloads import RESPONSES, STREAMS, Path, edited, has_unknown, put, texts_in
+from ...errors import SetupError
+from ..payloads import edited, has_unknown, joined, put, texts_in
+from ..turn import RecordedTurn, Setup
+
+logger = logging.getLogger("rag_attrib")
+
+_LEFT_OUT = "The %s events didn't pass, and were left out. If no model writes them, list that type in live=."
+_ASKS = "An InputRequiredEvent can't wait for the verdict. If yours show no LLM's answer, pass live=[{}]."
+
+
+def refuse_to_ask(setup: Setup, kind: type, waits: bool = False) -> None:
+    """A run that `waits` for a reply to a held event would wait for ever."""
+    if setup.guard.gates and (waits or issubclass(kind, InputRequiredEvent)) and not issubclass(kind, setup.live):
+        raise SetupError(_ASKS.format(kind.__name__))
 
 
 class HeldEvents:
-    """No model wrote the `constants` of the workflow's code, or the run's `inputs`."""
+    """No model wrote the run's `inputs`."""
 
-    def __init__(self, turn: Turn, constants: list[str], inputs: list[str]) -> None:
-        self._turn, self._known, self._inputs = turn, [*constants, *inputs], inputs
+    def __init__(self, turn: RecordedTurn, inputs: list[str]) -> None:
+        self._turn, self._inputs = turn, inputs
         self.answered = False  # whether the run has an answer to check
         self._held: list[Any] = []
-        self._written: dict[type, list[Any]] = {}  # those of them that a model may have written
+        self._by_type: dict[type, list[Any]] = {}  # those of them that hold text
 
     @property
     def withheld(self) -> bool:
         """Whether some of the answer didn't go out, or is still to be checked."""
         return self.answered and not self._turn.whole
 
-    def is_fixed(self, value: Any) -> bool:
-        if isinstance(value, RESPONSES | STREAMS) or has_unknown(value):
-            return False
-        return all(made_of(text, self._known) for text in texts_in(value).values() if text)
+    def add(self, event: Any) -> bool:
+        """Whether the event is held. One that is holds up the rest."""
+        if any(texts_in(event).values()) or has_unknown(event) or type(event) in self._by_type:
+            self._by_type.setdefault(type(event), []).append(event)
+        self._held += [event] * bool(self._by_type)
+        return bool(self._by_type)
 
-    def add(self, event: Any) -> tuple[bool, str]:
-        """Whether the event is held, and the piece of a draft that it may be. One that is held holds up the rest."""
-        texts = [text for text in texts_in(event).values() if text]
-        # Once an LLM writes, a word of the code may be a token by chance, and the input may be its echo.
-        writing = type(event) in self._written or (bool(texts) and self._turn.trail.llm is not None)
-        by_chance = all(len(text.split()) <= 1 or made_of(text, self._inputs) for text in texts)
-        written = (writing and by_chance) or not self.is_fixed(event)
-        if written:
-            self._written.setdefault(type(event), []).append(event)
-        if self._written:
-            self._held.append(event)
-        piece = getattr(event, "delta", texts[0] if len(texts) == 1 else "")
-        return bool(self._written), piece if written and isinstance(piece, str) else ""
-
-    def streamed(self) -> str:
-        """The longest text that was streamed: the answer, where the result has none."""
-        texts = [text for events in self._written.values() for text in _joined(events).values()]
-        return max([text for text in texts if not self._is_source(text)] or texts, key=len, default="")
+    def streamed(self) -> tuple[str, bool]:
+        """The streamed text that is most like an answer, and whether it is known to be a model's."""
+        written, found = {reply for reply, _ in self._turn.recording.written if letters(reply)}, [(False, False, 0, "")]
+        for events in self._by_type.values():
+            for path, text in joined(events).items():
+                replies = [reply for reply in written if letters(reply) in letters(text)]
+                if len(replies) == 1 and len(events) > 1 and "delta" not in path:
+                    text = replies[0]  # these events may tell of progress too
+                found.append((not self._is_source(text), "delta" in path or bool(replies), len(text), text))
+        _, by_model, _, text = max(found)
+        return text, by_model
 
     def released(self, stop: threading.Event | None) -> list[Any]:
         """The held events that may go out, now that the turn is closed."""
         outcomes: dict[int, Any] = {}
-        for events in self._written.values():
+        for events in self._by_type.values():
             outcomes |= dict.fromkeys(map(id, events))
             outcomes |= self._as_answer(events) or self._passing(events, stop)
         return [shown for event in self._held if (shown := outcomes.get(id(event), event)) is not None]
@@ -64,7 +72,7 @@ class HeldEvents:
         verdict, draft = self._turn.verdict, letters(self._turn.draft)
         carrying = [
             path
-            for path, text in _joined(events).items()
+            for path, text in joined(events).items()
             if draft in letters(text) and (letters(text) == draft or not self._is_source(text))
         ]
         if not (verdict and draft and carrying):
@@ -76,49 +84,37 @@ class HeldEvents:
         return {id(last): shown}
 
     def _passing(self, events: list[Any], stop: threading.Event | None) -> dict[int, Any]:
-        """Other text that a model may have written goes out only if it passes too, and no draft was withheld."""
+        """Other events go out only if their text passes too, and no draft was withheld."""
         turn = self._turn
-        if self.withheld:
+        text = "\n".join(text for text in joined(events).values() if not self._is_source(text))
+        if text and self.withheld:
             return {}
-        text = "\n".join(text for text in _joined(events).values() if not self._is_source(text))
-        unchecked = letters(text) not in letters(turn.draft)
-        if unchecked and not turn.guard.decide(Case.of(turn.question, text, turn.sources()), stop).passed:
+        only_indexed = turn.recording.indexed and not (self.answered or turn.recording.llm)
+        if not (only_indexed or letters(text) in letters(turn.draft) or turn.passes(text, stop)):
+            logger.warning(_LEFT_OUT, type(events[0]).__name__)
             return {}
         # An object that we can't look into may hold a reply that nothing checked, as beside the result "Done.".
-        keep_unknown = turn.trail.llm is None or (turn.verdict is not None and bool(turn.verdict.claims))
+        keep_unknown = turn.recording.llm is None or (turn.verdict is not None and bool(turn.verdict.claims))
         return {id(event): edited(self.cleaned(event), str, keep_unknown) for event in events}
 
-    def cleaned(self, value: Any) -> Any:
-        """A value with the checked text for the draft. If that was withheld, whatever may repeat it is emptied."""
+    def cleaned(self, value: Any, checks: bool = False, stop: threading.Event | None = None) -> Any:
+        """A value with the checked text for the draft. Other text is emptied if that was withheld, since it may repeat
+        it, or if this `checks` it and it doesn't pass."""
         turn = self._turn
         of_sources = {text for source in turn.sources() for text in (source.text, source.name, source.url, source.id)}
 
         def edit(text: str) -> str:
             if turn.verdict and text.strip() == turn.draft.strip():
                 return turn.verdict.text
-            return text if not self.withheld or text in of_sources or made_of(text, self._known) else ""
+            if text in of_sources or text in self._inputs:
+                return text
+            return "" if self.withheld or (checks and says_something(text) and not turn.passes(text, stop)) else text
 
         return edited(value, edit, keep_unknown=not self.withheld)
 
     def _is_source(self, text: str) -> bool:
         """Whether `text` is nothing but whole sources, which an app may show beside the answer."""
         rest = letters(text)
-        for source in self._source_letters:
+        for source in sorted((letters(source.text) for source in self._turn.sources()), key=len, reverse=True):
             rest = rest.replace(source, "")
         return not rest
-
-    @cached_property
-    def _source_letters(self) -> list[str]:
-        return sorted((letters(source.text) for source in self._turn.sources()), key=len, reverse=True)
-
-
-def _joined(events: list[Any]) -> dict[Path, str]:
-    """What each text in some events of one type adds up to. A text may be a piece, or repeat all that came before."""
-    pieces: dict[Path, list[str]] = {}
-    for event in events:
-        for path, text in texts_in(event).items():
-            pieces.setdefault(path, []).append(text)
-    return {
-        path: texts[-1] if all(map(str.startswith, texts[1:], texts)) else "".join(texts)
-        for path, texts in pieces.items()
-    }

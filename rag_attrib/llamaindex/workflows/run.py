@@ -1,184 +1,157 @@
-"""One run of a guarded workflow: its events are held, its answer is found and checked, and its state is mended."""
+"""One run of a guarded workflow: what its steps write is held, and its answer is found and checked."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Generator, Mapping
 from functools import partial
 from typing import Any
 
-from llama_index.core.llms import MessageRole
-from llama_index.core.memory import BaseMemory
-from llama_index.core.workflow import InputRequiredEvent, StopEvent
+from llama_index.core.workflow import Event, StartEvent, StopEvent
 
-from ...adapters.conversation import chat_evidence, question_with_history
+from ...adapters.chat_evidence import ChatEvidence
+from ...adapters.conversation import question_with_history
+from ...adapters.fields import changed
 from ...adapters.fixed import says_something
-from ...adapters.watching import harmless
+from ...adapters.keys import QUESTION_KEYS
+from ...adapters.watching import harmless, holds
+from ...adapters.written import letters, repeats
 from ...core.verdict import METADATA_KEY
 from ...errors import SetupError
 from ...runtime import off_loop
-from ..evidence.ledger import Ledger
+from .. import payloads
+from ..evidence.prompts import workflow_text
+from ..memory import with_memories
+from ..payloads import STREAMS, TEXTS, Path, fields_of, plain, put
 from ..responses import ResponseGate
-from ..turn import Setup, Turn
-from .constants import in_system_prompt
-from .events import HeldEvents
-from .payloads import RESPONSES, STREAMS, TEXTS, Path, edited, fields_of, leaves, plain, put
+from ..turn import RecordedTurn
+from .events import HeldEvents, refuse_to_ask
+from .state import HeldState
 
-ASKS_A_PERSON = (
-    "An InputRequiredEvent can't wait for the verdict. If yours show no answer of an LLM, "
-    "pass live=[InputRequiredEvent]."
-)
 _NO_ANSWER = "No answer to check was found in the workflow's result. Name its text field with answer_key=."
-_KEPT_QUESTIONS = 20
-_QUESTION_KEYS = ("query", "question", "user_msg", "input", "message")
-_ANSWER_KEYS = ("answer", "response", "result", "output", "message", "text", "content")
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What is the same in every run."""
-
-    setup: Setup
-    live: tuple[type, ...]
-    constants: list[str]
 
 
 class Run:
-    """`inputs` are the start event's fields. `ledger` has the earlier runs of the same context."""
+    """`context` is the caller's, which the earlier runs of a chat share. `arguments` are those of the first step."""
 
-    def __init__(self, workflow: Any, inputs: Mapping[str, Any], ledger: Ledger) -> None:
-        self._plan: Plan = workflow.rag_attrib
-        self._workflow, self._inputs, self._ledger, self._guard = workflow, inputs, ledger, self._plan.setup.guard
+    def __init__(self, workflow: Any, context: Any, arguments: Mapping[str, Any]) -> None:
+        self._workflow, self._setup, self._guard = workflow, workflow.rag_attrib, workflow.rag_attrib.guard
+        inputs = fields_of(next((ev for ev in arguments.values() if isinstance(ev, StartEvent)), None)) or {}
         texts = {key: plain(value) for key, value in inputs.items() if isinstance(value, TEXTS)}
-        self._question = next((texts[key] for key in _QUESTION_KEYS if key in texts), "\n".join(texts.values()))
-        self.turn = Turn(self._plan.setup, question_with_history([*ledger.asked, self._question]))
-        self.turn.earlier, self.turn.filled_in = ledger.earlier, [*ledger.asked, *texts.values()]
-        self._events = HeldEvents(self.turn, self._plan.constants, list(texts.values()))
-        self._gate = ResponseGate(self.turn)
+        self._asked = next((texts[key] for key in QUESTION_KEYS if key in texts), None)
+        self._chat, self._question = ChatEvidence.of(context), self._asked or "\n".join(texts.values())
+        self.turn = RecordedTurn(self._setup, question_with_history([*self._chat.asked, self._question]))
+        self.turn.earlier, self.turn.filled_in = self._chat.earlier, [*self._chat.asked, *texts.values()]
+        self._events = HeldEvents(self.turn, list(texts.values()))
+        self.state = HeldState(self.turn, inputs, vars(workflow))
 
-    def hold_events(self, ctx: Any) -> None:
-        """Each step has a context object of its own."""
-        write, wait, guard = ctx.write_event_to_stream, ctx.wait_for_event, self._guard
+    async def for_step(self, ctx: Any, arguments: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
+        """The context and the arguments that a step gets in the place of its own."""
 
-        def hold(event: Any) -> None:
-            if not guard.gates:
-                write(event)
-            with harmless(guard):
-                if not self._holds(event) and guard.gates:
-                    write(event)
+        def write(event: Any) -> None:
+            if not self._guard.gates:
+                ctx.write_event_to_stream(event)
+            with harmless(self._guard):
+                if not self._holds(event) and self._guard.gates:
+                    ctx.write_event_to_stream(event)
 
-        async def wait_for_event(event_type: Any, waiter_event: Any = None, *args: Any, **kwargs: Any) -> Any:
-            if waiter_event and guard.gates and not isinstance(waiter_event, self._plan.live):
-                raise SetupError(ASKS_A_PERSON)
-            return await wait(event_type, waiter_event, *args, **kwargs)
+        def wait_for_event(event_type: Any, waiter_event: Any = None, *args: Any, **kwargs: Any) -> Any:
+            refuse_to_ask(self._setup, type(waiter_event), waits=waiter_event is not None)
+            return ctx.wait_for_event(event_type, waiter_event, *args, **kwargs)
 
-        ctx.write_event_to_stream, ctx.wait_for_event = hold, wait_for_event
+        def given(value: Any) -> Any:
+            fields = fields_of(value) if isinstance(value, Event) else None
+            return payloads.with_fields(self.state.held(value), changed(fields, self.state.held))
+
+        await self.state.begin(ctx.store)
+        held = with_memories(ctx, self.state.held, write_event_to_stream=write, wait_for_event=wait_for_event)
+        return held, {name: given(value) for name, value in arguments.items()}
 
     def _holds(self, event: Any) -> bool:
-        if event is None or isinstance(event, self._plan.live):
+        if event is None or isinstance(event, self._setup.live):
             return False
-        if isinstance(event, InputRequiredEvent) and self._guard.gates:
-            raise SetupError(ASKS_A_PERSON)
-        held, piece = self._events.add(event)
-        if piece and self._guard.on_ungrounded not in ("trim", "shadow"):  # only to check ahead: it may be no answer
-            if not self.turn.draft:
+        refuse_to_ask(self._setup, type(event))
+        piece = getattr(event, "delta", None)
+        if piece and isinstance(piece, str) and (holds(self._guard) or not self._guard.gates):
+            if not self.turn.draft:  # this is only to check ahead, since it may be no answer
                 self._find_evidence()
             self.turn.feed(piece)
-        return held
+        return self._events.add(event)
 
     def _find_evidence(self) -> None:
-        turn = self.turn
-        turn.current, turn.standing = turn.trail.found(), [in_system_prompt(self._plan.constants, turn.trail.prompt)]
+        recording = self.turn.recording
+        self.turn.current, self.turn.standing = recording.found(), [workflow_text(self._workflow, recording.prompt)]
 
-    async def finish(self, ctx: Any, stop: StopEvent, write: Callable[[Any], None]) -> StopEvent:
-        turn, setup = self.turn, self._plan.setup
+    async def finish(self, ctx: Any, stop: StopEvent) -> StopEvent:
+        turn, gates = self.turn, self._guard.gates
         self._find_evidence()
         with harmless(self._guard):
-            turn.given = None if setup.sources is None else await setup.given(ctx)
-        if answer := self._answer(stop):
-            self._events.answered = True
-            stop = await self._delivered(ctx, stop, *answer)
+            turn.given = None if self._setup.sources is None else await self._setup.given(ctx)
+        turn.draft, answer = "", self._answer(stop)  # what was fed may be no answer
+        self._events.answered = answer is not None
+        try:
+            stop = await self._delivered(stop, *answer) if answer else stop
+        finally:
+            if gates:
+                await self.state.end(ctx.store, self._events.withheld)
+        if answer:
+            self._chat.add_turn(self._question, turn.current if turn.given is None else turn.given)
         else:
-            turn.restart()  # what was fed is no answer, and was not checked
             turn.free()
-        if self._guard.gates:
-            for event in await off_loop(self._events.released):
-                write(event)
+        for event in await off_loop(self._events.released) if gates else ():
+            ctx.write_event_to_stream(event)
         if turn.verdict:
             stop[METADATA_KEY] = turn.record
         return stop
 
     def _answer(self, stop: StopEvent) -> tuple[Path, Any] | None:
-        """The answer, and the fields that lead to it. It is the streamed text if the result is only "Done.".
-
-        A run that has no sources and writes nothing, such as one that builds the index, has none.
-        """
-        turn, replies = self.turn, list(_replies(stop, self._plan.setup.answer_key))
-        if written := next((pair for pair in replies if not self._events.is_fixed(pair[1])), None):
-            return written
-        has_sources, called_llm = bool(turn.current or turn.given), turn.trail.llm is not None
-        if (has_sources or called_llm) and (streamed := self._events.streamed()):
+        """The answer, and the fields that lead to it. Where there are none, it was streamed."""
+        recording, texts = self.turn.recording, list(filter(None, payloads.texts_in(stop).values()))
+        has_sources = bool(self.turn.current or self.turn.given)
+        if recording.indexed and not (has_sources or self._asked or any(map(recording.wrote, texts))):
+            return None
+        at_work = has_sources or recording.llm is not None
+        streamed, by_model = self._events.streamed() if at_work else ("", False)
+        for path, reply in sorted(payloads.replies(stop, self._setup.answer_key), key=lambda r: self._unseen(r[1])):
+            if not (by_model and isinstance(reply, TEXTS) and self._is_status(plain(reply), streamed)):
+                return path, reply
+        if by_model or (streamed and not (texts or recording.written)):
             return (), streamed
-        figures = not replies and any(isinstance(leaf, int | float) for _, leaf in leaves(stop))
-        if not self._events.is_fixed(stop) or (figures and has_sources and called_llm):
+        figures = has_sources and recording.llm and any(isinstance(x, int | float) for _, x in payloads.leaves(stop))
+        if figures or payloads.has_unknown(stop) or any(at_work or says_something(text) for text in texts):
             raise SetupError(_NO_ANSWER)
-        # A model may have echoed the input, or the code's own text.
-        return next((pair for pair in replies if has_sources or turn.trail.wrote(plain(pair[1]))), None)
+        return None
 
-    async def _delivered(self, ctx: Any, stop: StopEvent, path: Path, reply: Any) -> StopEvent:
-        try:
-            shown = await self._checked(reply)
-        finally:
-            with harmless(self._guard):
-                await self._tidy(ctx)
+    def _unseen(self, reply: Any) -> bool:
+        """Whether it is a text that we saw no model write."""
+        return isinstance(reply, TEXTS) and not self.turn.recording.wrote(plain(reply))
+
+    def _is_status(self, result: str, streamed: str) -> bool:
+        """Whether a result is something like "Done.". A word or two may be in any reply by chance."""
+        replies = [streamed, *(reply for reply, _ in self.turn.recording.written)]
+        if says_something(result):
+            return not any(repeats(result, reply, "") for reply in replies)
+        return letters(result) not in map(letters, replies)
+
+    async def _delivered(self, stop: StopEvent, path: Path, reply: Any) -> StopEvent:
+        shown = await self._checked(reply)
         if not self._guard.gates:
             return put(stop, path, shown) if isinstance(reply, STREAMS) else stop
-        return put(self._events.cleaned(put(stop, path, None)), path, shown) if path else self._events.cleaned(stop)
+        if path:  # beside a text such as "Here you are.", which no model wrote, another may be the real answer
+            checks = self._unseen(reply) and not (self.turn.verdict and self.turn.verdict.claims)
+            return put(await off_loop(partial(self._events.cleaned, put(stop, path, None), checks)), path, shown)
+        cleaned = await off_loop(partial(self._events.cleaned, stop, True))
+        for place, status in payloads.replies(stop, self._setup.answer_key):
+            if not (says_something(plain(status)) or (self._events.withheld and repeats(plain(status), reply, ""))):
+                cleaned = put(cleaned, place, status)
+        return cleaned
 
     async def _checked(self, reply: Any) -> Any:
         if isinstance(reply, TEXTS):
             await self.turn.aclose(plain(reply))
             return self._events.cleaned(reply) if self._guard.gates else reply
         self.turn.restart()
+        gate = ResponseGate(self.turn)
+        gate.lazy &= not self.state.memories  # a stream may write to a memory as it ends
         if isinstance(reply, Generator):
-            return await off_loop(partial(self._gate.relayed, reply))
-        return await (self._gate.arelayed(reply) if isinstance(reply, AsyncGenerator) else self._gate.acheck(reply))
-
-    async def _tidy(self, ctx: Any) -> None:
-        """Keep the evidence for the next run, and put what was shown wherever a step has saved the draft."""
-        turn, ledger = self.turn, self._ledger
-        ledger.earlier = chat_evidence([*ledger.earlier, *(turn.current if turn.given is None else turn.given)], [])
-        ledger.asked = [*ledger.asked, self._question][-_KEPT_QUESTIONS:]
-        if self._guard.gates and not turn.whole and turn.draft.strip():
-            held = [*self._inputs.values(), *vars(self._workflow).values()]
-            await _overwrite(ctx, held, turn.draft.strip(), turn.verdict.text if turn.verdict else "")
-
-
-def _replies(value: Any, key: str | None, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Each value that may be the answer, with the fields that lead to it."""
-    if isinstance(value, TEXTS | RESPONSES | STREAMS):
-        yield path, value
-        return
-    fields = fields_of(value) or {}
-    for name in [key] if key and key in fields else _ANSWER_KEYS:
-        if name in fields:
-            yield from _replies(fields[name], key, (*path, name))
-
-
-async def _overwrite(ctx: Any, held: Iterable[Any], draft: str, shown: str) -> None:
-    """In the context's store, and in each memory that is there or among the values `held` elsewhere."""
-
-    def edit(text: str) -> str:
-        """A word or two may stand in any text by chance."""
-        return text.replace(draft, shown) if says_something(draft) or text.strip() == draft else text
-
-    state = await ctx.store.get_state()
-    saved = dict(state.items()) if hasattr(state, "items") else dict(state)
-    for key, value in saved.items():
-        if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
-            await ctx.store.set(key, mended)
-    for memory in (value for value in (*saved.values(), *held) if isinstance(value, BaseMemory)):
-        messages = await memory.aget_all()
-        mended = [edited(m, edit, keep_unknown=True) if m.role == MessageRole.ASSISTANT else m for m in messages]
-        if mended != messages:
-            await memory.aset(mended)
+            return await off_loop(partial(gate.stream, reply))
+        return await (gate.astream(reply) if isinstance(reply, AsyncGenerator) else gate.acheck(reply))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -10,19 +10,18 @@ from typing import Any, ClassVar, TypeVar
 
 from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent
 from llama_index.core.llms import LLM
-from llama_index.core.workflow import Context, InputRequiredEvent, StartEvent, StopEvent, Workflow
+from llama_index.core.memory import BaseMemory
+from llama_index.core.workflow import StopEvent, Workflow
 
 from ...adapters.watching import harmless, unchecked
 from ...errors import SetupError
 from ...guard.guard import Guard, ensure_guard
 from ...runtime import off_loop
-from .._private import FRAMEWORK, WORKFLOW_NAMES, require, require_context_in_tools, steps_of, subclassed
-from ..evidence.ledger import Ledger
-from ..evidence.trail import recording
+from .._private import FRAMEWORK, RunStep, guarded_copy
+from ..evidence.recording import recorded_in
 from ..turn import Setup
-from .constants import constants_in
-from .payloads import fields_of
-from .run import ASKS_A_PERSON, Plan, Run
+from .events import refuse_to_ask
+from .run import Run
 
 Flow = TypeVar("Flow")
 
@@ -46,21 +45,12 @@ def guard_workflow(
         repair_with, metadata: As for `guard_query_engine`.
     """
     if not isinstance(workflow, Workflow) or isinstance(workflow, BaseWorkflowAgent | AgentWorkflow):
-        raise SetupError(
-            f"guard_workflow needs a Workflow of your own, not {type(workflow).__name__}. Try guard_agent."
-        )
+        raise SetupError(f"guard_workflow needs your own Workflow, not {type(workflow).__name__}. Try guard_agent.")
     live = tuple(live if isinstance(live, Iterable) else [live])
-    if not all(isinstance(kind, type) for kind in live):
-        raise SetupError("live= must be a list of event classes.")
-    require(WORKFLOW_NAMES)
-    setup, steps = Setup(ensure_guard(guard), repair_with, metadata, answer_key, sources), steps_of(workflow)
-    asking = [kind for kind in workflow.events if issubclass(kind, InputRequiredEvent) and not issubclass(kind, live)]
-    if setup.guard.gates:
-        require_context_in_tools()
-        if asking:
-            raise SetupError(ASKS_A_PERSON)
-    plan = Plan(setup, live, constants_in(workflow, steps.values()))
-    return subclassed(workflow, _Guarded, plan, dict.fromkeys(steps, _step))
+    setup = Setup(ensure_guard(guard), repair_with, metadata, answer_key, sources, live=live)
+    for kind in workflow.events:
+        refuse_to_ask(setup, kind)
+    return guarded_copy(workflow, _Guarded, setup, _step)
 
 
 @dataclass
@@ -76,7 +66,7 @@ _call: ContextVar[_Call | None] = ContextVar("rag_attrib_workflow_call", default
 
 
 class _Guarded:
-    rag_attrib: ClassVar[Plan]
+    rag_attrib: ClassVar[Setup]
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         token = _call.set(call := _Call(self))
@@ -87,31 +77,25 @@ class _Guarded:
         call.ctx = handler.ctx
         return handler
 
+    def __getattribute__(self, name: str) -> Any:
+        value, call = super().__getattribute__(name), _call.get()
+        return call.run.state.held(value) if call and call.run and isinstance(value, BaseMemory) else value
 
-async def _step(workflow: Any, step: Callable[[], Awaitable[Any]], arguments: dict[str, Any]) -> Any:
-    guard, ctx, run = workflow.rag_attrib.setup.guard, Context.get_step_context(), None
-    write = ctx.write_event_to_stream
+
+async def _step(workflow: Any, step: RunStep, ctx: Any, arguments: Mapping[str, Any]) -> Any:
+    guard, call, given, run = workflow.rag_attrib.guard, _call.get(), (ctx, arguments), None
     with harmless(guard):
-        run = _run_of(workflow, arguments.values())
-        run.hold_events(ctx)
-    if run is None:
-        return await step()
-    with recording(run.turn.trail):
-        returned = await step()
+        if call is None or call.workflow is not workflow:
+            raise FRAMEWORK.error("This workflow's runtime runs its steps outside the call of run()")
+        run = call.run = call.run or Run(workflow, call.ctx, arguments)
+        given = await run.for_step(ctx, arguments)
+    with recorded_in(run.turn.recording if run else None):
+        returned = await step(*given)
+    refuse_to_ask(workflow.rag_attrib, type(returned))
     try:
-        return await run.finish(ctx, returned, write) if isinstance(returned, StopEvent) else returned
+        return await run.finish(ctx, returned) if run and isinstance(returned, StopEvent) else returned
     except Exception as error:
-        if guard.gates:
+        if guard.gates or not run:
             raise
         await off_loop(partial(unchecked, guard, error, "", run.turn.trace))
         return returned
-
-
-def _run_of(workflow: Any, arguments: Iterable[Any]) -> Run:
-    call = _call.get()
-    if call is None or call.workflow is not workflow:
-        raise FRAMEWORK.error("This workflow's runtime runs its steps outside the call of run()")
-    if call.run is None:
-        start = next((event for event in arguments if isinstance(event, StartEvent)), None)
-        call.run = Run(workflow, fields_of(start) or {}, Ledger.of(call.ctx))
-    return call.run

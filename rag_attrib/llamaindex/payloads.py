@@ -18,16 +18,18 @@ from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.workflow import Event, StopEvent
 
-from ...adapters.fields import changed, parts_of, with_parts
-from .._private import event_with
-from ..blocks import text_in, with_text, without_reasoning
+from ..adapters.fields import changed, parts_of, with_parts
+from ..adapters.keys import ANSWER_KEYS
+from ..adapters.stand_in import StandIn, original
+from ._private import event_with
+from .messages import text_in, with_text, without_reasoning
 
 Path = tuple[Any, ...]  # the keys that lead into a value
 
 TEXTS = str | ChatMessage
 RESPONSES = Response | PydanticResponse | StreamingResponse | AsyncStreamingResponse
 STREAMS = Generator | AsyncGenerator
-_APP_PARTS = BaseIndex | BaseRetriever | BaseQueryEngine | BaseNode | NodeWithScore
+_APP_PARTS = BaseIndex | BaseRetriever | BaseQueryEngine | BaseNode | NodeWithScore | StandIn
 _NO_TEXT = _APP_PARTS | Number | Enum | date | timedelta | UUID | None
 
 
@@ -41,7 +43,7 @@ def fields_of(value: Any) -> Mapping[Any, Any] | None:
     return parts_of(value)
 
 
-def _with_fields(value: Any, changes: Mapping[Any, Any]) -> Any:
+def with_fields(value: Any, changes: Mapping[Any, Any]) -> Any:
     return event_with(value, changes) if changes and isinstance(value, Event) else with_parts(value, changes)
 
 
@@ -57,6 +59,18 @@ def texts_in(value: Any) -> dict[Path, str]:
     return {path: plain(leaf) for path, leaf in leaves(value) if isinstance(leaf, TEXTS) and not isinstance(leaf, Enum)}
 
 
+def joined(events: list[Any]) -> dict[Path, str]:
+    """What each text in some events adds up to. A text may be a piece, or repeat all that came before."""
+    pieces: dict[Path, list[str]] = {}
+    for event in events:
+        for path, text in texts_in(event).items():
+            pieces.setdefault(path, []).append(text)
+    return {
+        path: texts[-1] if all(map(str.startswith, texts[1:], texts)) else "".join(texts)
+        for path, texts in pieces.items()
+    }
+
+
 def plain(text: str | ChatMessage) -> str:
     return text if isinstance(text, str) else text_in(text)
 
@@ -69,7 +83,7 @@ def has_unknown(value: Any) -> bool:
 def edited(value: Any, edit: Callable[[str], str], keep_unknown: bool) -> Any:
     """The value with `edit` applied to each text. Reasoning counts among what we can't look into."""
     if isinstance(value, _NO_TEXT):
-        return value
+        return original(value)
     if isinstance(value, str):
         return value if (text := edit(value)) == value else text
     if isinstance(value, ChatMessage):
@@ -77,11 +91,22 @@ def edited(value: Any, edit: Callable[[str], str], keep_unknown: bool) -> Any:
         return value if keep_unknown and text == text_in(value) else with_text(without_reasoning(value), text)
     if (fields := fields_of(value)) is None:
         return value if keep_unknown else None
-    return _with_fields(value, changed(fields, lambda item: edited(item, edit, keep_unknown)))
+    return with_fields(value, changed(fields, lambda item: edited(item, edit, keep_unknown)))
 
 
 def put(value: Any, path: Path, new: Any) -> Any:
     """A copy with `new` at `path`. A text that takes a message's place stays a message."""
     if not path:
         return with_text(value, new) if isinstance(value, ChatMessage) and isinstance(new, str) else new
-    return _with_fields(value, {path[0]: put((fields_of(value) or {})[path[0]], path[1:], new)})
+    return with_fields(value, {path[0]: put((fields_of(value) or {})[path[0]], path[1:], new)})
+
+
+def replies(value: Any, key: str | None, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each value in a result that may be the answer, with the fields that lead to it."""
+    if isinstance(value, TEXTS | RESPONSES | STREAMS):
+        yield path, value
+        return
+    fields = fields_of(value) or {}
+    for name in [key] if key and key in fields else ANSWER_KEYS:
+        if name in fields:
+            yield from replies(fields[name], key, (*path, name))

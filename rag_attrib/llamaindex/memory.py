@@ -1,19 +1,22 @@
-"""Chat history as the LLM and the scorer should see it, and the note that we keep on an answer in memory."""
+"""A chat's memory: what the LLM reads back from it, and the note that we keep on each answer in it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from llama_index.core.llms import ChatMessage, MessageRole, TextBlock
-from llama_index.core.memory import Memory, VectorMemoryBlock
+from llama_index.core.memory import BaseMemory, Memory, VectorMemoryBlock
 
 from ..adapters.conversation import question_with_history
+from ..adapters.stand_in import StandIn, original
 from ..cite.markers import strip_markers
 from ..core.verdict import METADATA_KEY
 
 NOTE_KEY = "rag_attrib_note"
+
+Edit = Callable[[list[ChatMessage]], list[ChatMessage]]
 
 
 def user_turns(messages: Sequence[ChatMessage]) -> list[str]:
@@ -55,54 +58,54 @@ def noted(message: ChatMessage, verdict: Mapping[str, Any], evidence: Mapping[st
     return message.model_copy(update={"additional_kwargs": extras}) if note else message
 
 
-def exempt_notes(memory: Any) -> None:
-    """A `Memory` counts a message's extras toward its token limit. Ours reach no LLM, and would crowd the chat out."""
-    if isinstance(memory, Memory) and not isinstance(memory.tokenizer_fn, _WithoutNotes):
-        memory.tokenizer_fn = _WithoutNotes(memory.tokenizer_fn)
-
-
-@dataclass
-class _WithoutNotes:
-    tokenize: Callable[[str], list[Any]]
-
-    def __call__(self, text: str) -> list[Any]:
-        """The extras come as a dict's repr, in which ours are last."""
-        own, ours, _ = text.partition(f"'{METADATA_KEY}")
-        return self.tokenize(own[1:] if ours and text.startswith("{'") else text)
-
-
-class StandIn:
-    """An object with some of its attributes replaced."""
-
-    def __init__(self, original: Any, **replaced: Any) -> None:
-        self.original = original
-        vars(self).update(replaced)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.original, name)
-
-
-Edit = Callable[[list[ChatMessage]], list[ChatMessage]]
+def _without_notes(tokenize: Callable[[str], list[Any]], text: str) -> list[Any]:
+    """A message's extras come as a dict's repr, in which ours are last."""
+    own, ours, _ = text.partition(f"'{METADATA_KEY}")
+    return tokenize(own[1:] if ours and text.startswith("{'") else text)
 
 
 class EditedMemory(StandIn):
-    """A memory whose messages pass through `read` on their way out, and through `write` on their way in."""
+    """A memory whose messages pass through `read` on their way out, and through `write` on their way in.
 
-    def __init__(self, memory: Any, read: Edit = list, write: Edit = list) -> None:
-        super().__init__(memory)
-        self._read, self._write = read, write
+    A `Memory` counts a message's extras toward its limit. Our notes reach no LLM, and would crowd the chat out, so we
+    work on a copy that doesn't count them, and shares the store and the blocks.
+    """
+
+    def __init__(self, memory: Any, read: Edit = list, write: Edit = list, **replaced: Any) -> None:
+        own = memory
+        if isinstance(memory, Memory) and not isinstance(memory, StandIn):
+            own = memory.model_copy(update={"tokenizer_fn": partial(_without_notes, memory.tokenizer_fn)})
+        super().__init__(memory, uncounted=own, on_read=read, on_write=write, **replaced)
 
     def get(self, *args: Any, **kwargs: Any) -> list[ChatMessage]:
-        return self._read(self.original.get(*args, **kwargs))
+        return self.on_read(self.uncounted.get(*args, **kwargs))
 
     async def aget(self, *args: Any, **kwargs: Any) -> list[ChatMessage]:
-        return self._read(await self.original.aget(*args, **kwargs))
+        return self.on_read(await self.uncounted.aget(*args, **kwargs))
 
     def put(self, message: ChatMessage) -> None:
-        self.original.put(*self._write([message]))
+        for kept in self.on_write([message]):
+            self.uncounted.put(kept)
 
     async def aput(self, message: ChatMessage) -> None:
-        await self.original.aput(*self._write([message]))
+        for kept in self.on_write([message]):
+            await self.uncounted.aput(kept)
+
+    def put_messages(self, messages: list[ChatMessage]) -> None:
+        if kept := self.on_write(messages):
+            self.uncounted.put_messages(kept)
 
     async def aput_messages(self, messages: list[ChatMessage]) -> None:
-        await self.original.aput_messages(self._write(messages))
+        if kept := self.on_write(messages):
+            await self.uncounted.aput_messages(kept)
+
+
+def with_memories(ctx: Any, stand_in: Callable[[Any, str], Any], **replaced: Any) -> StandIn:
+    """A step's context whose store hands out `stand_in(memory, path)` for each memory, and keeps the real ones."""
+
+    async def get(path: str, *args: Any, **kwargs: Any) -> Any:
+        value = await ctx.store.get(path, *args, **kwargs)
+        return stand_in(value, path) if isinstance(value, BaseMemory) else value
+
+    store = StandIn(ctx.store, get=get, set=lambda path, value: ctx.store.set(path, original(value)))
+    return StandIn(ctx, store=store, **replaced)

@@ -10,11 +10,11 @@ from llama_index.core.llms import LLM
 from llama_index.core.query_engine import MultiStepQueryEngine, SubQuestionQueryEngine
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from ...errors import SetupError
-from ...guard.guard import Guard, ensure_guard
-from ..evidence.trail import recording
-from ..responses import ResponseGate
-from ..turn import Setup, Turn
+from ..errors import SetupError
+from ..guard.guard import Guard, ensure_guard
+from .evidence.recording import recorded_in
+from .responses import ResponseGate
+from .turn import RecordedTurn, Setup
 
 
 def guard_query_engine(
@@ -54,16 +54,16 @@ class GuardedQueryEngine(BaseQueryEngine):
 
     def _query(self, query_bundle: QueryBundle) -> Any:
         gate = self._gate(query_bundle)
-        with recording(gate.turn.trail):
+        with recorded_in(gate.turn.recording):
             response = self.engine.query(query_bundle)
         return gate.check(response)
 
     async def _aquery(self, query_bundle: QueryBundle) -> Any:
         gate = self._gate(query_bundle)
-        with recording(gate.turn.trail):
+        with recorded_in(gate.turn.recording):
             response = await self.engine.aquery(query_bundle)
         return await gate.acheck(response)
 
     def _gate(self, query_bundle: QueryBundle) -> ResponseGate:
         answers_first = isinstance(self.engine, SubQuestionQueryEngine | MultiStepQueryEngine)
-        return ResponseGate(Turn(self._setup, query_bundle.query_str), answers_first)
+        return ResponseGate(RecordedTurn(self._setup, query_bundle.query_str), answers_first)

@@ -5,14 +5,17 @@ The dispatcher swallows a handler's errors, so nothing here is a gate. What it m
 
 from __future__ import annotations
 
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from inspect import BoundArguments
-from typing import Any
+from typing import Any, cast
 
 from llama_index.core.agent.workflow import AgentOutput
+from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.events.llm import LLMChatEndEvent, LLMCompletionEndEvent
@@ -27,15 +30,16 @@ from llama_index.core.tools import BaseTool, ToolOutput
 from ...adapters.tools import echoes, tool_source
 from ...adapters.written import Reply, appears_in, is_written, letters
 from ...core.sources import Source, as_source
-from ..blocks import documents_in, searched_by_provider, text_in
+from ..messages import documents_in, searched_by_provider, text_in
 from .nodes import originals, text_of
+from .prompts import standing_text
 
 HANDOFF = "handoff"  # the tool by which a team's agents pass the turn. Its result is the agent's own reason
 _LOGS = ("responses", "written", "retrieved", "syntheses", "results")
 
 
 @dataclass
-class Trail:
+class Recording:
     responses: list[Any] = field(default_factory=list)  # of query engines
     written: list[Reply] = field(default_factory=list)
     retrieved: list[NodeWithScore] = field(default_factory=list)
@@ -43,16 +47,26 @@ class Trail:
     results: list[Any] = field(default_factory=list)  # the evidence that tools gave
     searched: list[Source] = field(default_factory=list)  # by the LLM's provider
     synthesizers: list[Any] = field(default_factory=list)
+    indexed: bool = False  # whether documents were embedded
     llm: Any = None  # the last that was called
     prompt: list[ChatMessage] = field(default_factory=list)
     on_synthesis: Callable[[Any, list[NodeWithScore], list[NodeWithScore]], None] | None = None
     _llm_spans: dict[str, list[ChatMessage]] = field(default_factory=dict)  # with their prompts
     _tool_spans: dict[str, dict[str, int]] = field(default_factory=dict)  # with the length of each log at their start
+    _fixed: dict[int, list[str]] = field(default_factory=dict)  # of each synthesizer
+    end: Callable[[], object] = bool  # once it has begun, this lets our handlers go
 
     def wrote(self, text: str) -> bool:
         """Whether a model wrote `text`, or a part of it, in this call."""
         replies = [*self.written, *((text_of(response), "") for response in self.responses)]
         return is_written(text, replies, " ".join(node.get_content() for node in self.retrieved))
+
+    def fixed_text(self) -> list[str]:
+        """What the developer wrote into the synthesizers' prompts."""
+        for synthesizer in list(self.synthesizers):
+            if id(synthesizer) not in self._fixed:
+                self._fixed[id(synthesizer)] = standing_text(synthesizer)
+        return [text for texts in list(self._fixed.values()) for text in texts]
 
     def nodes_of(self, response: Any) -> list[NodeWithScore]:
         """A response's nodes, with each that a model wrote replaced by the nodes that it was written from."""
@@ -95,6 +109,8 @@ class Trail:
                 self.llm, self.prompt = instance, prompt
         elif isinstance(instance, BaseTool):
             self._tool_spans[span] = {log: len(getattr(self, log)) for log in _LOGS}
+        elif isinstance(instance, BaseEmbedding) and "texts" in call.arguments:
+            self.indexed = True
 
     def leave(self, span: str, instance: Any, result: Any) -> None:
         """An app's own LLM class may send no events, so its replies and its agents' are taken from spans too."""
@@ -105,7 +121,7 @@ class Trail:
         elif isinstance(result, AgentOutput):
             self.written.append((text_in(result.response), ""))
         elif span in self._tool_spans and not result.is_error and result.tool_name != HANDOFF:
-            inside = Trail(**{log: getattr(self, log)[start:] for log, start in self._tool_spans.pop(span).items()})
+            inside = Recording(**{log: getattr(self, log)[start:] for log, start in self._tool_spans.pop(span).items()})
             self.results += inside.tool_evidence(result, result.raw_input.get("kwargs", result.raw_input))[0]
 
     def note(self, event: Any) -> None:
@@ -138,13 +154,13 @@ def _prompt(call: BoundArguments) -> list[ChatMessage]:
     return [ChatMessage(first)] if isinstance(first, str) else []
 
 
-_trails: ContextVar[tuple[Trail, ...]] = ContextVar("rag_attrib_trails", default=())
+_active: ContextVar[tuple[Recording, ...]] = ContextVar("rag_attrib_recordings", default=())
 
 
 class _Events(BaseEventHandler):
     def handle(self, event: Any, **_: Any) -> None:
-        for trail in _trails.get():
-            trail.note(event)
+        for recording in _active.get():
+            recording.note(event)
 
 
 class _Spans(NullSpanHandler):
@@ -153,23 +169,37 @@ class _Spans(NullSpanHandler):
     def span_enter(
         self, id_: str, bound_args: Any, instance: Any = None, parent_id: Any = None, *_: Any, **__: Any
     ) -> None:
-        for trail in _trails.get():
-            trail.enter(id_, parent_id, instance, bound_args)
+        for recording in _active.get():
+            recording.enter(id_, parent_id, instance, bound_args)
 
     def span_exit(self, id_: str, bound_args: Any, instance: Any = None, result: Any = None, **_: Any) -> None:
-        for trail in _trails.get():
-            trail.leave(id_, instance, result)
+        for recording in _active.get():
+            recording.leave(id_, instance, result)
 
 
-get_dispatcher().add_event_handler(_Events())
-get_dispatcher().add_span_handler(_Spans())
+_EVENTS, _SPANS = cast(Any, _Events()), cast(Any, _Spans())
+_lock = threading.RLock()  # the collector may end a recording at any time
+_begun: set[int] = set()
+
+
+def _listen(recording: int, begins: bool) -> None:
+    """Our handlers are on the dispatcher only during a guarded call."""
+    with _lock:
+        (_begun.add if begins else _begun.discard)(recording)
+        root = get_dispatcher()
+        for handlers, ours in (root.event_handlers, _EVENTS), (root.span_handlers, _SPANS):
+            if bool(_begun) != (ours in handlers):
+                (handlers.append if _begun else handlers.remove)(ours)
 
 
 @contextmanager
-def recording(trail: Trail | None) -> Iterator[None]:
-    """Add to `trail`, and to those of the calls around this one. With None, to no trail."""
-    token = _trails.set((*(other for other in _trails.get() if other is not trail), trail) if trail else ())
+def recorded_in(recording: Recording | None) -> Iterator[None]:
+    """Add to `recording`, and to those of the calls around this one. With None, add to none."""
+    if recording and id(recording) not in _begun:
+        _listen(id(recording), True)
+        recording.end = weakref.finalize(recording, _listen, id(recording), False)
+    token = _active.set((*(other for other in _active.get() if other is not recording), recording) if recording else ())
     try:
         yield
     finally:
-        _trails.reset(token)
+        _active.reset(token)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from llama_index.core.base.llms.types import CitableBlock, CitationBlock, ThinkingBlock, ToolCallBlock
@@ -10,11 +10,11 @@ from llama_index.core.llms import ChatMessage, ChatResponse, DocumentBlock, Text
 
 from ..adapters.fields import fields_of
 from ..adapters.passages import SEARCH_CALLS, passage, passages
+from ..adapters.usage import usage_in
 from ..core.sources import Source
 
 _SIGNATURES = "thought_signatures"  # Gemini's, one for each block
 _OF_CALLS = ("tool_calls", "tool_call_id", "function_call", "stop_reason", _SIGNATURES)
-_USAGE = ("usage", "usage_metadata")
 
 
 def text_in(message: ChatMessage) -> str:
@@ -59,29 +59,6 @@ def calls_in(message: ChatMessage) -> list[ToolCallBlock]:
     return [block for block in message.blocks if isinstance(block, ToolCallBlock)]
 
 
-def usage_in(*replies: Any) -> dict[str, Any]:
-    """The sum of the token counts in some raw replies, or in some messages' extras, under the provider's names."""
-    total: dict[str, Any] = {}
-    for reply in map(_fields, replies):
-        reply = _fields(reply.get("response")) or reply  # the last event of a Responses stream
-        total = _added(total, {key: value for key, value in reply.items() if key in _USAGE or key.endswith("_tokens")})
-    return total
-
-
-def _added(total: Mapping[str, Any], more: Any) -> dict[str, Any]:
-    summed = dict(total)
-    for key, value in _fields(more).items():
-        if isinstance(value, int):
-            summed[key] = summed.get(key, 0) + value
-        elif _fields(value):
-            summed[key] = _added(summed.get(key, {}), value)
-    return summed
-
-
-def _fields(value: Any) -> Mapping[str, Any]:
-    return fields_of(value) or {}
-
-
 def documents_in(blocks: Iterable[Any]) -> list[Source]:
     """Search results, and documents of text. A document's address is never fetched."""
     found = []
@@ -109,8 +86,8 @@ def searched_by_provider(response: ChatResponse) -> list[Source]:
         if isinstance(block, CitationBlock) and isinstance(block.cited_content, TextBlock)
     ]
     cited = [passage(c["cited_text"], c) for c in getattr(response, "citations", None) or () if c.get("cited_text")]
-    raw = _fields(response.raw)
-    output = (_fields(raw.get("response")) or raw).get("output") or ()  # OpenAI's Responses
-    calls = [item for item in output if _fields(item).get("type") in SEARCH_CALLS]
-    grounding = _fields(raw.get("grounding_metadata")).get("grounding_chunks")  # Gemini's
+    raw = fields_of(response.raw) or {}
+    output = (fields_of(raw.get("response")) or raw).get("output") or ()  # OpenAI's Responses
+    calls = [item for item in output if (fields_of(item) or {}).get("type") in SEARCH_CALLS]
+    grounding = (fields_of(raw.get("grounding_metadata")) or {}).get("grounding_chunks")  # Gemini's
     return [*quoted, *cited, *passages([calls, grounding])]

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,19 +15,14 @@ from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.schema import NodeWithScore, QueryBundle
 
-from ..adapters.observer import Observer
-from ..adapters.watching import harmless
+from ..adapters.observer import Observer, athen, then
+from ..adapters.watching import defers, harmless
 from ..core.sources import Sources
 from ..core.verdict import METADATA_KEY, Verdict
 from ..guard.case import Case
 from ..guard.guard import Guard, ensure_guard
-from ..guard.shadow import Backlog
-from ..runtime import off_loop
-from .evidence.nodes import mark, own_copy, text_of
-from .evidence.trail import Trail
+from .evidence.nodes import mark, originals, own_copy, text_of
 from .turn import trace_of
-
-_MOST_WAITING = 10_000
 
 # The nodes that a postprocessor let through, by identity. They travel with their request, so they pair it with its
 # answer whatever thread or task it runs on. An entry goes when it is used, or when its first node does.
@@ -57,7 +50,7 @@ class AttributionPostprocessor(BaseNodePostprocessor):
     ) -> list[NodeWithScore]:
         ours = [h.guard for h in self.callback_manager.handlers if isinstance(h, AttributionCallbackHandler)]
         guard = self._guard or next(iter(ours), None)
-        if guard and guard.on_ungrounded == "shadow":
+        if guard and defers(guard):
             return nodes
         copies = [own_copy(node) for node in nodes]
         if copies and guard:
@@ -76,12 +69,7 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
     def __init__(self, guard: Guard | None = None, *, on_verdict: Callable[[Verdict], object] | None = None) -> None:
         Observer.__init__(self, guard, on_verdict)
         BaseCallbackHandler.__init__(self, [], [])
-        self._open: dict[str, tuple[str, str, Trail]] = {}  # event: its outermost query, the question, inner answers
-        self._backlog = Backlog(1.0, _MOST_WAITING)  # nobody waits for these, so a thread for each would pile up
-
-    async def wait(self) -> None:
-        """Wait for the checks that are running in the background."""
-        await off_loop(lambda _: self._backlog.drain(None) and self.guard.drain())
+        self._open: dict[str, tuple[str, str, list[Any]]] = {}  # event: its outermost, the question, inner answers
 
     def start_trace(self, trace_id: str | None = None) -> None:
         """Events are paired by their parents, not by trace."""
@@ -100,20 +88,20 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
         if parent_id in self._open and event_type != CBEventType.EXCEPTION:
             self._open[event_id] = self._open[parent_id]
         elif event_type in (CBEventType.QUERY, CBEventType.SYNTHESIZE):
-            self._open[event_id] = event_id, (payload or {}).get(EventPayload.QUERY_STR, ""), Trail()
+            self._open[event_id] = event_id, (payload or {}).get(EventPayload.QUERY_STR, ""), []
         return event_id
 
     def on_event_end(
         self, event_type: CBEventType, payload: dict[str, Any] | None = None, event_id: str = "", **_: Any
     ) -> None:
         opened, response = self._open.pop(event_id, None), (payload or {}).get(EventPayload.RESPONSE)
-        if opened is None or not hasattr(response, "source_nodes"):
+        if opened is None or response is None or not hasattr(response, "source_nodes"):
             return
-        outermost, question, trail = opened
+        outermost, question, inner = opened
         if outermost == event_id:
-            self._observe(question, response, trail.nodes_of(response))
+            self._observe(question, response, originals(response.source_nodes, inner))
         elif event_type == CBEventType.QUERY:
-            trail.responses.append(response)
+            inner.append(response)
 
     def _observe(self, question: str, response: Any, nodes: list[NodeWithScore]) -> None:
         sources = _captured.pop(id(nodes[0]), None) if nodes else None
@@ -121,44 +109,20 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
             sources = Sources(nodes)
             with harmless(self.guard):
                 self.guard.prepare(sources)
-        trace, later = trace_of(self.guard), self.guard.on_ungrounded == "shadow"
+        trace, later = trace_of(self.guard), defers(self.guard)
         for node in () if later else nodes:
             node.node = own_copy(node).node
 
-        def check(answer: str, stop: threading.Event | None = None) -> None:
-            case = Case.of(question, answer, sources, trace=trace)
-            if later:
-                return self.observe(case)
-            verdict = self.guard.submit(case, stop)
+        def show(verdict: Verdict) -> None:
             mark(nodes, verdict)
             response.metadata = {**(response.metadata or {}), METADATA_KEY: verdict.redacted().to_dict()}
-            self.report(verdict)
+
+        def check(answer: str, stop: threading.Event | None = None) -> None:
+            self.observe(Case.of(question, answer, sources, trace=trace), None if later else show, stop)
 
         if isinstance(response, StreamingResponse):
-            response.response_gen = _then(response.response_gen, partial(self._run, check))
+            response.response_gen = then(response.response_gen, partial(self.beside_the_loop, check))
         elif isinstance(response, AsyncStreamingResponse):
-            response.response_gen = _async_then(response.response_gen, check)
+            response.response_gen = athen(response.response_gen, check)
         else:
-            self._run(check, text_of(response))
-
-    def _run(self, check: Callable[[str], None], answer: str) -> None:
-        with suppress(RuntimeError):
-            if asyncio.get_running_loop() and self.guard.on_ungrounded != "shadow":
-                return self._backlog.add(partial(check, answer))
-        check(answer)
-
-
-def _then(pieces: Iterator[str], check: Callable[[str], None]) -> Any:
-    seen = []
-    for piece in pieces:
-        seen.append(piece)
-        yield piece
-    check("".join(seen))
-
-
-async def _async_then(pieces: AsyncIterator[str], check: Callable[..., None]) -> Any:
-    seen = []
-    async for piece in pieces:
-        seen.append(piece)
-        yield piece
-    await off_loop(partial(check, "".join(seen)))
+            self.beside_the_loop(check, text_of(response))

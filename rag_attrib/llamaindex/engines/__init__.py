@@ -1,1 +1,0 @@
-"""Query engines and chat engines."""

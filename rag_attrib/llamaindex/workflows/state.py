@@ -1,0 +1,126 @@
+"""What a workflow's steps save. They get a stand-in for each memory, in which a reply waits for the verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from llama_index.core.llms import ChatMessage, MessageRole
+from llama_index.core.memory import BaseMemory
+
+from ...adapters.fixed import says_something
+from ...adapters.stand_in import original
+from ...adapters.written import repeats
+from ...errors import SetupError
+from ...runtime import off_loop
+from ..memory import EditedMemory
+from ..messages import calls_in, text_in, with_text, without_reasoning
+from ..payloads import edited
+from ..turn import RecordedTurn
+
+_SAVED = (
+    "A step saved the draft in a memory before it was checked. Have it take the memory from the store, as in "
+    "`memory = await ctx.store.get('memory', default=Memory.from_defaults())`. If a chat engine or an agent writes "
+    "to that memory, guard that too."
+)
+
+
+class HeldState:
+    """`places` are those where a memory may be, other than the store."""
+
+    def __init__(self, turn: RecordedTurn, *places: Mapping[str, Any]) -> None:
+        self.turn, self.holding, self._places = turn, turn.guard.gates, places
+        self.memories: list[_HeldMemory] = []
+        self._before: dict[Any, list[ChatMessage]] | None = None
+
+    def held(self, value: Any, path: str | None = None) -> Any:
+        """The stand-in, if `value` is a memory. A store may hand out a new copy of the one at `path` each time."""
+        if not (self.holding and isinstance(value, BaseMemory)):
+            return value
+        real = original(value)
+        known = next((m for m in self.memories if m.original is real or (path and m.store_key == path)), None)
+        memory = _HeldMemory(real, self, known.waiting if known else [], path or (known and known.store_key))
+        self.memories = [*(other for other in self.memories if other is not known), memory]
+        return memory
+
+    async def begin(self, store: Any) -> None:
+        if self.holding and self._before is None:
+            self._before = {}
+            self._before = await self._histories(store)
+
+    async def _histories(self, store: Any) -> dict[Any, list[ChatMessage]]:
+        found = {(n, key): own[key] for n, own in enumerate([await _state(store), *self._places]) for key in own}
+        return {key: list(await original(m).aget_all()) for key, m in found.items() if isinstance(m, BaseMemory)}
+
+    async def end(self, store: Any, withheld: bool) -> None:
+        """Save what waits. The steps pass their work through the store, so a withheld draft is taken out of that."""
+        draft, shown = self.turn.draft.strip(), self.turn.verdict.text if self.turn.verdict else ""
+
+        def edit(text: str) -> str:
+            """A word or two may stand in any text by chance."""
+            return text.replace(draft, shown) if says_something(draft) or text.strip() == draft else text
+
+        for key, value in (await _state(store)).items() if draft and withheld else ():
+            if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
+                await store.set(key, mended)
+        caught = any(draft in text_in(message) for memory in self.memories for message in memory.waiting)
+        for key, messages in (await self._histories(store)).items() if draft and (withheld or not caught) else ():
+            last = text_in(messages[-1]) if messages and messages[-1].role == MessageRole.ASSISTANT else ""
+            if draft in last and (withheld or shown not in last) and messages != (self._before or {}).get(key):
+                raise SetupError(_SAVED)
+        self.holding = False
+        for memory in self.memories:
+            messages = [kept for message in memory.waiting if (kept := await self._shown(message, withheld))]
+            memory.waiting.clear()
+            stored = await store.get(memory.store_key, default=None) if messages and memory.store_key else None
+            await EditedMemory(stored or memory.original).aput_messages(messages)
+            if stored:  # a durable store has handed out a copy
+                await store.set(memory.store_key, stored)
+
+    async def _shown(self, message: ChatMessage, withheld: bool) -> ChatMessage | None:
+        turn, text = self.turn, text_in(message)
+        if calls_in(message) and (withheld or (text and not await off_loop(partial(turn.passes, text)))):
+            return with_text(without_reasoning(message), "")
+        written = turn.draft.strip() in text or repeats(text, turn.draft, "") or turn.recording.wrote(text)
+        if withheld and written and message.role == MessageRole.ASSISTANT:
+            return ChatMessage(turn.verdict.text, role=message.role) if turn.verdict else None
+        return message
+
+
+async def _state(store: Any) -> dict[str, Any]:
+    state = await store.get_state()
+    return dict(state.items()) if hasattr(state, "items") else dict(state)
+
+
+class _HeldMemory(EditedMemory):
+    """The steps read the waiting messages back, after the saved ones."""
+
+    def __init__(self, memory: Any, state: HeldState, waiting: list[ChatMessage], path: Any) -> None:
+        own = {"waiting": waiting, "store_key": path, "held_in": state}
+        super().__init__(memory, lambda saved: [*saved, *waiting], self._saved_now, **own)
+
+    def _saved_now(self, messages: list[ChatMessage]) -> list[ChatMessage]:
+        """A history that the step loads, and a tool call with nothing beside it, need not wait."""
+        asked = max((n for n, message in enumerate(messages) if message.role == MessageRole.USER), default=-1)
+        for n, message in enumerate(messages if self.held_in.holding else ()):
+            says = message.role == MessageRole.ASSISTANT and len(message.blocks) > len(calls_in(message))
+            if self.waiting or (says and (n > asked or self.held_in.turn.recording.wrote(text_in(message)))):
+                self.waiting.extend(messages[n:])
+                return messages[:n]
+        return messages
+
+    def get_all(self, *args: Any, **kwargs: Any) -> list[ChatMessage]:
+        return self.on_read(self.uncounted.get_all(*args, **kwargs))
+
+    async def aget_all(self, *args: Any, **kwargs: Any) -> list[ChatMessage]:
+        return self.on_read(await self.uncounted.aget_all(*args, **kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        method, sets = super().__getattr__(name), name in ("set", "aset")
+
+        def anew(*args: Any, **kwargs: Any) -> Any:
+            self.waiting.clear()
+            return method(self.on_write(*args, **kwargs)) if sets else method(*args, **kwargs)
+
+        return anew if sets or name in ("reset", "areset") else method
