@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..cite.markers import strip_markers
+from ..cite.markers import without_citations
 from ..core.sources import Source, Sources
 from ..core.verdict import Status, Verdict
 from ..guard.callbacks import notify
@@ -114,7 +114,8 @@ class Turn:
         return self.guard.decide(Case.of(self.question, text, self.sources()), stop).passed
 
     def check_inside(self, tool: str, draft: str, stop: threading.Event | None = None) -> tuple[str, Verdict]:
-        """What a model wrote inside a tool, as the agent may read it: without markers, which it would copy.
+        """What a model wrote inside a tool, as the agent may read it: without markers, which it would copy,
+        and with any warning of an unsupported claim.
 
         It is no answer, so only a failure is reported, with the tool's name in its metadata, and none raises.
         """
@@ -128,4 +129,4 @@ class Turn:
             verdict = guard.review(replace(case, repair_with=rewriter), stop)
         else:
             notify(guard.on_verdict, verdict)
-        return strip_markers(verdict.text, verdict.to_dict()), verdict
+        return without_citations(verdict), verdict

@@ -115,7 +115,7 @@ class _Call:
             before = ChatEvidence.of(memory)
             self._evidence = before.next_turn(memory, user_turns(history), self._message, from_history(history))
             turn.question, turn.earlier = question_in(history, self._message), self._evidence.earlier
-        return for_llm(history, turn.guard.gates)
+        return for_llm(history, turn.guard)
 
     def _write(self, messages: list[ChatMessage]) -> list[ChatMessage]:
         turn = self.turn

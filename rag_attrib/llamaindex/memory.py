@@ -13,6 +13,7 @@ from ..adapters.conversation import question_with_history
 from ..adapters.stand_in import StandIn, original
 from ..cite.markers import strip_markers
 from ..core.verdict import METADATA_KEY
+from ..guard.guard import Guard
 
 NOTE_KEY = "rag_attrib_note"
 
@@ -27,20 +28,20 @@ def question_in(messages: Sequence[ChatMessage], *latest: str) -> str:
     return question_with_history([*user_turns(messages), *latest])
 
 
-def for_llm(messages: Sequence[ChatMessage], gates: bool = True) -> list[ChatMessage]:
+def for_llm(messages: Sequence[ChatMessage], guard: Guard) -> list[ChatMessage]:
     """Without our notes, which a prompt for a completion model would spell out, and without a gate's markers."""
-    return [_for_llm(message, gates) if message.role == MessageRole.ASSISTANT else message for message in messages]
+    return [_for_llm(message, guard) if message.role == MessageRole.ASSISTANT else message for message in messages]
 
 
-def _for_llm(message: ChatMessage, gates: bool) -> ChatMessage:
+def _for_llm(message: ChatMessage, guard: Guard) -> ChatMessage:
     extras = message.additional_kwargs
     verdict, unmarked = extras.get(METADATA_KEY), extras.get(NOTE_KEY, {}).get("unmarked", {})
     extras = {key: value for key, value in extras.items() if not key.startswith(METADATA_KEY)}
 
     def plain(text: str) -> TextBlock:
-        return TextBlock(text=unmarked[text] if text in unmarked else strip_markers(text, verdict))
+        return TextBlock(text=unmarked[text] if text in unmarked else guard.unmarked(text, verdict))
 
-    blocks = [plain(block.text) if gates and isinstance(block, TextBlock) else block for block in message.blocks]
+    blocks = [plain(b.text) if guard.gates and isinstance(b, TextBlock) else b for b in message.blocks]
     return message.model_copy(update={"blocks": blocks, "additional_kwargs": extras})
 
 

@@ -85,8 +85,11 @@ class RecordedTurn(Turn):
         return self.writer
 
     def close(self, draft: str | None = None, stop: threading.Event | None = None) -> str:
-        with recorded_in(None):  # a judge or a repair is no part of the app's own call
-            return super().close(draft, stop)
+        with recorded_in(None) as around:  # a judge or a repair is no part of the app's own call
+            rest = super().close(draft, stop)
+        for recording in around if self.guard.gates else ():
+            recording.checked |= {self.verdict.text.strip(): (self.guard, self.verdict)} if self.verdict else {}
+        return rest
 
     def free(self) -> None:
         super().free()

@@ -112,7 +112,7 @@ def test_trim_releases_each_sentence_before_the_llm_is_done(guards, monkeypatch)
     engine = index().as_query_engine(llm=Scripted(reply=f"{GOOD} {ALSO_GOOD} {BAD}", log=log), streaming=True)
     pieces = [(piece, " 1957." in log) for piece in guard_query_engine(engine, trimming).query(QUESTION).response_gen]
     assert pieces[0] == (f"{GOOD} [1]", False)
-    assert "".join(text for text, _ in pieces) == f"{GOOD} [1] {ALSO_GOOD} [1]"
+    assert "".join(text for text, _ in pieces) == f"{GOOD} [1] {ALSO_GOOD} [1]\n\n{trimming.trim_notice}"
 
 
 def test_raising_holds_no_draft_and_saves_nothing(guards):

@@ -439,6 +439,24 @@ def test_the_table_would_notice_a_leak(shape, guards):
     assert all(SECRET in dump(part) for part in (seen[0], seen[1], seen[3]))
 
 
+@pytest.mark.parametrize("app", ["query", "chat", "agent", "engine_tool", "workflow", "nested"])
+def test_a_marked_claim_goes_nowhere_without_its_mark(app, guards):
+    guard, llm, memory = guards["mark"], Scripted(reply=f"{GOOD} {BAD}"), Log(token_limit=1000, ever=[])
+    if app == "query":
+        seen = list(guard_query_engine(ENGINES["compact"](llm, True), guard).query(QUESTION).response_gen)
+    elif app == "chat":
+        chat = guard_chat_engine(index().as_chat_engine("context", llm, memory=memory), guard)
+        seen = list(chat.stream_chat(QUESTION).response_gen)
+    elif app in ("agent", "engine_tool"):
+        agent = guard_agent(AGENTS[app.replace("agent", "function")](llm), guard)
+        seen = [e.delta for e in asyncio.run(run_agent(agent, memory=memory))[0] if isinstance(e, AgentStream)]
+    else:
+        workflow = chatting(llm, memory, "self" if app == "workflow" else "guarded_engine", WRITES["put"], guard)[0]
+        seen = [asyncio.run(run_workflow(guard_workflow(workflow, guard), query=QUESTION))[1].result]
+    saved = " ".join(message.content or "" for message in memory.ever)
+    assert "".join(seen) == f"{GOOD} [1] {BAD}{guard.mark}" and saved.count(BAD) == saved.count(BAD + guard.mark)
+
+
 def test_a_tools_error_does_not_quote_the_draft(refusing):
     def search(input):
         return int(str(index().as_query_engine(llm=Scripted(reply=BAD)).query(input)))

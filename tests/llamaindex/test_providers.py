@@ -131,7 +131,7 @@ def test_a_providers_own_search_is_evidence(provider, streamed, refusing):
 
         first, second = asyncio.run(chat(ChatMemoryBuffer.from_defaults()))
     assert (str(first), str(second)) == (CITED, f"{ALSO_GOOD} [1]")
-    assert first.response.additional_kwargs["rag_attrib"]["references"][0]["url"] == page.url
+    assert first.response.additional_kwargs["rag_attrib"]["references"][0]["url"].partition("#")[0] == page.url
 
 
 RESULT = CitableBlock(title="Bridge", source="https://example.org/bridge", content=[TextBlock(text=BRIDGE)])

@@ -26,7 +26,8 @@ async def conclude(agent: Any, step: RunStep, ctx: Any, arguments: Mapping[str, 
             ctx.write_event_to_stream(event)
 
     guard = agent.rag_attrib.guard
-    gated = with_memories(ctx, lambda memory, _: EditedMemory(memory, read=for_llm), write_event_to_stream=write)
+    read = partial(for_llm, guard=guard)
+    gated = with_memories(ctx, lambda memory, _: EditedMemory(memory, read), write_event_to_stream=write)
     stop = await step(gated if guard.gates else ctx, arguments)
     if not (isinstance(stop, StopEvent) and isinstance(output := stop.result, AgentOutput)):
         return stop

@@ -17,7 +17,6 @@ from ...adapters.stand_in import StandIn
 from ...adapters.tools import checked_prose
 from ...adapters.usage import usage_in
 from ...adapters.watching import harmless
-from ...cite.markers import strip_markers
 from ...errors import SetupError
 from ...runtime import off_loop
 from ..evidence.history import from_history
@@ -49,7 +48,7 @@ class Step:
         try:
             with recorded_in(self._turn.recording):
                 ctx = StandIn(self._run.ctx, store=store, write_event_to_stream=self._write)
-                output = await take_step(ctx, for_llm(llm_input, gates))
+                output = await take_step(ctx, for_llm(llm_input, self._guard))
             self._events.put_nowait(None)
             with harmless(self._guard):
                 await reading
@@ -144,7 +143,7 @@ class Step:
         """What the LLM says beside its tool calls, as far as that passes."""
         turn, draft = self._turn, text_in(message)
         text = await off_loop(partial(checked_prose, self._guard, turn.question, draft, turn.sources()))
-        if strip_markers(text).strip() != draft.strip():
+        if self._guard.unmarked(text).strip() != draft.strip() or self._guard.mark in text:
             await self._store.set(WITHHELD, True)
         self._run.emit(self._shown, text[len(self._shown) :])
         self._steps[-1] = with_text(message, text)

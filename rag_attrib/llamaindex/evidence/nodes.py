@@ -63,8 +63,7 @@ def mark(nodes: Sequence[NodeWithScore], verdict: Verdict) -> None:
     scores: dict[int, float] = {}
     for sentence in verdict.attribution.sentences if verdict.attribution else ():
         scores[sentence.source] = scores.get(sentence.source, 0.0) + max(0.0, sentence.score)
-    cited = {citation.source for claim in verdict.claims for citation in claim.citations}
-    markers = {source: reference.number for reference in verdict.references for source in reference.sources}
+    markers = {c.source: c.reference for claim in reversed(verdict.claims) for c in reversed(claim.citations)}
     for index, node in enumerate(nodes):
         share = scores.get(index, 0.0) / (sum(scores.values()) or 1)
-        node.node.metadata[METADATA_KEY] = {"used": index in cited, "score": share, "marker": markers.get(index)}
+        node.node.metadata[METADATA_KEY] = {"used": index in markers, "score": share, "marker": markers.get(index)}

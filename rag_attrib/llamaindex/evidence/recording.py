@@ -30,6 +30,8 @@ from llama_index.core.tools import BaseTool, ToolOutput
 from ...adapters.tools import echoes, tool_source
 from ...adapters.written import Reply, appears_in, is_written, letters
 from ...core.sources import Source, as_source
+from ...core.verdict import Verdict
+from ...guard.guard import Guard
 from ..messages import documents_in, searched_by_provider, text_in
 from .nodes import originals, text_of
 from .prompts import standing_text
@@ -47,6 +49,7 @@ class Recording:
     results: list[Any] = field(default_factory=list)  # the evidence that tools gave
     searched: list[Source] = field(default_factory=list)  # by the LLM's provider
     synthesizers: list[Any] = field(default_factory=list)
+    checked: dict[str, tuple[Guard, Verdict]] = field(default_factory=dict)  # by the text that a guard inside showed
     indexed: bool = False  # whether documents were embedded
     llm: Any = None  # the last that was called
     prompt: list[ChatMessage] = field(default_factory=list)
@@ -193,13 +196,14 @@ def _listen(recording: int, begins: bool) -> None:
 
 
 @contextmanager
-def recorded_in(recording: Recording | None) -> Iterator[None]:
-    """Add to `recording`, and to those of the calls around this one. With None, add to none."""
+def recorded_in(recording: Recording | None) -> Iterator[list[Recording]]:
+    """Add to `recording`, and to those of the calls around this one, which this gives. With None, add to none."""
     if recording and id(recording) not in _begun:
         _listen(id(recording), True)
         recording.end = weakref.finalize(recording, _listen, id(recording), False)
-    token = _active.set((*(other for other in _active.get() if other is not recording), recording) if recording else ())
+    around = [other for other in _active.get() if other is not recording]
+    token = _active.set((*around, recording) if recording else ())
     try:
-        yield
+        yield around
     finally:
         _active.reset(token)

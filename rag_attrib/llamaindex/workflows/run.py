@@ -19,6 +19,7 @@ from ...core.verdict import METADATA_KEY
 from ...errors import SetupError
 from ...runtime import off_loop
 from .. import payloads
+from ..evidence.nodes import text_of
 from ..evidence.prompts import workflow_text
 from ..memory import with_memories
 from ..payloads import STREAMS, TEXTS, Path, fields_of, plain, put
@@ -146,6 +147,12 @@ class Run:
         return cleaned
 
     async def _checked(self, reply: Any) -> Any:
+        text = (plain(reply) if isinstance(reply, TEXTS) else text_of(reply)).strip()
+        guard, verdict = self.turn.recording.checked.get(text, (None, None))
+        if text and guard is self._guard and self.turn.given is None:  # by an engine or an agent that a step called
+            self.turn.draft, self.turn.verdict = text, verdict
+            self.turn.free()
+            return reply
         if isinstance(reply, TEXTS):
             await self.turn.aclose(plain(reply))
             return self._events.cleaned(reply) if self._guard.gates else reply

@@ -64,8 +64,9 @@ class HeldState:
         for key, value in (await _state(store)).items() if draft and withheld else ():
             if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
                 await store.set(key, mended)
-        caught = any(draft in text_in(message) for memory in self.memories for message in memory.waiting)
-        for key, messages in (await self._histories(store)).items() if draft and (withheld or not caught) else ():
+        caught = not withheld and any(draft in text_in(m) for memory in self.memories for m in memory.waiting)
+        harmless = caught or not draft or draft in self.turn.recording.checked
+        for key, messages in (await self._histories(store)).items() if not harmless else ():
             last = text_in(messages[-1]) if messages and messages[-1].role == MessageRole.ASSISTANT else ""
             if draft in last and (withheld or shown not in last) and messages != (self._before or {}).get(key):
                 raise SetupError(_SAVED)
