@@ -163,10 +163,12 @@ class Verdict:
 
     def redacted(self) -> Verdict:
         """A copy that is safe to hand to the end user: it has no text of the draft that `text` doesn't show."""
+        private = {index for index, source in enumerate(self.sources) if source.standing}
         claims = tuple(
             claim if claim.shown else replace(claim, text="", citations=(), faults=(), nearest=None)
             for claim in self.claims
         )
+        claims = tuple(replace(c, nearest=None) if c.nearest and c.nearest.source in private else c for c in claims)
         attribution = self.attribution and replace(self.attribution, claims=())
         return replace(self, claims=claims, attribution=attribution, question="", answer="", sources=())
 
