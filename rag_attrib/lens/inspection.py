@@ -26,6 +26,7 @@ from ..scorers.arc_jsd import ArcJsd
 from .components import Anatomy, trace
 from .results import LensResult, MaskingResult
 from .steering import mask_heads
+from .tokens import token_text, whole_characters
 
 T = TypeVar("T")
 
@@ -92,11 +93,12 @@ class Lens:
             head_gain.append([value - start for value in each])
             attention_gain.append(middle - start)
             mlp_gain.append(end - middle)
-            decoded.append([self.tokenizer.decode([token]) for token in tops[2].tolist()])
+            decoded.append([token_text(self.tokenizer, token) for token in tops[2].tolist()])
         correlation = {"attention": spearman(attention_gain, np.mean(heads, axis=1)), "mlp": spearman(mlp_gain, mlps)}
-        tokens = [self.tokenizer.decode([token]) for token in written]
+        tokens = [token_text(self.tokenizer, token) for token in written]
+        words = whole_characters(self.tokenizer, written)
         return LensResult(
-            prompts.sentence, heads, mlps, head_gain, attention_gain, mlp_gain, correlation, tokens, decoded
+            prompts.sentence, heads, mlps, head_gain, attention_gain, mlp_gain, correlation, tokens, decoded, words
         )
 
     def masking_test(

@@ -21,6 +21,7 @@ class LensResult:
     correlation: dict[str, float | None]  # Spearman over the layers, of gain against JSD
     tokens: list[str]
     decoded: list[list[str]]  # the residual's top token after each layer
+    words: list[tuple[str, int]]  # the answer in pieces of whole characters, each with the number of its tokens
 
     def top_heads(self, count: int = 10) -> list[tuple[int, int]]:
         places = [(layer, head) for layer, row in enumerate(self.heads) for head in range(len(row))]

@@ -107,3 +107,12 @@ def test_the_command_prints_an_object_for_each_row(tmp_path, tiny_folder, capsys
     good, bad = map(json.loads, capsys.readouterr().out.splitlines())
     assert (np.shape(good["heads"]), len(good["mlps"]), bad["line"]) == ((3, 4), 3, 2)
     assert '"head_gain"' in (tmp_path / "lens.html").read_text("utf-8")
+
+
+def test_parts_of_characters_are_told_apart_and_shown_under_their_characters(tokenizer):
+    answer = "图书馆在 Dremmen。"
+    result = Lens(tiny_model("llama", tokenizer), tokenizer=tokenizer).inspect(answer=answer, sources=SOURCES)
+    assert "\ufffd" not in "".join(result.tokens) and any("\\x" in token for token in result.tokens)
+    assert len(set(result.tokens)) == len(set(tokenizer.encode(answer, add_special_tokens=False)))
+    texts, counts = zip(*result.words, strict=True)
+    assert "".join(texts) == answer and sum(counts) == len(result.tokens) > len(texts)

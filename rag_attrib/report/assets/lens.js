@@ -18,15 +18,23 @@ function legendView(lens, most) {
     ["H0, H1, … and MLP", "A layer's attention heads, and its feed-forward block. Layers and heads count from 0."],
     ["Gain", "Above 0, the component moved the decoded token towards the one that was written, and below 0 away from it."],
     [el("span", { class: "match" }, "Lit token"), "The layer's top token is already the one that was written."],
+    ["\\xe5", "A byte. In many scripts a token is only a part of a character."],
     ["Spearman", `Of gain against JSD, over the layers: attention ${rho(lens.correlation.attention)}, MLPs ${rho(lens.correlation.mlp)}.`],
   ];
   return el("div", { class: "card", id: "legend" }, el("h3", {}, "Legend"), el("dl", {}, entries.map(([term, meaning]) => [el("dt", {}, term), el("dd", {}, meaning)])));
 }
 
-function layersTable(title, columns, body) {
+// Where tokens are only some bytes of a character, a row above them has the characters.
+function charactersRow(lens) {
+  if (!lens.words?.some(([, count]) => count > 1)) return null;
+  return el("tr", { class: "characters" }, el("td", {}),
+    lens.words.map(([text, count]) => el("th", { scope: "colgroup", colspan: count, dir: "auto" }, text.trim())));
+}
+
+function layersTable(title, columns, body, above) {
   const head = el("tr", {}, ["Layer", ...columns].map((name) => el("th", { scope: "col", dir: "auto" }, name)));
   const lines = body.map((cells, layer) => el("tr", {}, el("th", { scope: "row" }, String(layer)), cells));
-  return el("div", { class: "card layers", tabindex: 0, role: "group", "aria-label": title }, el("h3", {}, title), el("table", {}, head, lines));
+  return el("div", { class: "card layers", tabindex: 0, role: "group", "aria-label": title }, el("h3", {}, title), el("table", {}, above, head, lines));
 }
 
 function lensView(lens) {
@@ -38,7 +46,7 @@ function lensView(lens) {
   const scores = heads.map((own, layer) => [...own, mlps[layer]].map(cell)
     .concat([lens.attention_gain, lens.mlp_gain].map((gains) => el("td", {}, signed(gains[layer])))));
   const visible = (token) => token.replaceAll("\n", "↵");
-  const decoded = lens.decoded.map((tokens) => tokens.map((token, at) => el("td", { class: token === lens.tokens[at] && "match" }, visible(token))));
+  const decoded = lens.decoded.map((tokens) => tokens.map((token, at) => el("td", { class: token === lens.tokens[at] && !token.includes("\ufffd") && "match" }, visible(token))));
   return el("section", { id: "lens" },
     el("h2", { tabindex: -1 }, "Lens"),
     el("p", { class: "soft" }, "Which heads and MLPs use the top source sentence: “", el("bdi", {}, lens.sentence.quote), "”"),
@@ -46,7 +54,7 @@ function lensView(lens) {
       el("div", { class: "card" }, rankingView("Top heads", topHeads, most), rankingView("Top MLPs", topMlps, most)),
       legendView(lens, most),
       layersTable("JSD of heads and MLPs", [...heads[0].map((_, head) => `H${head}`), "MLP", "Attn gain", "MLP gain"], scores),
-      layersTable("Top token after each layer", lens.tokens.map(visible), decoded)));
+      layersTable("Top token after each layer", lens.tokens.map(visible), decoded, charactersRow(lens))));
 }
 
 function showLens() {
