@@ -16,7 +16,9 @@ from ..errors import InputError
 from .rows import page_data
 
 _SIGNATURE = b'<meta name="generator" content="rag-attrib">'
-_SCRIPTS = "dom outcomes address labels finding overview labelling list banner claims sources lens answer keys main"
+_SCRIPTS = (
+    "dom direction outcomes address labels finding overview labelling list banner claims sources lens answer keys main"
+)
 
 
 def render_page(verdicts: Iterable[Any]) -> str:

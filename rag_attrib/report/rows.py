@@ -67,7 +67,7 @@ def _row(record: Json, number: int, sources: dict[_Shown, int]) -> Json:
         "answer": record["text"] if _redacted(record) else record["answer"],
         "claims": [_filled(claim) for claim in claims],
         "sources": [sources.setdefault(source, len(sources)) for source in own],
-        "markers": {at: ref["number"] for ref in record["references"] for at in ref.get("sources") or [ref["source"]]},
+        "markers": _markers(record),
         "about": _about(record),
         "heat": _heat(record),
         "lens": record.get("lens"),
@@ -88,6 +88,8 @@ def _fate(record: Json) -> str | None:
     """What the policy did with an answer that failed."""
     if record["passed"] or record.get("bad_row") or not (record["claims"] or record["answer"].strip()):
         return None
+    if any(addition["kind"] == "mark" for addition in record.get("additions", ())):
+        return "marked"
     if record["text"] == record["answer"] or any(c["shown"] and not c["supported"] for c in record["claims"]):
         return "flagged"
     return "trimmed" if any(claim["shown"] for claim in record["claims"]) else "refused"
@@ -120,9 +122,29 @@ def _claim(claim: Json, record: Json) -> Json:
         "level": claim["support"] if moves else _ALWAYS if claim["supported"] else _NEVER,
         "by": None if moves else by,
         "contradicted": claim.get("label") == "contradicted" or None,
-        "evidence": [[c["source"], c["start"], c["end"], *([c["quote"]] if redacted else [])] for c in evidence],
+        "evidence": [_evidence(citation, record) for citation in evidence],
         "faults": [[fault["start"], fault["end"]] for fault in claim["faults"]],
     }
+
+
+def _evidence(citation: Json, record: Json) -> list[Any]:
+    number, references = citation.get("reference"), record["references"]
+    more = {
+        "quote": citation["quote"] if _redacted(record) else None,
+        "url": citation.get("url"),
+        "reference": number,
+        "section": references[number - 1].get("section") if number and number <= len(references) else None,
+    }
+    return [citation["source"], citation["start"], citation["end"], *filter(None, [_filled(more)])]
+
+
+def _markers(record: Json) -> dict[int, list[int]]:
+    """For each cited source, the numbers of its sections."""
+    markers: dict[int, list[int]] = {}
+    for reference in record["references"]:
+        for index in reference.get("sources") or [reference["source"]]:
+            markers.setdefault(index, []).append(reference["number"])
+    return markers
 
 
 def _about(record: Json) -> dict[str, str]:

@@ -50,6 +50,7 @@ def test_a_chosen_claim_and_its_evidence_are_in_the_viewport(show, size):
     [
         ({}, "✗ Refused The sources don't support 1 of 2 claims. Claim 2 is not stated in the sources."),
         ({"policy": "trim"}, "✗ Trimmed The sources don't support 1 of 2 claims. What they support was kept."),
+        ({"policy": "mark"}, "✗ Marked The sources don't support 1 of 2 claims. It was delivered whole, with marks."),
         ({"policy": "flag"}, "✗ Flagged The sources don't support 1 of 2 claims. It was delivered as written."),
         ({"sources": []}, "✗ No sources It was refused. The answer makes claims"),
         ({"sources": [], "policy": "flag"}, "✗ No sources It was delivered as written."),
@@ -92,7 +93,9 @@ def test_an_opened_answer_follows_the_slider(show):
     assert page.inner_text("mark.nearest") == DESIGNED.quotes[0] and GOOD not in page.inner_text("#shown")
 
 
-@pytest.mark.parametrize(("policy", "word"), [("refuse", "Refused"), ("trim", "Trimmed"), ("flag", "Flagged")])
+@pytest.mark.parametrize(
+    ("policy", "word"), [("refuse", "Refused"), ("trim", "Trimmed"), ("mark", "Marked"), ("flag", "Flagged")]
+)
 def test_an_answer_that_the_slider_fails_meets_the_logs_policy(show, policy, word):
     page = show([record(OPENED, last, policy=policy) for last in (CRASHED, DESIGNED)], at="#threshold=0.8")
     assert page.locator("#rows .status").all_inner_texts() == [f"✗ {word}"] * 2
@@ -137,6 +140,38 @@ def test_chunks_that_share_a_number_both_show_it(show):
     shared = record(OPENED._replace(quotes=OPENED.quotes + CRASHED.quotes))
     shared["references"] = [{**shared["references"][0], "sources": [1, 0]}]
     assert show([shared]).locator("#sources .marker").all_inner_texts() == ["[1]", "[1]"]
+
+
+def test_evidence_names_its_section_and_links_to_its_sentence(show):
+    guide = Source(f"# History\n\n{BRIDGE}\n\n# Market\n\n{MARKET}", "Guide", url="https://example.org/g")
+    page = show([record(OPENED._replace(quotes=OPENED.quotes + CRASHED.quotes), sources=[guide])])
+    assert page.locator(".quote .clip").all_inner_texts() == [
+        "Evidence in [1]Guide › History",
+        "Evidence in [2]Guide › Market",
+    ]
+    assert page.inner_text("#sources h4") == "[1][2]Guide"
+    assert "#:~:text=The%20market" in page.locator(".evidence a").last.get_attribute("href")
+
+
+def test_each_line_reads_the_way_that_most_of_its_words_do(show):
+    arabic = "Google Authenticator هو التطبيق المطلوب."
+    sources = [f"An English line comes first, and it is the longer one by far.\n{arabic}"]
+    page = show([record(Said(arabic, 0.9, (arabic,)), sources=sources, question=arabic)])
+    from_the_right = """(node, words) => {
+      const walker = document.createTreeWalker(node, NodeFilter.SHOW_TEXT), range = new Range();
+      while (!walker.nextNode().data.includes(words[0]));
+      const [first, later] = words.map((word) => {
+        const at = walker.currentNode.data.indexOf(word);
+        range.setStart(walker.currentNode, at);
+        range.setEnd(walker.currentNode, at + 1);
+        return range.getBoundingClientRect().left;
+      });
+      return first > later;
+    }"""
+    for part in ("#answer h2", ".draft", "#shown .text", ".words", ".source .text"):
+        assert page.locator(part).evaluate(from_the_right, ["Google", "هو"]), part
+    assert not page.locator(".source .text").evaluate(from_the_right, ["An", "."])
+    assert page.text_content(".source .text") == sources[0]
 
 
 @pytest.mark.parametrize("text", ["افتتح الجسر عام 1932. صممت Ilse القوس.", "הגשר נפתח בשנת 1932. תכננה Ilse את הקשת."])

@@ -3,9 +3,10 @@
 import csv
 import json
 
+import pytest
 from playwright.sync_api import expect
 
-from rag_attrib import Guard
+from rag_attrib import ArcJsd, Guard
 from rag_attrib.cli import main
 from tests.facts import ALSO_GOOD, BAD, GOOD, QUESTION, SOURCES
 from tests.report.records import OPENED, audit, record, spread
@@ -93,28 +94,57 @@ def test_a_file_of_labels_loads_whole_or_not_at_all(show, tmp_path):
     assert [label["key"] for label in labels(page)] == ["k2"]
 
 
-def test_from_a_csv_log_to_a_guard_that_loads_its_calibration(show, scorer, tmp_path):
+def test_a_file_overwrites_no_label_of_the_readers_until_they_say_so(show, tmp_path):
+    page, file = show(spread(3), at="#answer=k1"), tmp_path / "labels.jsonl"
+    page.keyboard.type("ss")
+    page.keyboard.press("Escape")
+    file.write_text("\n".join(json.dumps({"key": f"k{n}", "supported": n == 2}) for n in (1, 2, 3)))
+    page.set_input_files("#labels-file", file)
+    expect(page.locator("#notice")).to_have_text("Loaded 2 labels. Kept 1 of yours, where the file differs.")
+    assert page.locator("#disputed a").all_inner_texts() == ["answer-1"]
+    assert [label["supported"] for label in labels(page)] == [True, True, False]
+    page.click("text=Use the file's")
+    assert [label["supported"] for label in labels(page)] == [False, True, False] and not page.inner_text("#disputed")
+
+
+@pytest.mark.parametrize("size", [(1280, 800), (800, 700), (390, 700)])
+def test_a_double_click_labels_one_answer_and_nothing_moves_or_is_covered(show, size):
+    page = show(spread(5), size, "#answer=k1")
+    boxes = [button.bounding_box() for button in page.locator("nav button:visible").all()]
+    page.get_by_role("button", name="Supported", exact=True).dblclick()
+    notice = page.locator("#notice").bounding_box()
+    assert notice["y"] > max(box["y"] + box["height"] for box in boxes)
+    assert [label["key"] for label in labels(page)] == ["k1"]
+    page.click("nav >> text=Previous")
+    assert [button.bounding_box() for button in page.locator("nav button:visible").all()] == boxes
+
+
+def test_from_a_csv_log_to_a_guard_that_loads_its_calibration(show, tiny_folder, tmp_path):
+    """On a model with random weights, so the labels go by the text, and the verdicts may differ from them."""
     log, results, report, saved = (tmp_path / name for name in ("log.csv", "results.jsonl", "page.html", "cal.json"))
-    answers = [GOOD, ALSO_GOOD, BAD, f"{GOOD} {ALSO_GOOD}", f"{GOOD} {BAD}"]
+    answers = [GOOD, ALSO_GOOD, BAD, f"{ALSO_GOOD} {GOOD}", f"{GOOD} {BAD}"]
     with log.open("w", newline="", encoding="utf-8-sig") as file:
         rows = [(f"chat-{n}", QUESTION, answer, json.dumps(SOURCES)) for n, answer in enumerate(answers)]
         csv.writer(file).writerows([("id", "question", "answer", "sources"), *rows])
-    assert main(["check", str(log), "-o", str(results)]) == 0
+    assert main(["check", str(log), "--model", tiny_folder, "--gate", "jsd", "-o", str(results)]) == 0
     assert main(["report", str(results), "-o", str(report)]) == 0
+    records = [json.loads(line) for line in results.read_text("utf-8").splitlines()]
+    right = [one for one in records if BAD not in one["answer"]]
 
     page = show(report.read_text("utf-8"))
-    assert "3 of 5 answers passed" in page.inner_text("#passed")
+    assert f"{sum(one['passed'] for one in records)} of 5 answers passed" in page.inner_text("#passed")
     page.keyboard.press("r")
     for _ in answers:
         page.keyboard.press("u" if BAD in page.inner_text(".draft") else "s")
     expect(page.locator("#errors")).to_be_visible()
-    assert errors(page) == ["0 of 3", "0 of 2"] and all(label["random"] for label in labels(page))
+    misses = sum(one["passed"] for one in records if one not in right)
+    assert errors(page) == [f"{sum(not one['passed'] for one in right)} of 3", f"{misses} of 2"]
+    assert all(label["random"] for label in labels(page))
 
-    flags = ["--labels", str(downloaded(page)), "--false-refusal-rate", "0.25", "-o", str(saved)]
+    flags = ["--labels", str(downloaded(page)), "--false-refusal-rate", "0.5", "--force", "-o", str(saved)]
     assert main(["calibrate", str(results), *flags]) == 0
-    guard = Guard(scorer, calibration=saved)
-    records = [json.loads(line) for line in results.read_text("utf-8").splitlines()]
-    assert guard.threshold == min(one["support"] for one in records if BAD not in one["answer"])
-    strongest = max(records, key=lambda one: one["support"])["answer"]
-    assert guard.check(question=QUESTION, answer=strongest, sources=SOURCES).passed
-    assert not guard.check(question=QUESTION, answer=BAD, sources=SOURCES).passed
+    guard = Guard(ArcJsd(tiny_folder), gate="jsd", calibration=saved)
+    weakest, middle, strongest = sorted(right, key=lambda one: one["support"])
+    assert guard.threshold == middle["support"]
+    assert guard.check(question=QUESTION, answer=strongest["answer"], sources=SOURCES).passed
+    assert not guard.check(question=QUESTION, answer=weakest["answer"], sources=SOURCES).passed

@@ -1,10 +1,11 @@
 """The summary, and the ways to find an answer."""
 
+import pytest
 from playwright.sync_api import expect
 
 from rag_attrib import Verdict
 from rag_attrib.core.verdict import Status
-from tests.report.records import CRASHED, OPENED, Said, audit, record, spread
+from tests.report.records import CRASHED, DESIGNED, OPENED, Said, audit, record, spread
 
 
 def names(page):
@@ -46,6 +47,39 @@ def test_an_answer_is_found_by_its_id_or_its_words(show):
         assert names(page) == found
     page.click("text=Clear filters")
     assert len(names(page)) == 13
+
+
+def test_a_search_ignores_the_shape_of_punctuation_and_what_no_reader_sees(show):
+    straight, curly = record(OPENED, question="What's the well-known toll?"), record(OPENED, question="Who’s “Ilse”?")
+    run = "0f1e2d3c-4275-4968-8776-655443322110"
+    page = show([{**straight, "key": "ab4275ab4275", "id": "a"}, {**curly, "key": "k", "id": "b", "run_id": run}])
+    for search, found in {"what’s well‑known": ["a"], 'who\'s "ilse"': ["b"], "4275": [], run[:8]: ["b"]}.items():
+        page.fill("#search", search)
+        assert names(page) == found
+
+
+@pytest.mark.parametrize(
+    ("typed", "id"),
+    [
+        ("conv+7", "conv+7"),
+        ("conv%2B7", "conv+7"),
+        ("conv 7", "conv 7"),
+        ("a+b&order=logged", "a b"),
+        ("Q&A=5%", "Q&A=5%"),
+    ],
+)
+def test_an_id_opens_its_answer_as_it_is_typed(show, typed, id):
+    ids = ["conv 7", "conv+7", "a b", "Q&A=5%"]
+    page = show([{**one, "id": name} for one, name in zip(spread(4), ids, strict=True)], at=f"#answer={typed}")
+    assert page.inner_text(".where bdi") == id
+
+
+def test_a_tile_is_named_after_its_rows_at_any_threshold(show):
+    page = show([record(OPENED, CRASHED, policy="trim"), record(DESIGNED, policy="trim")], at="#status=ungrounded")
+    for threshold, words in (("0.5", ["Trimmed"]), ("0.8", ["Refused", "Trimmed"]), ("1", ["Refused"])):
+        page.fill("#threshold", threshold)
+        assert page.inner_text("[data-outcome=ungrounded] span") == f"✗ {' / '.join(words)}"
+        assert {status[2:] for status in page.locator("#rows .status").all_inner_texts()} == set(words)
 
 
 def test_a_link_opens_its_answer_under_its_filters_and_threshold(show):

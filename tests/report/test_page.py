@@ -26,7 +26,8 @@ def test_users_text_stays_text(show):
     assert page.inner_text("#rows").count(SCRIPT) == 4
     page.click("#rows a")
     assert page.inner_text("#sources").count(SCRIPT) == 2 and page.inner_text("mark") == OPENED.quotes[0]
-    assert [link.get_attribute("href") for link in page.locator("#answer a").all()] == ["https://example.org/b"]
+    links = [link.get_attribute("href").partition("#")[0] for link in page.locator("#answer a").all()]
+    assert links == ["https://example.org/b"] * 2  # the sentence, and its source
     assert page.locator("img").count() == 0 and page.title() == "Evidence report"
 
 
@@ -101,8 +102,8 @@ def test_the_lens_has_a_legend_and_ranks_its_components(show, size):
         "attention_gain": [0.0, 0.1, 0.2],
         "mlp_gain": [0.3, 0.4, 0.5],
         "correlation": {"attention": 0.5, "mlp": None},
-        "tokens": ["It", " opened"],
-        "decoded": [["a", "b"], ["It", "b"], ["It", " opened"]],
+        "tokens": ["It", " opened", "�"],  # as an earlier release saved a part of a character
+        "decoded": [["a", "b", "�"], ["It", "b", "�"], ["It", " opened", "�"]],
     }
     page = show([{**record(Said("It opened.", 0.9, OPENED.quotes)), "lens": lens}], size)
     page.keyboard.press("l")

@@ -5,12 +5,22 @@ const addressed = !location.href.startsWith("about:srcdoc");
 let listScroll = history.state?.listScroll ?? 0, saveTimer = 0, burst = 0;
 
 function addressOf(changes = {}) {
-  return `#${new URLSearchParams(Object.entries({ ...view, ...changes }).filter(([, value]) => value))}`;
+  return `#${new URLSearchParams(Object.entries({ ...view, ...changes }).filter(([, value]) => value))}`.replaceAll("+", "%20");
+}
+
+const rowNamed = (name) => rows.find((row) => row.key === name) ?? rows.find((row) => row.id === name);
+
+// People paste an id into the address as it is, with any "+" or "&" that it has.
+function typedAnswer() {
+  const rest = location.hash.match(/[#&]answer=(.*)/)?.[1] ?? "";
+  const literally = (text) => new URLSearchParams(`id=${text.replace(/[+&]/g, encodeURIComponent)}`).get("id");
+  return [rest, rest.split("&")[0]].map(literally).find(rowNamed);
 }
 
 function readAddress() {
   const given = new URLSearchParams(location.hash.slice(1));
   for (const name of Object.keys(view)) view[name] = given.get(name) ?? "";
+  view.answer &&= typedAnswer() ?? view.answer;
   for (const [name, known] of Object.entries({ status: OUTCOMES, label: LABEL_FILTERS, order: ORDERS })) {
     if (!Object.hasOwn(known, view[name])) view[name] = "";
   }

@@ -5,6 +5,7 @@ const REASONS = {
 };
 const DONE = {
   flagged: "It was delivered as written.",
+  marked: "It was delivered whole, with marks.",
   trimmed: "What they support was kept.",
   repaired: "The LLM was asked to mend it.",
 };
@@ -39,8 +40,8 @@ function bannerView(row) {
 function shownView(row) {
   const section = (title, ...body) => el("div", { id: "shown" }, el("h3", {}, title), body);
   if (!asChecked(row)) {
-    const fails = fateOf(row) === "flagged" ? "be flagged, and delivered as written" : "not be delivered as written";
-    const result = outcomeOf(row) === "grounded" ? "be delivered whole" : fails;
+    const fails = { flagged: "be flagged, and delivered as written", marked: "be delivered with marks" }[fateOf(row)];
+    const result = outcomeOf(row) === "grounded" ? "be delivered whole" : fails ?? "not be delivered as written";
     return section("At your threshold", el("p", {}, `This answer would ${result}.`));
   }
   if (!row.text || row.fate === "repaired" || row.status === "empty") return null;

@@ -8,7 +8,7 @@ const DECIDERS = {
 // A claim that fails cites nothing, and has only a nearest sentence.
 function evidenceOf(row, claim) {
   const places = passes(row, claim) ? claim.evidence : claim.evidence.slice(0, 1);
-  return places.map(([source, start, end, quote]) => ({ source, start, end, quote, nearest: !passes(row, claim) }));
+  return places.map(([source, start, end, more]) => ({ source, start, end, ...more, nearest: !passes(row, claim) }));
 }
 
 function claimText(row, claim, letters, tokens) {
@@ -51,11 +51,14 @@ function supportView(row, claim) {
 }
 
 function quoteView(row, place, show) {
-  const source = sources[row.sources[place.source]];
-  return el("button", { class: source ? "quote lit" : "quote", onclick: show },
-    el("span", { class: "clip soft" }, place.nearest ? "Nearest sentence" : "Evidence", (source?.name || markerOf(row, place.source)) && " in ",
-      markerView(row, place.source), el("bdi", {}, source?.name)),
-    el("span", { class: "words", dir: "auto" }, place.quote ?? [...source.text].slice(place.start, place.end).join("")));
+  const source = sources[row.sources[place.source]], markers = markersOf(row, place.source);
+  const marker = markers.length === 1 ? markers[0] : markers.find((number) => number === place.reference);
+  const names = [...new Set([source?.name, place.section])].filter(Boolean).map((name, at) => [at && " › ", el("bdi", {}, name)]);
+  return el("div", { class: "evidence" },
+    el("button", { class: source ? "quote lit" : "quote", onclick: show },
+      el("span", { class: "clip soft" }, place.nearest ? "Nearest sentence" : "Evidence", (names.length || marker) && " in ", markerView(marker), names),
+      el("span", { class: "words", dir: "auto" }, place.quote ?? [...source.text].slice(place.start, place.end).join(""))),
+    webLink(place.url, "Open"));
 }
 
 function claimDetail(row, claim, letters, showEvidence) {

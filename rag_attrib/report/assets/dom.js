@@ -14,7 +14,9 @@ function el(tag, attributes, ...children) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if ((value ?? false) !== false) node.setAttribute(name, value);
   }
-  return fill(node, children);
+  fill(node, children);
+  if (attributes.dir === "auto" || tag === "bdi") direct(node);
+  return node;
 }
 
 // Offsets count code points, as Python's do. Returns the runs of text over which the covering spans stay the same.

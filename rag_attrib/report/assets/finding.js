@@ -22,20 +22,26 @@ function weakestFirst() {
   return [].concat(...Object.values(groups));
 }
 
-// Case, accents and vowel points make no difference to a search.
-const folded = (text) => text.normalize("NFKD").replace(/\p{Mn}/gu, "").toLowerCase().replaceAll("ς", "σ");
+// Case, accents, vowel points and the shape of a quotation mark or a dash make no difference to a search.
+const folded = (text) => text.replace(/[\p{Quotation_Mark}´`ʼʻ′]/gu, "'").normalize("NFKD").replace(/[\p{Mn}\p{Cf}]/gu, "")
+  .replace(/\p{Dash}/gu, "-").toLowerCase().replaceAll("ς", "σ");
 
-function wordsOf(row) {
+// A short word or number turns up in a random id by chance, so only a long one is looked for there.
+const RANDOM_ID = /\b[\da-f]{8}[\da-f-]{4,}\b/g, LONG_WORD = 6;
+
+function hasWord(row, word) {
   const { Run, Thread, Metadata } = row.about;
-  return row.words ??= folded([nameOf(row), row.key, row.question, row.answer || row.reason, Run, Thread, Metadata].join("\n"));
+  row.ids ??= folded([nameOf(row), Run, Thread, Metadata].join("\n"));
+  row.words ??= folded(`${row.question}\n${row.answer || (row.reason ?? "")}\n`) + row.ids.replace(RANDOM_ID, "\n");
+  return row.words.includes(word) || (word.length >= LONG_WORD && (row.ids.includes(word) || row.key === word));
 }
 
 // Those with every word of the search. An answer whose id is the search comes first.
 function searched(candidates) {
   const search = view.search.trim(), words = folded(search).split(/\s+/);
   if (!search) return candidates;
-  const found = candidates.filter((row) => words.every((word) => wordsOf(row).includes(word)));
-  const named = (row) => nameOf(row) === search || row.key === search;
+  const found = candidates.filter((row) => words.every((word) => hasWord(row, word)));
+  const named = (row) => nameOf(row) === search;
   return [...found.filter(named), ...found.filter((row) => !named(row))];
 }
 

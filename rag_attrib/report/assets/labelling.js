@@ -7,13 +7,15 @@ function labelView(row) {
 }
 
 function labelButtons(row) {
+  // The second click of a double click would fall on the next answer, unseen.
   const button = (supported, word, key) => el("button", {
-    class: "plain", "aria-pressed": String(labelOf(row) === supported), "aria-keyshortcuts": key, onclick: () => labelAndMoveOn(row, supported),
+    class: "plain", "aria-pressed": String(labelOf(row) === supported), "aria-keyshortcuts": key,
+    onclick: (event) => event.detail > 1 || labelAndMoveOn(row, supported),
   }, word, kbd(key));
   return canLabel(row) && el("div", { class: "buttons", role: "group", "aria-label": "Your label" },
-    el("span", { class: "soft" }, labelled(row) && !ownLabels.has(row.digest) ? "The log's label" : "Your label"),
+    el("span", { class: "soft whose" }, labelled(row) && !ownLabels.has(row.digest) ? "The log's label" : "Your label"),
     button(true, "Supported", "s"), button(false, "Not supported", "u"),
-    ownLabels.has(row.digest) && el("button", { class: "plain", onclick: () => clearLabel(row) }, "Clear", kbd("x")));
+    el("button", { class: "plain", disabled: !ownLabels.has(row.digest) && "", onclick: () => clearLabel(row) }, "Clear", kbd("x")));
 }
 
 function labelAndMoveOn(row, supported) {
@@ -48,8 +50,9 @@ function downloadLabels() {
 async function loadLabels(input) {
   const [file] = input.files;
   try {
-    const { read, taken } = readLabelsFile(await file.text());
-    notify(`Loaded ${counted(taken, "label")}.`, read > taken && ` ${formatCount(read - taken)} more matched no answer here.`);
+    const { taken, differing, unknown } = readLabelsFile(await file.text());
+    notify(`Loaded ${counted(taken, "label")}.`, differing && ` Kept ${formatCount(differing)} of yours, where the file differs.`,
+      unknown && ` ${formatCount(unknown)} more matched no answer here.`);
   } catch (error) {
     notify(`${file.name} is not a file of labels: ${error.message}`);
   }
@@ -76,7 +79,18 @@ function errorRates(name, sample) {
     rate(falselyRefused, sample.filter((row) => labelOf(row) && judged(row))), rate(missed, sample.filter((row) => !labelOf(row))));
 }
 
+function drawDisputes() {
+  const named = [...disputed.keys()].slice(0, 20).map((row, at) => [at && ", ", answerLink(row, {}, el("bdi", {}, nameOf(row)))]);
+  function onclick() {
+    for (const [row, supported] of disputed) setLabel(row, supported);
+    draw();
+  }
+  fill(byId("disputed"), disputed.size && [`The file differs on ${counted(disputed.size, "answer")}, and your labels were kept: `, named,
+    disputed.size > named.length ? ", … " : ". ", el("button", { class: "link", onclick }, "Use the file's")]);
+}
+
 function drawLabelling() {
+  drawDisputes();
   const all = randomOrder.filter(labelled), fair = fairSample(), chosen = all.length - fair.length;
   byId("errors").hidden = !all.length;
   fill(byId("errors").tBodies[0], errorRates("All labels", all), chosen && fair.length && errorRates("Random", fair));

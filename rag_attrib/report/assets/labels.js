@@ -1,6 +1,7 @@
 // The reader's labels: where they are kept, which of them are a fair sample, and their file.
 const STORE = "rag-attrib:label:";
 const ownLabels = new Map();
+const disputed = new Map();  // a loaded file's labels, where the reader's own differ
 let labelsAreKept = true;
 
 // No threshold changes the other outcomes, and an answer without claims may still be a miss.
@@ -38,6 +39,7 @@ function restoreLabels() {
 
 // Each label is an item of its own, so two tabs never overwrite each other's. `undefined` removes it.
 function setLabel(row, supported) {
+  disputed.delete(row);
   if (supported === undefined) {
     ownLabels.delete(row.digest);
     inStorage((storage) => storage.removeItem(STORE + row.digest));
@@ -53,14 +55,19 @@ function labelsFile() {
   return rows.filter(labelled).map((row) => `${JSON.stringify(line(row))}\n`).join("");
 }
 
-// Takes nothing from a file that has a broken line. Returns how many labels it has, and how many are for this report.
+// Takes nothing from a file that has a broken line, and overwrites no label of the reader's.
 function readLabelsFile(text) {
   const entries = text.split("\n").filter((line) => line.trim()).map((line) => JSON.parse(line));
   if (entries.some((entry) => typeof entry?.key !== "string" || typeof entry.supported !== "boolean")) {
     throw new Error('each line needs a "key", and "supported": true or false');
   }
   const byKey = new Map(randomOrder.map((row) => [row.key, row]));
-  const known = entries.filter((entry) => byKey.has(entry.key));
-  for (const entry of known) setLabel(byKey.get(entry.key), entry.supported);
-  return { read: entries.length, taken: known.length };
+  const given = new Map(entries.map((entry) => [entry.key, entry.supported])), counts = { taken: 0, differing: 0, unknown: 0 };
+  for (const [key, supported] of given) {
+    const row = byKey.get(key), kind = !row ? "unknown" : ownLabels.get(row.digest) === !supported ? "differing" : "taken";
+    counts[kind]++;
+    if (kind === "differing") disputed.set(row, supported);
+    if (kind === "taken") setLabel(row, supported);
+  }
+  return counts;
 }

@@ -1,6 +1,6 @@
 // Draws what `view` asks for, and starts the page.
 function draw({ takeFocus = true } = {}) {
-  const row = view.answer && (rows.find((one) => one.key === view.answer) ?? rows.find((one) => one.id === view.answer));
+  const row = view.answer && rowNamed(view.answer);
   if (view.answer && !row) {
     notify("This report has no answer ", el("bdi", {}, view.answer), ".");
     view.answer = "";

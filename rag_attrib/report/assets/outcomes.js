@@ -14,7 +14,7 @@ const OUTCOMES = {
   no_claims: { word: "No claims", tone: "good" },
 };
 const SIGNS = { good: "✓", bad: "✗", odd: "!" };
-const FATES = { refused: "Refused", trimmed: "Trimmed", flagged: "Flagged", repaired: "Sent back" };
+const FATES = { refused: "Refused", trimmed: "Trimmed", marked: "Marked", flagged: "Flagged", repaired: "Sent back" };
 
 const fates = Object.keys(FATES).filter((fate) => rows.some((row) => row.status === "ungrounded" && row.fate === fate));
 
@@ -36,6 +36,7 @@ function outcomeOf(row) {
 function fateOf(row) {
   if (row.fate && asChecked(row)) return row.fate;
   if (fates.length === 1 && fates[0] === "flagged") return "flagged";
+  if (fates.includes("marked")) return "marked";
   return fates.includes("trimmed") && row.claims.some((claim) => passes(row, claim)) ? "trimmed" : "refused";
 }
 

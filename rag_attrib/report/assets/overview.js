@@ -8,11 +8,17 @@ const sizes = Object.fromEntries(Object.keys(OUTCOMES).map((outcome) => [outcome
 for (const row of rows) sizes[row.status]++;
 
 function outcomeTile(outcome) {
-  const { word, tone } = OUTCOMES[outcome];
-  const name = outcome === "ungrounded" && fates.length ? fates.map((fate) => FATES[fate]).join(" / ") : word;
   const onclick = () => change({ status: view.status === outcome ? "" : outcome, page: "" });
-  return el("button", { class: "tile", "data-outcome": outcome, onclick },
-    el("strong", {}), el("span", { class: tone }, `${SIGNS[tone]} ${name}`));
+  return el("button", { class: "tile", "data-outcome": outcome, onclick }, el("strong", {}), el("span", { class: OUTCOMES[outcome].tone }));
+}
+
+// The words of the rows that it counts at this threshold.
+function tileName(outcome) {
+  const { word, tone } = OUTCOMES[outcome];
+  if (outcome !== "ungrounded") return `${SIGNS[tone]} ${word}`;
+  const now = new Set(judgedRows.filter((row) => outcomeOf(row) === outcome).map(fateOf));
+  const named = now.size ? Object.keys(FATES).filter((fate) => now.has(fate)) : fates;
+  return `${SIGNS[tone]} ${named.map((fate) => FATES[fate]).join(" / ") || word}`;
 }
 
 function setUpOverview() {
@@ -32,6 +38,7 @@ function drawOutcomes() {
     el("span", { class: "soft" }, percent(passed, rows.length), view.threshold && ` at a threshold of ${formatThreshold(Number(view.threshold))}`));
   for (const tile of byId("outcomes").children) {
     tile.firstChild.textContent = formatCount(counts[tile.dataset.outcome]);
+    tile.lastChild.textContent = tileName(tile.dataset.outcome);
     tile.setAttribute("aria-pressed", view.status === tile.dataset.outcome);
   }
 }
