@@ -10,6 +10,7 @@ from llama_index.core.callbacks import CallbackManager, TokenCountingHandler
 from llama_index.core.llms import ChatMessage, DocumentBlock, TextBlock
 from llama_index.core.memory import ChatMemoryBuffer, Memory
 from llama_index.core.tools import FunctionTool
+from openai.types.responses import ResponseFunctionWebSearchParam
 
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import guard_agent, guard_chat_engine, guard_query_engine
@@ -130,6 +131,9 @@ def test_a_providers_own_search_is_evidence(provider, streamed, refusing):
             return [(await run_agent(agent, memory=memory))[1] for _ in range(2)]
 
         first, second = asyncio.run(chat(ChatMemoryBuffer.from_defaults()))
+    if provider == "responses" and "results" not in ResponseFunctionWebSearchParam.__annotations__:
+        assert str(first) == DEFAULT_REFUSAL  # to an SDK this old, the server gives only the pages' addresses
+        return
     assert (str(first), str(second)) == (CITED, f"{ALSO_GOOD} [1]")
     assert first.response.additional_kwargs["rag_attrib"]["references"][0]["url"].partition("#")[0] == page.url
 
