@@ -13,7 +13,7 @@ from llama_index.core.schema import NodeWithScore
 
 from ..adapters.reasoning import model_key, tell
 from ..adapters.streams import Relay
-from ..adapters.structures import checked_field
+from ..adapters.structure_checks import checked_field
 from ..adapters.watching import defers, harmless
 from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError

@@ -142,6 +142,18 @@ def test_a_fixed_text_under_an_answers_name_does_not_let_the_draft_beside_it_pas
     assert SECRET not in dump(run(Wrapping(Scripted(reply=BAD)), refusing))
 
 
+def test_progress_is_not_taken_for_the_answer(make_guard):
+    class Searching(Retrieving):
+        @step
+        async def write(self, ev: Found) -> StopEvent:
+            return StopEvent(result=self.llm or ev.nodes)
+
+    guard = make_guard("refuse", on_verdict=(verdicts := []).append)
+    events, stop, *_ = run(Searching(None), guard)
+    assert (events, len(stop.result), verdicts) == ([], 2, [])
+    assert run(Searching("2"), guard)[0] == []
+
+
 def test_a_run_that_only_indexes_keeps_its_result_and_its_events(refusing):
     class Indexing(Workflow):
         @step
@@ -197,11 +209,9 @@ NESTED = {
 @pytest.mark.parametrize("policy", ["refuse", "trim", "repair"])
 @pytest.mark.parametrize("result", [lambda _: "Finished!", lambda response: response.message, lambda _: None])
 @pytest.mark.parametrize("shape", NESTED)
-def test_a_draft_deep_inside_an_event_is_gated(shape, result, policy):
+def test_a_draft_deep_inside_an_event_is_gated(shape, result, policy, guards):
     def seen(reply):
-        return dump(
-            run(Streaming(Scripted(reply=reply), event=NESTED[shape], result=result), ScriptedGuard(policy))[:2]
-        )
+        return dump(run(Streaming(Scripted(reply=reply), event=NESTED[shape], result=result), guards[policy])[:2])
 
     assert "arches" not in seen(WRONG)
     assert shape == "unknown" or "Karvel" in seen(GOOD)
@@ -287,11 +297,9 @@ def test_a_field_of_another_name_must_be_named():
     }
 
 
-def test_raising_leaves_no_draft_in_the_stream_or_the_context():
+def test_raising_leaves_no_draft_in_the_stream_or_the_context(guards):
     async def chat():
-        handler = guard_workflow(WORKFLOWS["tool_loop"](Scripted(reply=WRONG)), ScriptedGuard("raise")).run(
-            query=QUESTION
-        )
+        handler = guard_workflow(WORKFLOWS["tool_loop"](Scripted(reply=WRONG)), guards["raise"]).run(query=QUESTION)
         events = await read(handler.stream_events())
         with pytest.raises(UngroundedError):
             await handler

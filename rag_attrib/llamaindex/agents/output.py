@@ -9,7 +9,7 @@ from typing import Any
 from llama_index.core.agent.workflow import AgentOutput, AgentStreamStructuredOutput
 from llama_index.core.workflow import StopEvent
 
-from ...adapters.structures import checked_structure
+from ...adapters.structure_checks import checked_structure
 from ...adapters.watching import harmless
 from ...core.verdict import METADATA_KEY
 from ...runtime import off_loop

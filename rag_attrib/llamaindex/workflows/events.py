@@ -70,10 +70,11 @@ class HeldEvents:
     def _as_answer(self, events: list[Any]) -> dict[int, Any]:
         """If these events carry the draft, they become one, with the checked text."""
         verdict, draft = self._turn.verdict, letters(self._turn.draft)
+        telling = says_something(self._turn.draft)  # a word or two may stand in any text by chance
         carrying = [
             path
             for path, text in joined(events).items()
-            if draft in letters(text) and (letters(text) == draft or not self._is_source(text))
+            if draft == letters(text) or (telling and draft in letters(text) and not self._is_source(text))
         ]
         if not (verdict and draft and carrying):
             return {}
@@ -89,7 +90,7 @@ class HeldEvents:
         text = "\n".join(text for text in joined(events).values() if not self._is_source(text))
         if text and self.withheld:
             return {}
-        only_indexed = turn.recording.indexed and not (self.answered or turn.recording.llm)
+        only_indexed = turn.recording.indexed and not (self.answered or turn.recording.llm or turn.sources())
         if not (only_indexed or letters(text) in letters(turn.draft) or turn.passes(text, stop)):
             logger.warning(_LEFT_OUT, type(events[0]).__name__)
             return {}

@@ -115,9 +115,10 @@ class Run:
         for path, reply in sorted(payloads.replies(stop, self._setup.answer_key), key=lambda r: self._unseen(r[1])):
             if not (by_model and isinstance(reply, TEXTS) and self._is_status(plain(reply), streamed)):
                 return path, reply
-        if by_model or (streamed and not (texts or recording.written)):
+        leaves = [leaf for _, leaf in payloads.leaves(stop) if leaf is not None]
+        if by_model or (streamed and not (leaves or recording.written)):
             return (), streamed
-        figures = has_sources and recording.llm and any(isinstance(x, int | float) for _, x in payloads.leaves(stop))
+        figures = has_sources and recording.llm and any(isinstance(leaf, int | float) for leaf in leaves)
         if figures or payloads.has_unknown(stop) or any(at_work or says_something(text) for text in texts):
             raise SetupError(_NO_ANSWER)
         return None

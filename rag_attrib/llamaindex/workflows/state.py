@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -33,6 +34,7 @@ class HeldState:
         self.turn, self.holding, self._places = turn, turn.guard.gates, places
         self.memories: list[_HeldMemory] = []
         self._before: dict[Any, list[ChatMessage]] | None = None
+        self._beginning = asyncio.Lock()
 
     def held(self, value: Any, path: str | None = None) -> Any:
         """The stand-in, if `value` is a memory. A store may hand out a new copy of the one at `path` each time."""
@@ -45,31 +47,22 @@ class HeldState:
         return memory
 
     async def begin(self, store: Any) -> None:
-        if self.holding and self._before is None:
-            self._before = {}
-            self._before = await self._histories(store)
+        """Every step waits for the first to be done here, since a new `Memory` can't be opened twice at once."""
+        async with self._beginning:
+            if self.holding and self._before is None:
+                self._before = await self._histories(store)
 
     async def _histories(self, store: Any) -> dict[Any, list[ChatMessage]]:
         found = {(n, key): own[key] for n, own in enumerate([await _state(store), *self._places]) for key in own}
         return {key: list(await original(m).aget_all()) for key, m in found.items() if isinstance(m, BaseMemory)}
 
     async def end(self, store: Any, withheld: bool) -> None:
-        """Save what waits. The steps pass their work through the store, so a withheld draft is taken out of that."""
+        """Save what waits, now that the turn is closed."""
         draft, shown = self.turn.draft.strip(), self.turn.verdict.text if self.turn.verdict else ""
-
-        def edit(text: str) -> str:
-            """A word or two may stand in any text by chance."""
-            return text.replace(draft, shown) if says_something(draft) or text.strip() == draft else text
-
-        for key, value in (await _state(store)).items() if draft and withheld else ():
-            if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
-                await store.set(key, mended)
-        caught = not withheld and any(draft in text_in(m) for memory in self.memories for m in memory.waiting)
-        harmless = caught or not draft or draft in self.turn.recording.checked
-        for key, messages in (await self._histories(store)).items() if not harmless else ():
-            last = text_in(messages[-1]) if messages and messages[-1].role == MessageRole.ASSISTANT else ""
-            if draft in last and (withheld or shown not in last) and messages != (self._before or {}).get(key):
-                raise SetupError(_SAVED)
+        if draft and draft not in self.turn.recording.checked:
+            if withheld:
+                await _replace(store, draft, shown)
+            await self._require_unsaved(store, draft, None if withheld else shown)
         self.holding = False
         for memory in self.memories:
             messages = [kept for message in memory.waiting if (kept := await self._shown(message, withheld))]
@@ -79,6 +72,15 @@ class HeldState:
             if stored:  # a durable store has handed out a copy
                 await store.set(memory.store_key, stored)
 
+    async def _require_unsaved(self, store: Any, draft: str, passed: str | None) -> None:
+        """A draft that `passed` may also be in a memory as an earlier answer, or as that of a run beside this one."""
+        if passed and any(draft in text_in(message) for memory in self.memories for message in memory.waiting):
+            return
+        for key, messages in (await self._histories(store)).items():
+            last = text_in(messages[-1]) if messages and messages[-1].role == MessageRole.ASSISTANT else ""
+            if draft in last and not (passed and passed in last) and messages != (self._before or {}).get(key):
+                raise SetupError(_SAVED)
+
     async def _shown(self, message: ChatMessage, withheld: bool) -> ChatMessage | None:
         turn, text = self.turn, text_in(message)
         if calls_in(message) and (withheld or (text and not await off_loop(partial(turn.passes, text)))):
@@ -87,6 +89,18 @@ class HeldState:
         if withheld and written and message.role == MessageRole.ASSISTANT:
             return ChatMessage(turn.verdict.text, role=message.role) if turn.verdict else None
         return message
+
+
+async def _replace(store: Any, draft: str, shown: str) -> None:
+    """The steps pass their work on through the store, so we can't hold that back. It outlives the run, though."""
+
+    def edit(text: str) -> str:
+        """A word or two may stand in any text by chance."""
+        return text.replace(draft, shown) if says_something(draft) or text.strip() == draft else text
+
+    for key, value in (await _state(store)).items():
+        if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
+            await store.set(key, mended)
 
 
 async def _state(store: Any) -> dict[str, Any]:
