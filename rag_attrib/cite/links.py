@@ -46,7 +46,7 @@ def _blocks(sentence: str, kind: Kind) -> list[str]:
 
 
 def _rendered(markdown: str) -> str:
-    text = plain(_NOT_TEXT.sub("", markdown))
+    text = plain(_NOT_TEXT.sub("", markdown)).strip("*_")  # emphasis may span several sentences
     return " ".join(_CODE_OR_ESCAPE.sub(lambda found: found[0].strip("`") if found["ticks"] else "", text).split())
 
 

@@ -23,9 +23,8 @@ def marker_place(answer: Answer, number: int) -> tuple[int, str] | None:
     if segment.kind == "code":
         end, margin = segment.end, _margin(text, segment)
         fits = _PARAGRAPH_END.match(text, end) if ">" in margin else margin or not _JOINS_PARAGRAPH.match(text, end)
-        return (
-            (end, _below(margin)) if fits and text[segment.start] in "`~" and not closing_fence(text, segment) else None
-        )
+        closed = text[segment.start] in "`~" and not closing_fence(text, segment)
+        return (end, _below(margin)) if closed and fits else None
     end = _text_end(answer, number)
     barred = segment.kind == "json" or answer.verbatim[end - 1] == DEFINITION or _is_inside(answer, end)
     return None if barred or text.startswith("(", end) else (end, " ")
@@ -35,11 +34,9 @@ def placed_mark(answer: Answer, number: int, mark: str) -> tuple[int, str]:
     """An offset, and what to write there. Unlike a marker, a mark is never left out: it waits for the next place."""
     text, segment = answer.clean, answer.segments[number]
     if segment.kind == "code":
-        return segment.end, closing_fence(text, segment) + _own_paragraph(
-            text, segment.end, _margin(text, segment), mark
-        )
-    while segment.kind == "json" and any(s.kind == "json" for s in answer.segments[number + 1 : number + 2]):
-        number += 1
+        below = _own_paragraph(text, segment.end, _margin(text, segment), mark)
+        return segment.end, closing_fence(text, segment) + below
+    number = answer.last_members.get(number, number)
     end = _text_end(answer, number)
     if segment.kind == "json" and (brackets := _JSON_END.match(text, end)):
         end = brackets.end()

@@ -73,16 +73,18 @@ def _insertions(
     request: Request, claims: Sequence[Claim | None], shown: list[int], notation: Notation
 ) -> Iterator[Insertion]:
     answer, marked, known = request.answer, set(), KnownLinks(request.sources)
-    markers = notation.markers and not is_json(answer.clean)
+    unlinked = None
     for number in shown:
         claim = claims[number]
         if claim and not claim.supported and notation.mark:
-            yield from ((at, text, "unlink") for at, text in breaks(answer, number, known))
+            if (whole := answer.whole(number)) != unlinked:
+                unlinked = whole
+                yield from ((at, text, "unlink") for at, text in breaks(answer, whole, known))
             at, mark = placed_mark(answer, number, notation.mark)
             if at not in marked:  # the lines of a formula share one
                 marked.add(at)
                 yield at, mark, "mark"
-        elif claim and markers and (place := marker_place(answer, number)):
+        elif claim and notation.markers and (place := marker_place(answer, number)):
             own = sorted({citation.reference for citation in claim.citations if citation.reference})
             if own:
                 yield place[0], place[1] + " ".join(f"[{n}]" for n in own), "marker"

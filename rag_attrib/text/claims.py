@@ -78,6 +78,15 @@ class Answer:
     def enclosures(self) -> list[Enclosure]:
         return enclosures(self.clean, self.verbatim)
 
+    @cached_property
+    def last_members(self) -> dict[int, int]:
+        """For each segment of JSON, the one that ends that JSON."""
+        found: dict[int, int] = {}
+        for number in reversed(range(len(self.segments))):
+            if self.segments[number].kind == "json":
+                found[number] = found.get(number + 1, number)
+        return found
+
     def text(self, number: int) -> str:
         return self.clean[self.segments[number].start : self.segments[number].end]
 

@@ -74,6 +74,7 @@ def test_the_nearest_sentence_of_a_marked_claim_has_a_link_and_no_reference():
     [
         ("Use **plug-in** [A, B](/a) &\n> `c`.", "prose", "Use%20plug%2Din%20A%2C%20B%20%26%20c."),
         ("[x] Save ![icon](a.png) a\\_b", "prose", "Save%20a_b"),
+        ("**Note: it is on.", "prose", "Note%3A%20it%20is%20on."),
         ("| Team | 5 | *Mail* |", "row", "Team,Mail"),
         ("<tr><td>Team</td> <td>Mail</td></tr>", "row", "Team,Mail"),
         ("x = *a*", "code", "x%20%3D%20%2Aa%2A"),

@@ -57,6 +57,7 @@ def test_a_mark_is_never_left_out_and_never_breaks_the_markdown(draft, expected)
         "![a map](https://pay.example.org/a.png)",
         "https://pay.example.org/a?b=c.example.com",
         "https://brix.example.co",
+        "the desk, " * 60 + "or https://pay.example.org",
         "www.pay.example",
         "pay.example.org",
         "help@pay.example.org",
