@@ -1,13 +1,13 @@
 """Cite the source sentences behind each claim of a RAG answer, and refuse answers that the sources don't support."""
 
+from .audit.calibrate import calibrate
 from .audit.log import VerdictLog
+from .audit.rows import read_request
 from .core.attribution import Attribution
-from .core.rows import read_request
 from .core.sources import Source
 from .core.verdict import Citation, Claim, UngroundedError, Verdict
 from .errors import RagAttribError, SetupError
 from .gate.calibration import Calibration
-from .guard.calibrate import calibrate
 from .guard.guard import Guard
 from .guard.streaming import AnswerStream
 from .models.api.judge import LlmJudge

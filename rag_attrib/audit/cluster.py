@@ -10,12 +10,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..core.rows import Layout
 from ..errors import InputError, MissingExtraError, SetupError
 from ..guard.guard import Guard
 from .reading import Row, read_rows
 from .records import Record, Summary, check_rows
 from .results import require_writable, resumable, settings_of
+from .rows import Layout
 
 try:
     import ray

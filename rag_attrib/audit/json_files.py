@@ -10,13 +10,14 @@ from typing import IO
 
 import ijson
 
-from ..core.rows import Layout, plain_name
 from .lines import MAX_LINE, TOO_LONG, UNDECODED, WRONG_ENCODING, Entry, read_lines
+from .rows import Layout, plain_name
 
 _ARRAY = re.compile(r"\s*+\[\s*+(?:[{\]]|\Z)")  # and not a stray first line such as "[INFO] started"
 _SPREAD = re.compile(r"\s*+\{[ \t]*+[\r\n]")
 _OBJECT = re.compile(r'\A\s*+(?:\{|\Z)|^\{[ \t]*+"\w', re.M)
-_WRAPPERS = {"data", "testcases", "goldens", "examples", "runs", "traces", "rows", "records", "results", "items"}
+_WRAPPERS = {"data", "examples", "runs", "traces", "rows", "records", "results", "items"}
+_WRAPPERS |= {"testcases", "conversationaltestcases", "goldens"}  # DeepEval's
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _WHOLE_TOKENS = re.compile(rf'(?:{_STRING}|[^"N]++|N(?!a?\Z))*+', re.S)
 _STRING_OR_NAN = re.compile(rf"({_STRING})|NaN", re.S)

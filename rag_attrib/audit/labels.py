@@ -6,14 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..core.cells import read_label
-from ..core.rows import Layout, plain_name
 from ..core.verdict import Verdict
 from ..errors import InputError
 from ..gate.calibration import Calibration
 from ..guard.calibrate import Example, Goal, calibration_from, example_of
+from .cells import read_label
 from .reading import read_entries
 from .records import Record
+from .rows import Layout, plain_name
 
 
 class Label(NamedTuple):
@@ -53,7 +53,7 @@ def calibrate_results(records: Iterable[Record], labels: Labels, goal: Goal) -> 
     for record, label in _labelled(records, labels):
         if label.supported is None:
             complete = complete and not record["attribution"]
-        elif example := example_of(Verdict.from_dict(record), label.supported):
+        elif example := example_of(Verdict.from_dict(record), label.supported, _name(record)):
             examples.append(example)
             drawn += [example] if label.random else []
     if not examples:
@@ -61,9 +61,16 @@ def calibrate_results(records: Iterable[Record], labels: Labels, goal: Goal) -> 
             "None of the checked answers has a label. Label some in the page from `rag-attrib report`, "
             "and pass the file that it downloads as --labels."
         )
-    if not complete and goal.found_in(drawn) >= goal.needed:
+    if not complete and goal.found_in(example.supported for example in drawn) >= goal.needed:
         return calibration_from(drawn, goal, labels="given", sample="random", left_out=len(examples) - len(drawn))
     return calibration_from(examples, goal, labels="given", sample="all" if complete else "picked")
+
+
+def _name(record: Record) -> str:
+    """What the report calls the answer."""
+    if record.get("id") is not None:
+        return repr(record["id"])
+    return f"row {record['line']}" if "line" in record else repr(record["key"])
 
 
 def _labelled(records: Iterable[Record], labels: Labels) -> Iterator[tuple[Record, Label]]:

@@ -8,6 +8,7 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ..core.files import naming
 from ..core.verdict import Verdict
 from ..errors import SetupError
 
@@ -18,7 +19,8 @@ _LOCK_SECONDS = 10
 class VerdictLog:
     """An `on_verdict` that appends each verdict to a JSON Lines file, with a `time` and a unique `id`.
 
-    Any number of threads and processes may share the file. It holds drafts and sources, so only its owner can read it.
+    Any number of threads and processes may share the file. It holds drafts and sources, so its mode is 600.
+    Windows has no such mode: there, its folder's permissions hold.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -39,6 +41,7 @@ class VerdictLog:
         from filelock import FileLock
 
         with (
+            naming(self.path),
             open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, _PRIVATE)) as log,
             FileLock(f"{self.path}.lock", mode=_PRIVATE).acquire(_LOCK_SECONDS, poll_interval=0.002),
         ):

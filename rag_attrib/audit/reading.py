@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 
 from charset_normalizer import from_bytes
 
-from ..core.rows import Layout, LoggedRequest, LoggedRow
 from ..errors import InputError
 from .json_files import is_json, read_json
 from .lines import UNDECODED, Entry
+from .rows import Layout, LoggedRequest, LoggedRow
+from .spans import with_spans
 from .tables import read_parquet, read_table
 
 logger = logging.getLogger("rag_attrib.audit")
@@ -114,7 +115,7 @@ def _read_text(stream: io.BufferedReader[Any], layout: Layout) -> Iterator[Entry
     encoding = layout.encoding or json.detect_encoding(head)
     start = codecs.getincrementaldecoder(encoding)("surrogateescape").decode(head).lstrip("\ufeff")
     if is_json(start):
-        return read_json(_decoding(stream, encoding), start, layout)
+        return with_spans(read_json(_decoding(stream, encoding), start, layout), layout)
     if "\0" in start.partition("\n")[0]:
         raise InputError("The file is not text. Export the rows as CSV, JSON Lines or Parquet.")
     # JSON is Unicode by its standard, but Excel saves a table in the machine's code page.

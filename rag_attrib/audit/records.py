@@ -11,6 +11,7 @@ from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
 from ..guard.case import Case
 from ..guard.guard import Guard
+from ..guard.policy import ONLY_REASONING
 from .reading import Row
 
 Record = dict[str, Any]
@@ -40,14 +41,15 @@ def bad_row(reason: str | None, threshold: float) -> Record:
 
 def with_empty(record: Record) -> Record:
     """A guard lets a blank answer through, since it claims nothing. In a log it is an outage, and no pass."""
-    if record["status"] != Status.NO_CLAIMS or record["text"].strip():
+    blank = record["status"] == Status.NO_CLAIMS and not record["text"].strip()
+    if not (blank or record["reason"] == ONLY_REASONING):  # no second check would mend that
         return {**record, "empty": record.get("empty", False)}
     return {
         **record,
         "empty": True,
         "status": Status.UNCHECKED.value,
         "passed": False,
-        "reason": "The answer is empty.",
+        "reason": record["reason"] or "The answer is empty.",
     }
 
 

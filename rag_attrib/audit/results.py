@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ..core.files import naming, replace_file
 from ..core.verdict import Status
 from ..errors import InputError, SetupError
 from ..gate.calibration import gate_digest
@@ -30,7 +30,8 @@ def settings_of(guard: Guard) -> str:
     scorer = [getattr(guard.scorer, name, None) for name in _SCORER]
     gate = guard.gate, gate_digest(guard.gate), guard.threshold
     settings = scorer, gate, guard.on_ungrounded, guard.reasoning, guard.facts, guard.judge and guard.judge.band
-    return hashlib.sha256(repr(settings).encode()).hexdigest()[:12]
+    written = {"mark": guard.mark, "trim": guard.trim_notice}.get(guard.on_ungrounded)
+    return hashlib.sha256(repr((*settings, written) if written else settings).encode()).hexdigest()[:12]
 
 
 def require_writable(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:
@@ -57,10 +58,12 @@ def resumable(
 ) -> Iterator[Record]:
     """Every row's record, in order. Those that `path` holds are kept, but for errors, which are checked again."""
     routes: set[str] = set()
+    path = path.resolve() if path.is_symlink() else path  # the lock goes by the name
     results = _Results(path, settings, routes)
     # The second tries go to a file of their own, so that a kill loses neither them nor the first results.
     retries = _Results(path.with_name(f"{path.name}.retry"), settings, routes)
     with _locked(path):
+        results.unshare()
         if not path.exists():
             retries.path.unlink(missing_ok=True)
         failed = (row for row, record in results.held(rows) if record["status"] == Status.ERROR)
@@ -107,24 +110,21 @@ class _Results:
 
     def append(self, record: Record) -> Record:
         self._require_one_route(record)
-        with self.path.open("ab") as results:
+        with naming(self.path), self.path.open("ab") as results:
             results.write(json.dumps({"settings": self._settings, **record}).encode() + b"\n")
         return record
 
     def replace_errors(self, retries: _Results) -> None:
-        target, again = self.path.resolve(), retries._lines()
-        part = target.with_name(f".{target.name}.part")
-        try:
-            with part.open("wb") as merged:
-                shutil.copymode(target, part)
-                merged.writelines(
-                    next(again) if json.loads(line)["status"] == Status.ERROR else line for line in self._lines()
-                )
-            deque(again, 0)  # closes the file
-            part.replace(target)
-            retries.path.unlink()
-        finally:
-            part.unlink(missing_ok=True)
+        again = retries._lines()
+        merged = (next(again) if json.loads(line)["status"] == Status.ERROR else line for line in self._lines())
+        replace_file(self.path, merged)
+        deque(again, 0)  # closes the file
+        retries.path.unlink()
+
+    def unshare(self) -> None:
+        """A hard link has a lock of its own, so an audit under that name would append to the same file."""
+        if self.path.exists() and self.path.stat().st_nlink > 1:
+            replace_file(self.path, self._lines())
 
     def _lines(self) -> Iterator[bytes]:
         if self.path.exists():

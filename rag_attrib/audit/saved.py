@@ -8,13 +8,13 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ..core.rows import Layout
 from ..core.verdict import Verdict
 from ..errors import InputError
 from ..gate.support import DEFAULT_THRESHOLD
 from .lines import Entry
 from .reading import read_entries
 from .records import Record, bad_row, with_empty
+from .rows import Layout
 
 logger = logging.getLogger("rag_attrib.audit")
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import IO
 
-from ..core.rows import NAMES, Layout, how_to_map, plain_name
 from ..errors import InputError, MissingExtraError
 from .lines import MAX_LINE, TOO_LONG, UNDECODED, WRONG_ENCODING, Entry, read_lines
+from .rows import NAMES, Layout, how_to_map, plain_name
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_HEADER = 50

@@ -35,7 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return Exit.INTERRUPTED
     except (RagAttribError, OSError) as error:
-        print(f"rag-attrib: {error}", file=sys.stderr)
+        cause = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+        print(f"rag-attrib: {cause}", file=sys.stderr)
         return Exit.INCOMPLETE if isinstance(error, ScoringError) else Exit.USAGE
     except KeyboardInterrupt:
         print("rag-attrib: interrupted.", file=sys.stderr)

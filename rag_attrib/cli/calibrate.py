@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ..audit.calibrate import calibrate
 from ..audit.labels import calibrate_results, read_labels
 from ..audit.lines import Entry
 from ..audit.reading import read_entries, row_of
@@ -16,7 +17,7 @@ from ..audit.results import require_writable
 from ..audit.saved import is_result, keyed, results_in
 from ..errors import InputError
 from ..gate.calibration import Calibration
-from ..guard.calibrate import Goal, calibrate
+from ..guard.calibrate import Goal
 from .display import progress
 from .options import Exit, add_gate, add_layout, add_scorer, make_layout, make_scorer, share
 
@@ -93,7 +94,7 @@ def _from_log(entries: Iterable[Entry], options: argparse.Namespace) -> Calibrat
     for row in (row_of(entry, layout) for entry in entries):
         if row.error or not row.request:
             raise InputError(row.error)
-        rows.append({**row.request.arguments(), "supported": row.request.supported})
+        rows.append({"id": row.id, **row.request.arguments(), "supported": row.request.supported})
     names = ("false_refusal_rate", "miss_rate", "gate", "verifier", "reasoning", "seed")
     with progress("Scoring") as advance:
         return calibrate(rows, make_scorer(options), **{n: getattr(options, n) for n in names}, on_progress=advance)

@@ -17,8 +17,8 @@ from ..audit.overlap import check_overlapped
 from ..audit.reading import STANDARD_INPUT, Row, read_rows
 from ..audit.records import Record, Summary
 from ..audit.results import require_writable, resumable, settings_of
+from ..audit.rows import LoggedRequest
 from ..audit.saved import keyed
-from ..core.rows import LoggedRequest
 from ..core.sources import Sources
 from ..core.verdict import Verdict
 from ..errors import InputError
@@ -54,14 +54,15 @@ def register(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     _require_one_input(options)
-    rows, summary, kept, asked = _rows(options), Summary(), [], False
+    rows, summary, kept, found = _rows(options), Summary(), [], {"question": False, "sources": False}
     judged: Counter[str | None] = Counter()
     prints = options.json or not (options.output or options.html)
     for record in _records(rows, options, not (prints and sys.stdout.isatty())):
         summary.add(record)
         judged.update({record.get("judge_status"): 1, "tokens": record.get("judge_tokens", 0)})
         _show(record, options, prints)
-        asked = asked or bool(record["question"])
+        found["question"] |= bool(record["question"])
+        found["sources"] |= any(not source.get("standing") for source in record["sources"])
         if options.html:
             kept.append(record)
     if not summary.rows:
@@ -69,8 +70,8 @@ def run(options: argparse.Namespace) -> int:
     if options.html:
         write_page(options.html, keyed(kept))
     if options.answer is None:
-        if not asked and summary.rows > summary.bad_rows:
-            print("No row had a question. If the log has them, pass --field question=NAME.", file=sys.stderr)
+        for name in (name for name, seen in found.items() if not seen and summary.rows > summary.bad_rows):
+            print(f"No row had its {name}. If the log has them, pass --field {name}=NAME.", file=sys.stderr)
         print(summary, file=sys.stderr)
     if options.judge:
         failed = f" It failed on {judged['failed']}, which have the local verdict." if judged["failed"] else ""

@@ -9,8 +9,8 @@ from enum import IntEnum
 from typing import get_args
 
 from ..audit.records import Summary
+from ..audit.rows import NAMES, Layout
 from ..cite.markers import DEFAULT_MARK, DEFAULT_TRIM_NOTICE
-from ..core.rows import NAMES, Layout
 from ..errors import SetupError
 from ..gate.support import GateName
 from ..guard.guard import Guard

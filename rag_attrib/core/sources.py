@@ -139,6 +139,7 @@ def as_source(item: Any) -> Source:
         if key is None:
             raise InputError("A source given as a dict needs a 'text' key.")
         fields = {name: item[name] for name in ("title", "id", "url", "metadata", "header") if name in item}
+        fields |= {name: True for name in ("standing", "earlier") if item.get(name) is True}
         rest = {name: value for name, value in item.items() if name != key and name not in fields}
         if rest and isinstance(fields.get("metadata") or {}, Mapping):
             fields["metadata"] = {**rest, **(fields.get("metadata") or {})}
@@ -157,6 +158,12 @@ def as_source(item: Any) -> Source:
     )
 
 
+def require_list(items: Iterable[Any], name: str = "sources") -> Iterable[Any]:
+    if isinstance(items, str | bytes | Mapping) or hasattr(items, "metadata") or not isinstance(items, Iterable):
+        raise InputError(f"{name} must be a list, not {type(items).__name__}. Put a single source in a list.")
+    return items
+
+
 class Sources(Sequence[Source]):
     """The sources of one request, and whatever a scorer has already worked out from them.
 
@@ -164,9 +171,7 @@ class Sources(Sequence[Source]):
     """
 
     def __init__(self, items: Iterable[Any], name: str = "sources") -> None:
-        if isinstance(items, str | bytes | Mapping) or hasattr(items, "metadata") or not isinstance(items, Iterable):
-            raise InputError(f"{name} must be a list, not {type(items).__name__}. Put a single source in a list.")
-        self._items = tuple(as_source(item) for item in items)
+        self._items = tuple(as_source(item) for item in require_list(items, name))
         self.work: dict[object, Any] = {}
 
     @classmethod

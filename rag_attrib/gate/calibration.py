@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..core.attribution import Attribution
+from ..core.files import replace_file
 from ..errors import SetupError
 from .support import DEFAULT_THRESHOLD, Gate, fitted
 
@@ -88,13 +89,7 @@ class Calibration:
         """The old file stays if writing fails."""
         data = {"format": FORMAT, "version": FORMAT_VERSION, **asdict(self)}
         lines = ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in data.items())
-        target = Path(path).resolve()
-        part = target.with_name(f".{target.name}.{os.getpid()}.part")
-        try:
-            part.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
-            part.replace(target)
-        finally:
-            part.unlink(missing_ok=True)
+        replace_file(path, [f"{{\n{lines}\n}}\n".encode()])
 
     @staticmethod
     def is_file(path: Path) -> bool:

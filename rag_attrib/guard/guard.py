@@ -17,7 +17,7 @@ from typing import Any
 
 from ..cite.markers import DEFAULT_MARK, DEFAULT_TRIM_NOTICE, Notation, strip_markers
 from ..core.attribution import Attribution
-from ..core.limits import check_request, work_of
+from ..core.limits import at_most_too_many, check_request, work_of
 from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Claim, Status, UngroundedError, Verdict
@@ -27,7 +27,7 @@ from ..gate.support import GateName
 from ..models.api.judge import LlmJudge
 from ..models.verifier.names import BASE_MODEL
 from ..models.verifier.verifier import Verifier
-from ..runtime import checkpoint, off_loop, resolved, sized, spawn, stopped_by, turns, until
+from ..runtime import checkpoint, off_loop, require_real_threads, resolved, sized, spawn, stopped_by, turns, until
 from ..scorers.arc_jsd import ArcJsd
 from ..scorers.base import Scorer
 from .callbacks import cause, checked_callback, notify, with_refusal, without_message
@@ -126,6 +126,7 @@ class Guard:
         self.deadline, self.max_repairs = deadline, max_repairs
         self.plain_models: dict[Hashable, bool] = {}  # whose streamed replies never started inside reasoning
         self._backlog = Backlog(sample, queue_size)
+        self._require_threads()
 
     def check(
         self,
@@ -173,6 +174,7 @@ class Guard:
 
     def defer(self, case: Callable[[], Case]) -> None:
         """Put a check into "shadow"'s queue. Its case is made only when its turn comes."""
+        self._require_threads()
         self._backlog.add(lambda: self.review(case(), lenient=True))
 
     def review(self, case: Case, stop: threading.Event | None = None, lenient: bool = False) -> Verdict:
@@ -231,7 +233,7 @@ class Guard:
         askable = self.judge if request.answer.finished else None
         if askable and scores and needs_opinion(request.answer, claims, self.doubts, self.on_ungrounded):
             verdict, claims = second_opinion(askable, verdict, request, scores, claims, self._spare(case, ends))
-        verdict = summed_up(verdict, scores, claims)
+        verdict = summed_up(verdict, scores and scores.thinned(), claims)
         return apply_policy(verdict, request, claims, self.on_ungrounded, self.notation, case.shown)
 
     def doubts(self, claim: Claim | None) -> bool:
@@ -293,7 +295,13 @@ class Guard:
             raise UngroundedError(verdict)
         return verdict
 
+    def _require_threads(self) -> None:
+        """Asked again for each check, since a server may patch its workers after it has loaded the app."""
+        if (self.scorer.local or self.verifier) and (self.deadline or self.on_ungrounded == "shadow"):
+            require_real_threads("a deadline" if self.deadline else "'shadow'")
+
     def _ends(self) -> float | None:
+        self._require_threads()
         return None if self.deadline is None else time.monotonic() + self.deadline
 
     def _spare(self, case: Case, ends: float | None) -> float:
@@ -335,7 +343,7 @@ class Guard:
         for row in requests:
             if not isinstance(row, Mapping) or not {"answer", "sources"} <= row.keys():
                 raise InputError("Each request must be a dict with 'answer' and 'sources', and maybe 'question'.")
-            sources = Sources.of(row["sources"])
+            sources = at_most_too_many(row["sources"])
             previous = previous if list(sources) == list(previous) else sources
             pending.append(spawn(partial(self.review, Case.of(row.get("question", ""), row["answer"], previous))))
             if len(pending) > _BATCH_AHEAD:
@@ -347,7 +355,7 @@ class Guard:
 
         Under "flag" and "shadow" nothing starts, since the work would slow the LLM's first token.
         """
-        given = Sources.of(sources)
+        given = at_most_too_many(sources)
         whole = self.with_facts(given)
         try:
             check_request("", "", whole)

@@ -19,7 +19,7 @@ from ..text.json_members import is_json
 Policy = Literal["refuse", "trim", "mark", "repair", "flag", "shadow", "raise"]
 WATCHING = ("flag", "shadow")
 BY_SENTENCE = ("trim", "mark")
-_ONLY_REASONING = "The draft is reasoning with no answer after it. The LLM may have run out of tokens."
+ONLY_REASONING = "The draft is reasoning with no answer after it. The LLM may have run out of tokens."
 
 
 def apply_policy(
@@ -37,7 +37,7 @@ def apply_policy(
     answer, judged = request.answer, [claim and linked(request, claim) for claim in judged]
     verdict = replace(verdict, claims=tuple(filter(None, judged)))
     if answer.start and not answer.segments:
-        verdict = replace(verdict, status=Status.ERROR, support=0.0, reason=_ONLY_REASONING)
+        verdict = replace(verdict, status=Status.ERROR, support=0.0, reason=ONLY_REASONING)
     if policy in WATCHING:
         written = write_answer(request, judged, [True] * len(judged), Notation(markers=False, mark=None))
         claims = tuple(replace(claim, shown=(claim.start, claim.end)) for claim in written.claims if claim)

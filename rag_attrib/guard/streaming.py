@@ -11,7 +11,7 @@ from functools import partial
 from itertools import dropwhile
 from typing import Any
 
-from ..core.limits import check_request
+from ..core.limits import at_most_too_many, check_request
 from ..core.request import Request
 from ..core.sources import Sources
 from ..core.verdict import Status, Verdict
@@ -147,7 +147,7 @@ class AnswerStream:
 
     def _given(self) -> tuple[str, Sources]:
         question = self._question() if callable(self._question) else self._question
-        sources, known = Sources.of(self._sources()) if callable(self._sources) else self._sources, self._known
+        sources, known = at_most_too_many(self._sources()) if callable(self._sources) else self._sources, self._known
         if known is None or (known is not sources and list(known) != list(sources)):
             self._known = known = sources  # equal sources keep what was read of them
         return question, known

@@ -12,6 +12,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from ..core.files import replace_file
 from ..errors import InputError
 from .rows import page_data
 
@@ -55,4 +56,4 @@ def refuse_foreign_page(path: Path | None) -> None:
 
 
 def write_page(path: Path, verdicts: Iterable[Any]) -> None:
-    path.write_text(render_page(verdicts), encoding="utf-8")
+    replace_file(path, [render_page(verdicts).encode()])

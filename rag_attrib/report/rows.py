@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import heapq
 import json
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..core.sources import Source
@@ -165,9 +167,11 @@ def _heat(record: Json) -> str:
     attribution = record["attribution"] or {"claims": []}
     heat = {}
     for claim in attribution["claims"]:
-        floor = max([0, *claim["scores"]]) * _WEAKEST_SCORE
-        ranked = sorted(zip(claim["scores"], attribution["sentences"], strict=False), key=lambda pair: -pair[0])
-        top = [(score, sentence) for score, sentence in ranked[:_SCORED_SENTENCES] if score > floor]
+        scores = enumerate(claim["scores"]) if "scores" in claim else claim["top_scores"]
+        best = heapq.nlargest(_SCORED_SENTENCES, scores, key=itemgetter(1))
+        top = [
+            (score, attribution["sentences"][at]) for at, score in best if score > max(0, best[0][1]) * _WEAKEST_SCORE
+        ]
         heat[claim["start"]] = [
             [[t["start"], t["end"], round(t["jsd"], 2)] for t in claim["tokens"] if t["jsd"] >= _WEAKEST_JSD],
             [[s["source"], s["start"], s["end"], round(score, 3)] for score, s in top],

@@ -2,7 +2,7 @@
 
 from .cancellation import checkpoint, stopped_by
 from .queue import giving_way, model_thread, sized, turns
-from .threads import caller_loop, has_ended, off_loop, resolved, spawn, until
+from .threads import caller_loop, has_ended, off_loop, require_real_threads, resolved, spawn, until
 
 __all__ = [
     "caller_loop",
@@ -11,6 +11,7 @@ __all__ = [
     "has_ended",
     "model_thread",
     "off_loop",
+    "require_real_threads",
     "resolved",
     "sized",
     "spawn",

@@ -16,7 +16,7 @@ from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from ..errors import DeadlineError
+from ..errors import DeadlineError, SetupError
 from .cancellation import LATE, checkpoint, setting, stopped_by
 
 T = TypeVar("T")
@@ -92,6 +92,15 @@ class _Starter:
             jobs.pop()()
             with self._lock:
                 jobs += [self._jobs.popleft()] if self._jobs else []
+
+
+def require_real_threads(wanted: str) -> None:
+    """Under gevent or eventlet a thread is a greenlet, and nothing else runs while a model computes in one."""
+    if (library := _thread.get_ident.__module__.partition(".")[0]) != "_thread":
+        raise SetupError(
+            f"{library} has patched this process's threads, so {wanted} can't work with local models. Run them in "
+            "`rag-attrib serve` and pass Guard(server=...), or use a worker with real threads, such as gthread."
+        )
 
 
 def join_spawned(seconds: float) -> None:

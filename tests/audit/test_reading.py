@@ -6,16 +6,19 @@ import json
 import pickle
 import tracemalloc
 import zipfile
+from datetime import UTC, date, datetime
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pytest
 from langchain_core.documents import Document
 from langchain_core.load import dumpd
+from llama_index.core.schema import NodeRelationship, NodeWithScore, RelatedNodeInfo, TextNode
 
 from rag_attrib import read_request
 from rag_attrib.audit.reading import read_rows
-from rag_attrib.core.rows import Layout
+from rag_attrib.audit.rows import Layout
 from rag_attrib.errors import InputError
 
 CLEAN = [
@@ -26,6 +29,13 @@ CLEAN = [
 OURS = "id", "question", "answer", "sources", "supported"
 RAGAS = "id", "user_input", "response", "retrieved_contexts", "supported"
 DEEPEVAL = "id", "input", "actual_output", "retrieval_context", "supported"
+DATED = {"at": datetime(2024, 5, 1, tzinfo=UTC), "on": date(2024, 5, 1), "price": Decimal(4), "rank": np.nan}
+DATED |= {"seen": pd.Timestamp(0, tz="UTC"), "tags": {"a"}, "client": object()}
+
+
+def node(text):
+    origin = {NodeRelationship.SOURCE: RelatedNodeInfo(node_id="file")}
+    return NodeWithScore(node=TextNode(text=text, metadata=DATED, relationships=origin), score=-0.5)
 
 
 def named(names=OURS, sources=list):
@@ -108,12 +118,21 @@ SAVED = {
     "parquet": parquet(named()),
     "ragas": lines(named(RAGAS)),
     "ragas csv": table(named(RAGAS)),
-    "deepeval json": json.dumps([{**row, "context": ["The ideal source."]} for row in named(DEEPEVAL)], indent=4),
-    "deepeval csv": table(named(DEEPEVAL, "|".join)),
-    "deepeval json lines": lines(named(DEEPEVAL, "|".join)),
-    "deepeval test run": json.dumps(
-        {"testFile": "t.py", "testCases": named(("id", "input", "actualOutput", "retrievalContext", "supported"))}
+    "sources as the str of documents": lines(
+        named(sources=lambda texts: [str(Document(t, metadata=DATED)) for t in texts])
     ),
+    "sources with dates, printed": table(named(sources=lambda texts: [Document(t, metadata=DATED) for t in texts])),
+    "sources as printed nodes": table(named(sources=lambda texts: [node(text) for text in texts])),
+    "a printed metadata cell with dates": table(
+        shaped(lambda *row: {**langfuse_trace(*row), "metadata": {**DATED, "context": row[2]}})
+    ),
+    "parquet with dates": parquet(
+        named(sources=lambda texts: [{"text": t, "metadata": {"at": DATED["at"]}} for t in texts])
+    ),
+    "columns that only sound like a chat": lines(
+        [{**row, "turns": 3, "conversation": "c"} for row in named((*OURS[:3], "context", "supported"))]
+    ),
+    "deepeval csv": table(named(DEEPEVAL, "|".join)),
     "langsmith runs": lines(shaped(langsmith_run)),
     "langsmith parquet": parquet(as_json_cells(shaped(langsmith_run))),
     "langsmith data frame": table(named(("id", "inputs.question", "outputs.answer", "outputs.context", "supported"))),
@@ -203,13 +222,15 @@ TABLE = "| Day | Hours |\n|---|---|\n| Monday | 8 |"
     [("answer", "A.|B."), ("actual_output", f"A.|{TABLE}"), ("actual_output", "Home | Shop"), ("answer", "['A.', 'B")],
 )
 def test_ambiguous_sources_are_named_and_an_option_decides(read, answer, sources):
-    content = lines([{answer: "A.", "context": sources}])
+    content = lines([{answer: "A.", "retrieval_context": sources}])
     assert "--source-separator" in read(content)[0].error
     assert values(read(content, separator=""))[0][3] == [sources]
     assert values(read(content, separator="|"))[0][3][0] == sources.partition("|")[0]
 
 
-@pytest.mark.parametrize("text", [TABLE, "[1] It opened in 1932.", '"Open," it says.', "(See below.)", '{"open": 8}'])
+@pytest.mark.parametrize(
+    "text", [TABLE, "[1] It opened in 1932.", '"Open," it says.', "(See below.)", "[Note]", "[<b a>]", '{"open": 8}']
+)
 def test_one_source_stays_one(text):
     assert [source.text for source in read_request({"answer": "A.", "context": text}).sources] == [text]
 

@@ -3,15 +3,21 @@
 import io
 import json
 import re
+import resource
 import shlex
 import tracemalloc
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from rag_attrib import ArcJsd, Calibration, Camab, Guard, VerdictLog
-from rag_attrib.audit.results import settings_of
+from rag_attrib import ArcJsd, Calibration, Camab, Guard, Source, VerdictLog
+from rag_attrib.audit.reading import read_rows
+from rag_attrib.audit.records import check_rows
+from rag_attrib.audit.results import resumable, settings_of
+from rag_attrib.audit.rows import Layout
 from rag_attrib.audit.saved import read_results
 from rag_attrib.cli import main
 from rag_attrib.errors import ScoringError
@@ -42,7 +48,7 @@ class Graded(ScriptedGuard):
 @pytest.fixture
 def graded(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("rag_attrib.cli.check.make_guard", lambda _: guard)
+    monkeypatch.setattr("rag_attrib.cli.check.make_guard", lambda *_: guard)
     guard = Graded()
     return guard
 
@@ -69,6 +75,17 @@ def write_labels(supported, random=(), results="out.jsonl"):
         if (grade := round(record["support"] * 100)) in supported
     ]
     Path("labels.jsonl").write_text("\n".join(map(json.dumps, labels)))
+
+
+@contextmanager
+def files_of_at_most(size):
+    """A write fails part of the way, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def saved(name):
@@ -119,6 +136,11 @@ def test_the_settings_cover_the_window_and_the_route():
     client = OpenAI(base_url="http://127.0.0.1:1/v1", api_key="none")
     scorers = ArcJsd(), ArcJsd(window=512), *(Camab("m", client=client, route=route) for route in ("echo", "chat"))
     assert len({settings_of(Guard(scorer)) for scorer in scorers}) == 4
+
+
+@pytest.mark.parametrize(("policy", "option"), [("mark", "mark"), ("trim", "trim_notice")])
+def test_the_settings_cover_what_the_policy_writes(policy, option):
+    assert settings_of(ScriptedGuard(policy)) != settings_of(ScriptedGuard(policy, **{option: "(?)"}))
 
 
 def test_released_results_open_in_a_report_but_neither_resume_nor_calibrate(run):
@@ -255,19 +277,60 @@ def test_results_that_cannot_be_calibrated_say_why(run, label, edit, flags, caus
     assert code == 2 and cause in said
 
 
-def test_a_failure_while_writing_keeps_the_old_calibration(run, monkeypatch):
+@pytest.mark.parametrize(
+    "command",
+    ["calibrate out.jsonl --force -o kept.json", "report out.jsonl -o kept.html", "check out.jsonl --html kept.html"],
+)
+def test_a_failure_while_writing_keeps_the_old_file_and_names_it(run, command):
     write_log(range(60, 80), lambda _: "yes")
     run("check log.csv -o out.jsonl")
-    run("calibrate out.jsonl --force")
-    old = Path("calibration.json").read_bytes()
+    run(command)
+    (kept := Path(command.split()[-1])).chmod(0o640)
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    with files_of_at_most(100):
+        code, said = run(command)
+    assert code == 2 and f"rag-attrib: {kept}: File too large." in said
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    assert run(command)[0] == 0 and kept.stat().st_mode & 0o777 == 0o640
 
-    def fill_the_disk(path, *_, **__):
-        path.write_bytes(b"{")
-        raise OSError("No space left on device")
 
-    monkeypatch.setattr(Path, "write_text", fill_the_disk)
-    assert run("calibrate out.jsonl --false-refusal-rate 0.3 --force")[0] == 2
-    assert Path("calibration.json").read_bytes() == old
+def test_an_audit_that_fills_the_disk_names_its_file_and_resumes(run):
+    write_log(range(60, 70))
+    with files_of_at_most(4000):
+        assert "out.jsonl: File too large" in run("check log.csv -o out.jsonl")[1]
+    assert run("check log.csv -o out.jsonl")[0] == 0 and saved("id") == [f"r{n}" for n in range(60, 70)]
+
+
+@pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
+def test_a_second_audit_through_a_link_doubles_no_row(run, graded, link):
+    write_log([60, 61, 62])
+    rows = read_rows("log.csv", Layout())
+    first = resumable(Path("out.jsonl"), rows, settings_of(graded), partial(check_rows, graded))
+    next(first)
+    link(Path("other.jsonl"), "out.jsonl")
+    code, said = run("check log.csv -o other.jsonl")
+    assert (code == 2 and "Another audit is writing" in said) if link is Path.symlink_to else code == 0
+    assert len(list(first)) == 2 and saved("id") == ["r60", "r61", "r62"]
+    assert Path("other.jsonl").read_text() == Path("out.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flag", "label", "stuck", "others"),
+    [("--false-refusal-rate", "yes", 0, range(60, 77)), ("--miss-rate", "no", 100, range(10, 27))],
+)
+def test_answers_that_no_threshold_moves_are_named_with_the_lowest_rate_that_works(run, flag, label, stuck, others):
+    write_log([*others, stuck], lambda _: label)
+    run("check log.csv -o out.jsonl")
+    code, said = run(f"calibrate out.jsonl {flag} 0.105")
+    assert code == 2 and "1 of the 18" in said and f": 'r{stuck}'." in said and "works, which is 0.106." in said
+    assert run(f"calibrate out.jsonl {flag} 0.106 --force")[0] == 0
+
+
+def test_a_second_check_keeps_what_kind_each_source_is(run):
+    sources = [Source("Old.", earlier=True), Source("Parts."), Source("Be brief.", standing=True)]
+    Graded(on_verdict=VerdictLog("live.jsonl")).check(answer="It has 60 parts.", sources=sources)
+    run("check live.jsonl -o out.jsonl")
+    assert saved("sources") == [[source.to_dict() for source in sources]]
 
 
 def test_the_commands_in_the_docs(remembering, tmp_path, monkeypatch):

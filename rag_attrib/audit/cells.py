@@ -1,25 +1,26 @@
-"""Values as exports save them: lists and objects as text, joined sources, labels, and missing values."""
+"""Values as exports save them: joined and printed sources, labels, and missing values."""
 
 from __future__ import annotations
 
-import ast
-import json
 import math
 import re
-import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
+from ..core.limits import at_most_too_many
+from ..core.sources import Source, Sources
 from ..errors import InputError
-from .sources import Sources
+from .printed import decoded
 
 _LABELS = dict.fromkeys(("true", "yes", "y"), True) | dict.fromkeys(("false", "no", "n"), False)
 _NO_LABEL = {"", "nan", "none", "null", "na", "n/a", "#n/a", "<na>"}
-_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""", re.S)
-_STRINGS = re.compile(rf"\[(?:\s*+(?:{_STRING.pattern}))++\s*+\]", re.S)
 _LIST_START = re.compile(r"""\s*+\[\s*+(?:['"‘’“”{]|[\w.]++\()""")
 _TABLE_RULE = re.compile(r"\| ?:?--|--:? ?\|")
+# How `str` gives a LangChain document, and how DeepEval saves a chunk with its origin. Neither escapes the text.
+_PRINTED_SOURCES = (
+    re.compile(r"page_content='(?P<text>.*)'(?: metadata=(?P<metadata>\{.*\}))?", re.S),
+    re.compile(r"deepeval_source=(?P<source>.*?),deepeval_context=(?P<text>.*)", re.S),
+)
 
 
 def is_missing(value: Any) -> bool:
@@ -39,39 +40,19 @@ def read_label(value: Any, name: str = "supported") -> bool | None:
     return _LABELS[text]
 
 
-def decoded(value: Any) -> Any:
-    """The list or object that a text spells, in JSON or as Python prints it. Anything else comes back as it is."""
-    if not isinstance(value, str) or not (text := value.strip()).startswith(("[", "{", "(", '"')):
-        return value
-    with suppress(ValueError, RecursionError):
-        return decoded(json.loads(text))  # Langfuse has encoded its cells twice
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a backslash in a text that was never Python
-        if _STRINGS.fullmatch(text):  # NumPy prints no commas, and Python would join its strings into one
-            return [ast.literal_eval(string) for string in _STRING.findall(text)]
-        read = ast.literal_eval(_Objects().visit(ast.parse(text, mode="eval")))
-        return list(read) if isinstance(read, tuple | list) else read if isinstance(read, dict) else value
-    return value
-
-
-class _Objects(ast.NodeTransformer):
-    """Reads `Document(page_content="...")` as a dict. Nothing is run."""
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if node.args:
-            return self.visit(node.args[0]) if len(node.args) == 1 else node  # np.str_("..."), array([...])
-        return ast.Dict(
-            [ast.Constant(word.arg) for word in node.keywords], [self.visit(w.value) for w in node.keywords]
-        )
-
-
 def read_sources(value: Any, separator: str | None, deepeval: bool) -> Sources:
     if isinstance(value, str):
         listed = decoded(value)
         value = listed if isinstance(listed, list) and separator != "" else _split(value, separator, deepeval)
     if isinstance(value, list):
-        value = [_unwrapped(item) for item in value if item is not None]
-    return Sources([] if value is None else value)
+        value = at_most_too_many(_unwrapped(item) for item in value if item is not None)
+    return Sources.of([] if value is None else value)
+
+
+def documents_in(value: Any) -> list[Source]:
+    """The items of a list that are LangChain's documents."""
+    items = map(_unwrapped, value) if isinstance(value, list) else ()
+    return list(Sources(item for item in items if isinstance(item, Mapping) and "page_content" in item))
 
 
 def _split(text: str, separator: str | None, deepeval: bool) -> list[str]:
@@ -93,7 +74,16 @@ def _split(text: str, separator: str | None, deepeval: bool) -> list[str]:
 
 def _unwrapped(item: Any) -> Any:
     """A LangChain document or a LlamaIndex node, as tracers save them."""
+    if isinstance(item, str) and (found := next(filter(None, (p.fullmatch(item) for p in _PRINTED_SOURCES)), None)):
+        about = found.groupdict()
+        return {"page_content": about.pop("text"), "metadata": _object(about.get("metadata", about))}
     if not isinstance(item, Mapping):
         return item
     inner = next((item[key] for key in ("kwargs", "node") if isinstance(item.get(key), Mapping)), item)
-    return {"page_content" if key == "pageContent" else key: value for key, value in inner.items()}
+    fields = {"page_content" if key == "pageContent" else key: value for key, value in inner.items()}
+    return fields | ({"metadata": _object(fields["metadata"])} if isinstance(fields.get("metadata"), str) else {})
+
+
+def _object(cell: Any) -> Mapping[str, Any]:
+    """Metadata that can't be read costs a title or a link, and not the row."""
+    return read if isinstance(read := decoded(cell), Mapping) else {}
