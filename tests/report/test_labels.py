@@ -7,9 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 from rag_attrib import ArcJsd, Guard
+from rag_attrib.audit.saved import read_results
 from rag_attrib.cli import main
 from tests.facts import ALSO_GOOD, BAD, GOOD, QUESTION, SOURCES
 from tests.report.records import OPENED, audit, record, spread
+from tests.test_stored import STORED
 
 
 def downloaded(page):
@@ -92,6 +94,13 @@ def test_a_file_of_labels_loads_whole_or_not_at_all(show, tmp_path):
     page.set_input_files("#labels-file", file)
     expect(page.locator("#notice")).to_have_text("Loaded 1 label. 1 more matched no answer here.")
     assert [label["key"] for label in labels(page)] == ["k2"]
+
+
+def test_released_labels_load_into_the_page_of_their_results(show):
+    page = show(read_results([str(STORED / "results.jsonl")]))
+    page.set_input_files("#labels-file", STORED / "labels.jsonl")
+    expect(page.locator("#notice")).to_have_text("Loaded 5 labels.")
+    assert downloaded(page).read_bytes() == (STORED / "labels.jsonl").read_bytes()
 
 
 def test_a_file_overwrites_no_label_of_the_readers_until_they_say_so(show, tmp_path):
