@@ -109,9 +109,23 @@ def remembering(scorer):
 
 
 @pytest.fixture
-def make_guard():
-    """`make_guard(policy, **options)`: where the adapters' tests get a guard that needs no model."""
-    return OverlapGuard
+def make_guard(request):
+    """`make_guard(policy, **options)`: where the adapters' tests get a guard that needs no model.
+
+    With RAG_ATTRIB_TEST_SERVER set, it is a `Guard(server=...)`, and that guard is behind a real server.
+    """
+    if not os.environ.get("RAG_ATTRIB_TEST_SERVER"):
+        return OverlapGuard
+    url = request.getfixturevalue("guard_server")
+    return lambda on_ungrounded="refuse", **options: Guard(server=url, on_ungrounded=on_ungrounded, **options)
+
+
+@pytest.fixture(scope="session")
+def guard_server():
+    from tests.serve.servers import in_thread
+
+    with in_thread(OverlapGuard()) as url:
+        yield url
 
 
 @pytest.fixture

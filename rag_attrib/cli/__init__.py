@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from ..errors import RagAttribError, ScoringError
-from . import calibrate, check, cluster, lens, report
+from . import calibrate, check, cluster, lens, report, serve
 from .options import Exit
 
 
@@ -21,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('rag-attrib')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (check, report, calibrate, lens, cluster):
+    for command in (check, report, calibrate, lens, serve, cluster):
         command.register(commands)
     options = parser.parse_args(arguments)
     logging.getLogger("rag_attrib").addHandler(logging.NullHandler())  # each cause is printed with its row

@@ -24,7 +24,7 @@ from ..core.verdict import Verdict
 from ..errors import InputError
 from ..report import refuse_foreign_page, write_page
 from .display import progress, show_verdict
-from .judge import add_judge, make_judge
+from .judge import add_audits_judge, tried_judge
 from .options import Exit, add_guard, add_layout, exit_code, make_guard, make_layout
 
 
@@ -48,7 +48,7 @@ def register(commands: Any) -> None:
     out.add_argument("--html", type=Path, metavar="PAGE", help="write the evidence report")
     add_layout(parser)
     add_guard(parser)
-    add_judge(parser)
+    add_audits_judge(parser)
     parser.set_defaults(run=run)
 
 
@@ -80,7 +80,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _records(rows: Iterator[Row], options: argparse.Namespace, with_progress: bool) -> Iterator[Record]:
-    guard, done = make_guard(options, make_judge(options)), count(1)
+    guard, done = make_guard(options, tried_judge(options)), count(1)
     settings = settings_of(guard) + (f" {options.judge} {options.judge_claims}" if guard.judge else "")
     with progress("Checking", with_progress) as advance:
 

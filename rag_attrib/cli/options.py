@@ -93,7 +93,7 @@ def add_verifier(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--verifier", metavar="FOLDER", help="the verifier's base model, for use offline")
 
 
-def add_guard(parser: argparse.ArgumentParser) -> None:
+def add_guard(parser: argparse.ArgumentParser, of_log: bool = True) -> None:
     add_scorer(parser)
     group = parser.add_argument_group("gate")
     add_gate(group)
@@ -104,8 +104,9 @@ def add_guard(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--trim-notice", default=DEFAULT_TRIM_NOTICE, metavar="TEXT", help="ends a trimmed answer, if not ''"
     )
-    group.add_argument("--deadline", type=float, metavar="SECONDS", help="give up on a row after this long")
-    group.add_argument("--fail-under", type=share, metavar="SHARE", help="exit with 1 if a smaller share passes")
+    group.add_argument("--deadline", type=float, metavar="SECONDS", help="give up on an answer after this long")
+    if of_log:
+        group.add_argument("--fail-under", type=share, metavar="SHARE", help="exit with 1 if a smaller share passes")
 
 
 def make_scorer(options: argparse.Namespace) -> Scorer:

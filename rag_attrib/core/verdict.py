@@ -198,7 +198,7 @@ class Verdict:
                 **{name: data[name] for name in _PLAIN},
                 **{name: data[name] for name in (*_SINCE_2, *_OF_JUDGE) if name in data},
                 notes=tuple(data.get("notes", ())),
-                claims=tuple(_claim(claim) for claim in data["claims"]),
+                claims=tuple(read_claim(claim) for claim in data["claims"]),
                 references=tuple(Reference(**reference) for reference in data["references"]),
                 additions=tuple(Addition(**addition) for addition in data.get("additions", ())),
                 sources=tuple(Source(**source) for source in data["sources"]),
@@ -235,7 +235,7 @@ def _unless_unset(*names: str) -> Callable[[list[tuple[str, Any]]], dict[str, An
     return lambda fields: {name: value for name, value in fields if value is not None or name not in names}
 
 
-def _claim(data: dict[str, Any]) -> Claim:
+def read_claim(data: dict[str, Any]) -> Claim:
     fields: dict[str, Any] = {
         **data,
         # Format 1 has no label, and never told a contradiction from a silence.

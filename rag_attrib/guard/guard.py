@@ -36,7 +36,8 @@ from .claims import ClaimGate, summed_up
 from .judging import is_doubtful, needs_opinion, second_opinion
 from .options import as_facts, chosen_threshold, fitting_calibration, is_line, one_of, require, within
 from .policy import WATCHING, Policy, apply_policy
-from .shadow import Backlog, Counts
+from .remote import Remote
+from .shadow import Backlog, Counts, end_if_lost
 from .telemetry import observe_check
 
 logger = logging.getLogger("rag_attrib")
@@ -52,6 +53,7 @@ class Guard:
 
     Args:
         scorer: `ArcJsd` or `Camab`. The default is ARC-JSD on a small local model.
+        server: The URL of `rag-attrib serve`, whose models and threshold are then used in place of this process's.
         threshold: The least support, 0 to 1, that a claim needs. The default is the calibration's.
         on_ungrounded: "refuse" the answer, "trim" or "mark" its unsupported claims, have the LLM "repair" it, or
             "raise". "flag" and "shadow" deliver every answer as written, and "shadow" doesn't wait for the check.
@@ -79,6 +81,7 @@ class Guard:
         self,
         scorer: Scorer | None = None,
         *,
+        server: str | None = None,
         threshold: float | None = None,
         on_ungrounded: Policy = "refuse",
         refusal: str | Callable[[Verdict], str] = DEFAULT_REFUSAL,
@@ -98,8 +101,8 @@ class Guard:
         sample: float = 1.0,
         queue_size: int = 256,
     ) -> None:
-        self.scorer: Scorer = ArcJsd() if scorer is None else scorer
-        require(isinstance(self.scorer, Scorer), "scorer must be ArcJsd(...) or Camab(...). Give a model to them.")
+        require(isinstance(scorer, Scorer | None), "scorer must be ArcJsd(...) or Camab(...). Give a model to them.")
+        require(server is None or scorer is verifier is None, "With server=, the server has the scorer and verifier.")
         one_of("on_ungrounded", on_ungrounded, Policy)
         one_of("gate", gate, GateName)
         require(verifier is None or gate == "calibrated", f"gate={gate!r} uses no verifier. Drop one of the two.")
@@ -113,11 +116,15 @@ class Guard:
         require(isinstance(queue_size, int) and queue_size > 0, "queue_size must be a whole number, 1 or more.")
         require(sample is not None and within(sample, 0, 1), "sample must be a share from 0 to 1.")
         require(sample == 1 or on_ungrounded == "shadow", "sample= needs 'shadow'. Other policies check every answer.")
-        on_mps = str(self.scorer.device).startswith("mps")
+        scorer = ArcJsd() if scorer is None and server is None else scorer
+        on_mps = scorer and str(scorer.device).startswith("mps")
         require(on_ungrounded != "shadow" or not on_mps, "'shadow' works beside the app, which MPS can't. Use the CPU.")
-        self.calibration = fitting_calibration(calibration, self.scorer, gate)
+        self.calibration = fitting_calibration(calibration, scorer, gate)
         self.threshold, self.gate = chosen_threshold(threshold, self.calibration, gate), gate
-        self.verifier = Verifier(verifier or BASE_MODEL, self.scorer.device) if gate == "calibrated" else None
+        self.scorer: Scorer = scorer or Remote(server, gate, threshold, self.calibration, deadline)
+        self.verifier = (
+            Verifier(verifier or BASE_MODEL, self.scorer.device) if scorer and gate == "calibrated" else None
+        )
         self.facts = as_facts(facts)
         self.judge = judge if isinstance(judge, LlmJudge | None) else LlmJudge(judge)
         self.on_ungrounded, self.refusal, self.on_verdict = on_ungrounded, refusal, checked_callback(on_verdict)
@@ -183,7 +190,9 @@ class Guard:
 
         def attempt(case: Case, work: Callable[[], Verdict]) -> Verdict:
             with stopped_by(stop), observe_check(self.scorer.method, self.scorer.model_name) as record:
-                record(verdict := self._settle(case, work, lenient))
+                verdict = self._settle(case, work, lenient)
+                end_if_lost()
+                record(verdict)
             return verdict
 
         verdict = attempt(case, partial(self._decide, case, ends))
@@ -245,6 +254,10 @@ class Guard:
 
     def assess(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
         """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
+        if isinstance(self.scorer, Remote):
+            setup, scores, claims = self.scorer.assess(request)
+            self.threshold = setup.threshold
+            return scores, claims
         scorable = request.answer.segments and request.context.sentences and not request.unanswered
         attribution = self.scorer.score(request) if scorable else None
         if attribution and self.calibration:
@@ -378,10 +391,11 @@ class Guard:
 
     def with_facts(self, given: Sources) -> Sources:
         """The sources as a check reads them. Without a verifier, the scorer has to read those of earlier turns too."""
-        if not self.facts and (self.verifier or not any(source.earlier for source in given)):
+        verified = self.gate == "calibrated"
+        if not self.facts and (verified or not any(source.earlier for source in given)):
             return given
         if self not in given.work:
-            own = given if self.verifier else [replace(source, earlier=False) for source in given]
+            own = given if verified else [replace(source, earlier=False) for source in given]
             given.work.setdefault(self, Sources([*own, *self.facts]))
         return given.work[self]
 

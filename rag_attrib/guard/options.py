@@ -36,15 +36,17 @@ def as_facts(facts: Iterable[Any]) -> tuple[Source, ...]:
     return tuple(fact if fact.name else replace(fact, standing=True) for fact in Sources(facts, "facts"))
 
 
-def fitting_calibration(calibration: object, scorer: Scorer, gate: GateName) -> Calibration | None:
-    if gate == "paper" and (not scorer.leaves_one_out or calibration):
+def fitting_calibration(calibration: object, scorer: Scorer | None, gate: GateName) -> Calibration | None:
+    """A server's scorer is not known yet, so that is compared with each of its replies."""
+    if gate == "paper" and ((scorer and not scorer.leaves_one_out) or calibration):
         raise SetupError("gate='paper' needs ArcJsd's sentence scores, and takes no calibration.")
     if calibration is None:
         return None
     loaded = Calibration.load(calibration) if isinstance(calibration, str | os.PathLike) else calibration
     if not isinstance(loaded, Calibration):
         raise SetupError("calibration must be a Calibration or the path of one.")
-    loaded.check_fits(scorer.method, scorer.model_name, gate)
+    if scorer:
+        loaded.check_fits(scorer.method, scorer.model_name, gate)
     return loaded
 
 

@@ -1,6 +1,5 @@
 import json
 import os
-import urllib.request
 
 import pytest
 
@@ -9,6 +8,7 @@ from rag_attrib.cli import main
 from tests.cli.test_check import ROWS
 from tests.facts import BAD, GOOD, SOURCES
 from tests.models.api.servers import free_port
+from tests.serve.servers import ROOT, is_ready, post, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -68,19 +68,32 @@ def test_a_worker_without_gpus_sees_none(cluster, tmp_path):
     assert make_guard().facts[0].text == "cards: 0"
 
 
-@pytest.mark.model
-def test_the_serve_example(cluster):
+def test_two_serve_replicas_answer(cluster, monkeypatch):
     from ray import serve
 
-    from examples.ray_serve import app
+    from rag_attrib.serve.cluster import ray_application
 
-    port = free_port()
+    def make_guard():
+        import sys
+
+        sys.path.insert(0, root)
+        from tests.scripted import OverlapGuard
+
+        guard = OverlapGuard()
+        guard.scorer.model_name = f"replica {os.getpid()}"
+        return guard
+
+    root, port, replicas = str(ROOT), free_port(), set()
+    url, row = f"http://127.0.0.1:{port}", {"answer": GOOD, "sources": SOURCES}
+    monkeypatch.setenv("RAG_ATTRIB_API_KEY", "open sesame")
     serve.start(http_options={"host": "127.0.0.1", "port": port})
     try:
-        serve.run(app)
-        for answer, passed in ((GOOD, True), (BAD, False)):
-            body = json.dumps({"answer": answer, "sources": SOURCES}).encode()
-            with urllib.request.urlopen(f"http://127.0.0.1:{port}/", body) as reply:
-                assert json.load(reply)["passed"] is passed
+        serve.run(ray_application(make_guard, replicas=2, cpus=1))
+        guard = Guard(server=url)
+        wait_until(lambda: replicas.add(guard.check(**row).attribution.model) or len(replicas) == 2)
+        assert guard.check(answer=BAD, sources=SOURCES).status == "ungrounded"
+        assert post(f"{url}/v1/check", json=row).status_code == 401
+        reply = post(f"{url}/v1/check", json=row, headers={"authorization": "Bearer open sesame"})
+        assert reply.json()["text"] == f"{GOOD} [1]" and wait_until(lambda: is_ready(url))
     finally:
         serve.shutdown()
