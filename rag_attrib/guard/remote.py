@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
-import ipaddress
 import json
 import os
-import time
 import uuid
 from contextvars import Context
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from http.client import HTTPException
+from typing import Any
 from urllib.parse import urlsplit
 
 from ..core.attribution import Attribution
@@ -18,16 +16,10 @@ from ..core.request import Request
 from ..core.sources import Sources
 from ..errors import ScoringError, SetupError
 from ..gate.calibration import Calibration, gate_digest
-from ..models.api.loops import own_loop, run_on
 from ..runtime import spawn
 from ..scorers.base import Scorer
 from . import wire
-
-if TYPE_CHECKING:
-    import httpx
-
-_CONNECT_SECONDS = 5.0
-_LARGEST_REPLY = 2**28
+from .connections import CONNECT_SECONDS, Reply, UnreachableError, post
 
 
 class Remote(Scorer):
@@ -54,7 +46,7 @@ class Remote(Scorer):
     def prepare(self, sources: Sources) -> None:
         """Whatever fails here, the check meets again."""
         body = {"sources": wire.write_sources(sources)}
-        spawn(partial(self._post, "/v1/prepare", body, _CONNECT_SECONDS), context=Context())
+        spawn(partial(self._post, "/v1/prepare", body, CONNECT_SECONDS), context=Context())
 
     def assess(self, request: Request) -> wire.Assessment:
         asked = {"id": uuid.uuid4().hex, "threshold": self._threshold, "seconds": self._seconds}
@@ -76,38 +68,26 @@ class Remote(Scorer):
 
     def _post(self, path: str, body: dict[str, Any], seconds: float) -> bytes:
         """Once this work is stopped it hangs up, which cancels the server's."""
-        import httpx
-
-        client = _client(os.getpid(), is_loopback(urlsplit(self.url).hostname))
         headers = {"content-type": b"application/json"}
         if key := api_key():
             headers["authorization"] = f"Bearer {key}".encode()
-        sent = client.build_request("POST", self.url + path, content=wire.encode(body), headers=headers)
         try:
-            reply, content = run_on(own_loop(os.getpid()), _exchange(client, sent), time.monotonic() + seconds)
+            reply = post(self.url + path, wire.encode(body), headers, seconds)
+        except UnreachableError as error:
+            raise ScoringError(f"The guard's server at {self.url} could not be reached ({error}).") from None
         except TimeoutError:
-            failure: Exception = ScoringError(f"The guard's server did not reply within {seconds:g} seconds.")
-        except (httpx.ConnectError, httpx.ConnectTimeout):
-            failure = ScoringError(f"The guard's server at {self.url} could not be reached.")
-        except httpx.HTTPError as error:
-            failure = ScoringError(f"The connection to the guard's server broke ({type(error).__name__}).")
-        else:
-            if reply.is_success and reply.headers.get(wire.FORMAT_HEADER) == wire.FORMAT:
-                return content
-            failure = _failure(reply, content)
-        raise failure  # out here, so that no error that holds the request is chained to it
+            raise ScoringError(f"The guard's server did not reply within {seconds:g} seconds.") from None
+        except (OSError, HTTPException) as error:
+            raise ScoringError(f"The connection to the guard's server broke ({type(error).__name__}).") from None
+        if reply.status != 200 or reply.headers.get(wire.FORMAT_HEADER) != wire.FORMAT:
+            raise _failure(reply)
+        return reply.body
 
 
 def api_key() -> str:
-    return os.environ.get(wire.KEY_VARIABLE, "").strip()
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        address = ipaddress.ip_address(host or "")
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    if not (key := os.environ.get(wire.KEY_VARIABLE, "").strip()).isprintable():
+        raise SetupError(f"{wire.KEY_VARIABLE} must be one line of printable characters.")
+    return key
 
 
 def _checked(url: object) -> str:
@@ -121,36 +101,9 @@ def _checked(url: object) -> str:
     raise SetupError(f"server must be a URL such as http://127.0.0.1:8000. A key goes in {wire.KEY_VARIABLE}.")
 
 
-@cache
-def _client(pid: int, on_loopback: bool) -> httpx.AsyncClient:
-    """A forked process needs its own connections. A proxy in the environment never gets what is meant for loopback."""
-    import httpx
-
-    timeout, limits = httpx.Timeout(None, connect=_CONNECT_SECONDS), httpx.Limits(max_keepalive_connections=32)
-    return httpx.AsyncClient(timeout=timeout, limits=limits, trust_env=not on_loopback)
-
-
-async def _exchange(client: httpx.AsyncClient, sent: httpx.Request) -> tuple[httpx.Response, bytes]:
-    import httpx
-
-    try:
-        reply = await client.send(sent, stream=True)
-    except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
-        reply = await client.send(sent, stream=True)  # a kept connection may have been closed just then
-    content = bytearray()
-    try:
-        async for piece in reply.aiter_bytes():
-            content += piece
-            if len(content) > _LARGEST_REPLY:
-                raise ScoringError("The guard's server sent a reply without end.")
-    finally:
-        await asyncio.shield(reply.aclose())
-    return reply, bytes(content)
-
-
-def _failure(reply: httpx.Response, content: bytes) -> Exception:
+def _failure(reply: Reply) -> Exception:
     """Only our own server's message is passed on. Another's may repeat the request."""
-    status, version = reply.status_code, reply.headers.get(wire.FORMAT_HEADER)
+    status, version = reply.status, reply.headers.get(wire.FORMAT_HEADER)
     if version is None:
         return ScoringError(f"Something other than the guard's server answered, with HTTP {status}.")
     if version != wire.FORMAT:
@@ -158,7 +111,7 @@ def _failure(reply: httpx.Response, content: bytes) -> Exception:
     if status in (401, 403):
         return SetupError(f"The guard's server wants a key (HTTP {status}). Give both the same {wire.KEY_VARIABLE}.")
     try:
-        detail = str(json.loads(content)["detail"])[:500]
+        detail = str(json.loads(reply.body)["detail"])[:500]
     except (ValueError, LookupError, TypeError):
         detail = ""
     return ScoringError(f"The guard's server answered HTTP {status}. {detail}".strip())

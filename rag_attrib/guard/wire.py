@@ -82,7 +82,9 @@ def read_request(data: Mapping[str, Any], sources: Sources) -> Request:
 
 
 def write_assessment(assessment: Assessment) -> dict[str, Any]:
+    """Of very many scores, only those go that the verdict will keep. It adds the note on that itself."""
     setup, scores, claims = assessment
+    scores = scores and replace(scores.thinned(), notes=scores.notes)
     return {
         "setup": setup._asdict(),
         "attribution": scores and scores.to_dict(),
@@ -125,6 +127,7 @@ def _is_sound(claim: Claim, request: Request) -> bool:
     return (
         0 <= claim.support <= 1
         and claim.supported is (claim.label == Label.SUPPORTED)
-        and all(request.draft[part.start : part.end] == part.text for part in (claim, *claim.faults))
+        and request.draft[claim.start : claim.end] == claim.text
+        and all(request.draft[fault.start : fault.end] == fault.text for fault in claim.faults)
         and all(c.source >= 0 and request.sources[c.source].text[c.start : c.end] == c.quote for c in cited)
     )

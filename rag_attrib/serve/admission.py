@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hmac
+import ipaddress
 import logging
 import time
 
@@ -14,7 +15,6 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..guard import wire
-from ..guard.remote import is_loopback
 from .metrics import Metrics
 
 logger = logging.getLogger("rag_attrib")
@@ -105,6 +105,14 @@ class Admission:
         finally:
             work.cancel()
             hung_up.cancel()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 async def _body(request: Request) -> bytes:

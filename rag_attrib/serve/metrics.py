@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from ..core.verdict import Verdict
@@ -13,7 +15,7 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        ours = {"namespace": "rag_attrib", "registry": self.registry}
+        ours: dict[str, Any] = {"namespace": "rag_attrib", "registry": self.registry}
         self._requests = Counter("requests", "Requests, by route and HTTP status", ["route", "code"], **ours)
         self._seconds = Histogram("request_seconds", "Time to a reply of 200", ["route"], buckets=_BUCKETS, **ours)
         self.accepted = Gauge("requests_accepted", "Requests that wait or are being checked", **ours)

@@ -9,8 +9,9 @@ import uvicorn
 
 from ..errors import RagAttribError, SetupError, describe
 from ..guard.guard import Guard
-from ..guard.remote import api_key, is_loopback
+from ..guard.remote import api_key
 from ..guard.wire import KEY_VARIABLE
+from .admission import is_loopback
 from .app import create_app
 
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection

@@ -76,11 +76,11 @@ def metric(url, name):
 
 
 @contextmanager
-def running(app):
+def running(app, port=0):
     """Any ASGI app. Yields its URL."""
     import uvicorn
 
-    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", 0, log_config=None, access_log=False, ws="none"))
+    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_config=None, access_log=False, ws="none"))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:
@@ -92,10 +92,10 @@ def running(app):
 
 
 @contextmanager
-def in_thread(guard, **options):
+def in_thread(guard, port=0, **options):
     from rag_attrib.serve import create_app
 
-    with running(create_app(guard, **options)) as url:
+    with running(create_app(guard, **options), port) as url:
         wait_until(lambda: is_ready(url))
         yield url
 

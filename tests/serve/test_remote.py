@@ -61,6 +61,13 @@ def test_any_text_keeps_its_offsets(guard_server, question, answer, sources):
     assert Guard(server=guard_server, on_ungrounded="mark").check(**row) == OverlapGuard("mark").check(**row)
 
 
+def test_a_long_check_sends_only_the_scores_that_its_verdict_keeps(guard_server, monkeypatch):
+    monkeypatch.setattr("rag_attrib.core.attribution._MOST_SCORES", 1)
+    monkeypatch.setattr("rag_attrib.core.attribution._FEWEST_FOR_A_CLAIM", 2)
+    verdict = Guard(server=guard_server).check(**ROW)
+    assert verdict.to_dict() == OverlapGuard().check(**ROW).to_dict() and len(verdict.attribution.notes) == 1
+
+
 def test_repair_the_judge_and_on_verdict_work_in_the_apps_process():
     seen = []
     with in_thread(doubting(None)) as url, served_judge() as (judge, prompts):
@@ -171,13 +178,11 @@ def test_many_callers_get_their_own_verdicts(guard_server):
         assert list(pool.map(check, range(40))) == [numbered(number)[0] for number in range(40)]
 
 
-def test_a_proxy_in_the_environment_is_not_used_for_loopback(guard_server, monkeypatch):
-    from rag_attrib.guard import remote
-
-    monkeypatch.setattr(remote, "_client", remote._client.__wrapped__)
-    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
-    monkeypatch.setenv("no_proxy", "")
-    assert Guard(server=guard_server).check(**ROW).status == "ungrounded"
+def test_a_kept_connection_that_the_server_has_closed_costs_no_check():
+    with in_thread(OverlapGuard(), port=(port := free_port())) as url:
+        assert Guard(server=url).check(**ROW).status == "ungrounded"
+    with in_thread(OverlapGuard(), port=port):
+        assert Guard(server=url).check(**ROW).status == "ungrounded"
 
 
 def assert_refused(verdict, cause):

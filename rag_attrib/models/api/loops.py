@@ -1,38 +1,23 @@
-"""An async HTTP client, called from a check's thread."""
+"""An async `openai` client, called from a check's thread."""
 
 from __future__ import annotations
 
 import asyncio
-import math
 import os
 import threading
-from collections.abc import Coroutine
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from ...runtime import caller_loop, has_ended
 from .._private import has_default_http_client
 
-T = TypeVar("T")
-
 
 @cache
-def own_loop(pid: int) -> asyncio.AbstractEventLoop:
+def _own_loop(pid: int) -> asyncio.AbstractEventLoop:
     """For checks that nobody awaits. A forked process needs a new one."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="rag-attrib-client", daemon=True).start()
     return loop
-
-
-def run_on(loop: asyncio.AbstractEventLoop, request: Coroutine[Any, Any, T], ends: float = math.inf) -> T:
-    """Hangs up once this work is stopped, or with `TimeoutError` when the monotonic clock reaches `ends`."""
-    future = asyncio.run_coroutine_threadsafe(request, loop)
-    try:
-        if not has_ended(future, ends):
-            raise TimeoutError
-        return future.result()
-    finally:
-        future.cancel()
 
 
 class Blocking:
@@ -47,13 +32,18 @@ class Blocking:
         self._lock = threading.Lock()
 
     def post(self, path: str, **options: Any) -> Any:
-        loop = caller_loop.get() or own_loop(os.getpid())
+        loop = caller_loop.get() or _own_loop(os.getpid())
         with self._lock:
             if loop not in self._copies:
                 self._copies = {other: copy for other, copy in self._copies.items() if not other.is_closed()}
                 self._copies[loop] = self._copy()
             client = self._copies[loop]
-        return run_on(loop, client.post(path, **options))
+        future = asyncio.run_coroutine_threadsafe(client.post(path, **options), loop)
+        try:
+            has_ended(future)
+            return future.result()
+        finally:
+            future.cancel()  # hangs up, if the check was stopped
 
     def _copy(self) -> Any:
         import openai
