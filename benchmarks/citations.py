@@ -1,37 +1,68 @@
-"""How often the top citation is labelled evidence: python -m benchmarks.citations DATA"""
+"""How well citations match the labelled evidence: python -m benchmarks.citations DATA
+
+Each claim is ranked as the guard ranks it, with no verifier. A baseline cites as many sentences as we do.
+"""
 
 import numpy as np
 
 from rag_attrib import ArcJsd
 from rag_attrib.cite.ranking import Ranker
 from rag_attrib.core.request import Request
+from rag_attrib.gate.evidence import statement
 
-from .data import gold_sentences, load
-from .metrics import bm25, mean, table
+from .data import gold_of_claim, gold_sentences, load
+from .metrics import bm25, figure, table
 from .outputs import CachedScorer, arguments
 
-SIZES = {"hotpotqa": 30, "tydiqa_en": 60}
+SIZES = {"documents": 352, "clapnq": 40, "hotpotqa": 30}
+METHODS = ("ours", "the scorer alone", "BM25")
 
 
-def hits(row: dict, scorer) -> dict:
+def cited(row: dict, scorer) -> list[dict]:
+    """For each claim that needs evidence, or for the whole answer where only that is labelled: the gold sentences, and
+    each method's, best first."""
     request = Request.parse(row["question"], row["answer"], row["sources"])
-    gold, attribution = gold_sentences(row, request.context.sentences), scorer.score(request)
-    ranking = Ranker(request.context, request.question).rank(request.answer.text(0), attribution.claims[0])
-    return {
-        "group": row["group"],
-        "ours": gold[ranking.cited[0]],
-        "the scorer alone": gold[np.argmax([sentence.score for sentence in attribution.sentences])],
-        "BM25": gold[np.argmax(bm25(row))],
-        "random": np.mean(gold),
-    }
+    ranker, sentences, found = Ranker(request.context, request.question), request.context.sentences, []
+    for number, scores in enumerate(scorer.score(request).claims):
+        claim = statement(request.answer, number, "", "")
+        gold = (
+            gold_of_claim(row, scores.start, scores.end, sentences)
+            if "claims" in row
+            else gold_sentences(row, sentences)
+        )
+        ours = ranker.rank(claim, scores, request.answer.segments[number].kind == "code").cited
+        others = (scores.scores, bm25({**row, "answer": claim.claim}))
+        chosen = [ours, *(np.argsort(-np.array(values), kind="stable")[: len(ours)].tolist() for values in others)]
+        found.append(
+            {"group": row["group"], "gold": set(np.flatnonzero(gold)), **dict(zip(METHODS, chosen, strict=True))}
+        )
+    if "claims" not in row:
+        return [{**found[0], **{name: list(dict.fromkeys(at for f in found for at in f[name])) for name in METHODS}}]
+    return [claim for claim in found if claim["gold"]]
+
+
+def measures(name: str, claims: list[dict]) -> list[str]:
+    def hits(sample):
+        return sum(len(claim["gold"].intersection(claim[name])) for claim in sample)
+
+    def total(sample, *keys):
+        return sum(len(claim[key]) for claim in sample for key in keys)
+
+    return [
+        figure(claims, lambda sample: np.mean([claim[name][0] in claim["gold"] for claim in sample])),
+        *(f"{hits(claims) / total(claims, key):.2f}" for key in (name, "gold")),
+        figure(claims, lambda sample: 2 * hits(sample) / total(sample, name, "gold")),
+    ]
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__).parse_args()
-    scorer, lines, names = CachedScorer(ArcJsd(options.model)), [], ["ours", "the scorer alone", "BM25", "random"]
-    for name, size in SIZES.items():
-        rows = [
-            hits(row, scorer) for row in load(options.data, name, size) if row["answer"].lower() not in ("yes", "no")
-        ]
-        lines.append([name, len(rows), *(mean(rows, lambda row, n=method: row[n]) for method in names)])
-    table("The top citation is gold evidence", ["", "n", *names], lines)
+    parser = arguments(__doc__)
+    parser.add_argument("--sets", nargs="+", default=list(SIZES))
+    options = parser.parse_args()
+    scorer, lines = CachedScorer(ArcJsd(options.model)), []
+    for name in options.sets:
+        rows = load(options.data, name, SIZES.get(name), "fit" if name == "development" else "report")
+        rows = [row for row in rows if row["supported"] and row["answer"].lower() not in ("yes", "no")]
+        claims = [claim for row in rows for claim in cited(row, scorer)]
+        lines += [[name, len(claims), method, *measures(method, claims)] for method in METHODS]
+    table("Citations", ["", "n", "", "The top one is gold", "Precision", "Recall", "F1"], lines)

@@ -1,18 +1,17 @@
 """Labelled rows: reading them, and dividing their groups between training, fitting and reporting."""
 
 import hashlib
-import json
 import os
 from collections import defaultdict
 from pathlib import Path
 
+from . import documents
+
 CHAT = ["chat_en", "chat_other"]
 RAGTRUTH = ["ragtruth_qa", "ragtruth_summary", "ragtruth_data2txt"]
 # Written for this project. Each line is a group, with several answers.
-OWN = {
-    "development": Path(__file__).parents[1] / "training" / "development.jsonl",
-    "literal_answers": Path(__file__).with_name("literal_answers.jsonl"),
-}
+OWN = {name: Path(__file__).with_name(f"{name}.jsonl") for name in ("literal_answers", "short_answers")}
+DOCUMENTS = {"documents": "test", "development": "development"}
 CACHE = Path(os.environ.get("RAG_ATTRIB_BENCH_CACHE", Path.home() / ".cache" / "rag-attrib-benchmarks"))
 
 # By a hash of the group: the verifier trains on "train", the gate is fitted on "fit", and figures come from "report".
@@ -23,24 +22,22 @@ _DIVIDED = {
 }
 _MOST_OF_A_GROUP = 6
 
-# The rows used of each set. The limits keep a run on two slow CPU cores under an hour.
+# The rows used of each set. The limits keep a run on two slow CPU cores to about an hour.
 REPORTED = {
+    "documents": 352,
     "chat_en": 192,
     "chat_other": 144,
-    "literal_answers": 180,
-    "ragtruth_qa": 138,
-    "summedits": 90,
-    "squad2": 120,
+    "ragtruth_qa": 72,
     "ragtruth_summary": 48,
-    "ragtruth_data2txt": 48,
+    "mtrag_references": 40,
 }
-FITTED = {"development": 192, "ragtruth_qa_train": 102}
+FITTED = {"development": 216, "short_answers": 80, "ragtruth_qa_train": 36}
 
 
 def read(folder: Path, name: str) -> list[dict]:
-    path = OWN.get(name, Path(folder) / f"{name}.jsonl")
-    with open(path, encoding="utf-8-sig") as lines:
-        rows = [{**json.loads(line), "set": name} for line in lines if line.strip()]
+    if name in DOCUMENTS:
+        return [{**row, "set": name} for row in documents.rows(folder, DOCUMENTS[name])]
+    rows = [{**row, "set": name} for row in documents.read_lines(OWN.get(name, Path(folder) / f"{name}.jsonl"))]
     return [_answer_row(row, answer) for row in rows for answer in row["answers"]] if name in OWN else rows
 
 
@@ -52,7 +49,7 @@ def _answer_row(group: dict, answer: dict) -> dict:
 
 def part_of(row: dict) -> str:
     if row["set"] not in _DIVIDED:
-        return "fit" if row["set"] == "development" else "report"
+        return "fit" if row["set"] in ("development", "short_answers") else "report"
     return _DIVIDED[row["set"]][int(hashlib.sha256(row["group"].encode()).hexdigest(), 16) % len(_PARTS)]
 
 
@@ -81,3 +78,9 @@ def gold_sentences(row: dict, sentences) -> list[bool]:
         any(e["source"] == s.source and e["start"] < s.end and s.start < e["end"] for e in row["evidence"])
         for s in sentences
     ]
+
+
+def gold_of_claim(row: dict, start: int, end: int, sentences) -> list[bool]:
+    """The same for one span of the answer, in a row whose claims each have their evidence."""
+    own = [claim for claim in row["claims"] if claim["start"] < end and start < claim["end"]]
+    return gold_sentences({"evidence": [place for claim in own for place in claim["evidence"]]}, sentences)

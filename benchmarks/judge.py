@@ -19,7 +19,7 @@ from rag_attrib.core.sources import Sources
 from rag_attrib.models.api.judge import DEFAULT_BAND
 
 from .metrics import table
-from .outputs import CachedScorer, CachedVerifier, arguments, cached
+from .outputs import CachedScorer, arguments, cached, cached_verifier
 from .rulings import SETS, key_of, parsed, recorded, reply_to, rows_of
 
 GOAL = 0.95
@@ -29,7 +29,7 @@ Band = tuple[float, float]
 
 def cached_guard(model: str, **options) -> Guard:
     guard = Guard(CachedScorer(ArcJsd(model)), **options)
-    guard.verifier = CachedVerifier()
+    guard.verifier = cached_verifier()
     return guard
 
 

@@ -6,15 +6,16 @@ import json
 import os
 import pickle
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from rag_attrib.core.attribution import Attribution
 from rag_attrib.core.request import Request
 from rag_attrib.models.local.handle import DEFAULT_MODEL
 from rag_attrib.models.meter import Meter
-from rag_attrib.models.verifier.int8 import WEIGHT_STEPS
-from rag_attrib.models.verifier.names import ADAPTER
-from rag_attrib.models.verifier.verifier import Verifier
+from rag_attrib.models.verifier.bases import LARGE, SMALL
+from rag_attrib.models.verifier.reader import Reader
+from rag_attrib.models.verifier.verifier import TwoStageVerifier
 from rag_attrib.scorers.base import Scorer
 from rag_attrib.scorers.queries import Queries
 
@@ -69,14 +70,19 @@ class CachedScorer(Scorer):
         return cached([self.model_name, self._label, row], lambda: self._scorer.score(request), same_spans)
 
 
-class CachedVerifier(Verifier):
-    def __init__(self, adapter: Path | None = ADAPTER, int8: bool = True) -> None:
-        super().__init__(adapter=adapter, int8=int8)
-        self._label = [WEIGHT_STEPS] if int8 else []
-        self.digest = adapter and hashlib.sha256(adapter.read_bytes()).hexdigest()[:12]
-
+class CachedReader(Reader):
     def read(self, statement):
-        return cached([self.digest, statement, *self._label], lambda: Verifier.read(self, statement))
+        return cached([digest(self.base.adapter), self.int8, statement], lambda: Reader.read(self, statement))
+
+
+@cache
+def digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+
+
+def cached_verifier(int8: bool = True, **options) -> TwoStageVerifier:
+    readers = {"small": CachedReader(SMALL, int8=int8), "large": CachedReader(LARGE, int8=int8)}
+    return TwoStageVerifier(**readers | options)
 
 
 def queries_of(row: dict, route) -> Queries:

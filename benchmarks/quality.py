@@ -1,38 +1,24 @@
 """The shipped guard beside the baselines, on rows that nothing was fitted on: python -m benchmarks.quality DATA"""
 
 from dataclasses import replace
+from itertools import product
+from operator import itemgetter
 
 import numpy as np
+from scipy.stats import binomtest
 
 from rag_attrib import ArcJsd
-from rag_attrib.core.attribution import Attribution, ClaimScores, TokenScore
 from rag_attrib.core.request import Request
-from rag_attrib.gate.support import DEFAULT_THRESHOLD, Gate, fitted
-from rag_attrib.scorers.base import Scorer
+from rag_attrib.gate.support import DEFAULT_THRESHOLD, fitted
 from rag_attrib.text.words import content_words
 
-from .data import CHAT, REPORTED, load
+from .data import REPORTED, load
 from .judged import signalled, support
-from .metrics import auroc, bm25, figure, table
-from .outputs import CachedScorer, CachedVerifier, arguments
+from .metrics import auroc, figure, table
+from .outputs import CachedScorer, arguments, cached_verifier
 from .released import released_supports
 
-ENTAILMENT = Gate(0.0, {"entailment": 1.0})
-THRESHOLDED = ("default", "without int8", "released gate", "JSD alone")
-
-
-class Bm25(Scorer):
-    """Finds the evidence with no model, and so gives no JSD."""
-
-    method = model_name = "bm25"
-
-    def score(self, request: Request) -> Attribution:
-        claims = []
-        for number, segment in enumerate(request.answer.segments):
-            row = {"question": request.question, "answer": request.answer.text(number), "sources": request.sources}
-            span = request.answer.original(segment.start, segment.end)
-            claims.append(ClaimScores(*span, tuple(bm25(row)), (TokenScore(*span, 0, 0, 0, 0),)))
-        return Attribution((), tuple(claims), self.method, self.model_name, "words", True, 0, 0)
+THRESHOLDED = ("default", "the small model alone", "the last release")
 
 
 def word_overlap(row: dict) -> float:
@@ -45,23 +31,23 @@ def word_overlap(row: dict) -> float:
 
 def methods(model: str) -> dict:
     """Each gives the supports of a list of rows."""
-    scorer, verifier, gate = CachedScorer(ArcJsd(model)), CachedVerifier(), fitted("calibrated")
+    scorer, gate = CachedScorer(ArcJsd(model)), fitted("calibrated")
 
-    def through(scorer, verifier, gate, change=lambda claim: claim):
+    def through(verifier, gate, change=lambda claim: claim):
         return lambda rows: [support(gate, list(map(change, own))) for own in signalled(rows, scorer, verifier)]
 
+    def without(signal: str, **options):
+        return through(cached_verifier(), replace(gate, weights={**gate.weights, signal: 0}), **options)
+
     return {
-        "default": through(scorer, verifier, gate),
-        "without JSD": through(scorer, verifier, replace(gate, weights={**gate.weights, "jsd": 0})),
-        "without the place": through(scorer, verifier, replace(gate, weights={**gate.weights, "place": 0})),
-        "without literals": through(scorer, verifier, gate, lambda claim: claim._replace(wrong_literal=False)),
-        "JSD alone": through(scorer, None, fitted("jsd")),
+        "default": through(cached_verifier(), gate),
+        "the small model alone": through(cached_verifier(large=None), gate),
+        "without JSD": without("jsd"),
+        "without new words": without("new_words"),
+        "without literals": without("unsourced", change=lambda claim: claim._replace(final=False)),
+        "JSD alone": through(None, fitted("jsd")),
         "word overlap": lambda rows: list(map(word_overlap, rows)),
         "answer length": lambda rows: [-len(row["answer"]) for row in rows],
-        "released gate": released_supports,
-        "BM25's evidence, no scorer": through(Bm25(), verifier, ENTAILMENT),
-        "untuned verifier and literals": through(scorer, CachedVerifier(None, int8=False), ENTAILMENT),
-        "without int8": through(scorer, CachedVerifier(int8=False), gate),
     }
 
 
@@ -91,28 +77,47 @@ def report(sets: dict[str, list[dict]], names: list[str]) -> None:
         for label, side in (("right refused", True), ("wrong refused", False)):
             lines.append(line(label, name, lambda rows, n=name, s=side: refused(_with(rows, "supported", s), n)))
     table("At the default threshold", header, lines)
-    chats = [rows for rows in sets.values() if "kind" in rows[0]]
-    kinds = sorted({(not row["supported"], row["kind"]) for rows in chats for row in rows})
-    lines = [[kind, *(refused(_with(rows, "kind", kind), "default") for rows in chats)] for _, kind in kinds]
-    table("Refused, by kind", ["", *(rows[0]["set"] for rows in chats)], lines)
+
+
+def report_parts(name: str, rows: list[dict]) -> None:
+    for field in {"genre", "language"} & rows[0].keys():
+        lines = []
+        for value in sorted({row[field] for row in rows}):
+            own = _with(rows, field, value)
+            areas = [auroc(own, itemgetter(method)) for method in ("default", "word overlap")]
+            lines.append([value, *areas, *(refused(_with(own, "supported", s), "default") for s in (True, False))])
+        table(f"{name} by {field}", ["", "AUROC", "word overlap's", "right refused", "wrong refused"], lines)
+    lines = []
+    for wrong, kind in sorted({(not row["supported"], row["kind"]) for row in rows}):
+        own = _with(_with(rows, "kind", kind), "supported", not wrong)
+        bounds = binomtest(sum(row["default"] < DEFAULT_THRESHOLD for row in own), len(own)).proportion_ci(
+            method="wilson"
+        )
+        lines.append(["wrong" if wrong else "right", kind, refused(own, "default"), "[{:.0%}, {:.0%}]".format(*bounds)])
+    table(f"{name} by kind", ["", "", "refused", "interval"], lines)
 
 
 def _with(rows: list[dict], field: str, value) -> list[dict]:
     return [row for row in rows if row[field] == value]
 
 
+def add(rows: list[dict], name: str, method) -> None:
+    for row, value in zip(rows, method(rows), strict=True):
+        row[name] = value
+
+
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--sets", nargs="+", default=list(REPORTED))
-    parser.add_argument("--slow", nargs="*", default=CHAT[:1], help="the sets for BM25 and the untuned verifier")
-    parser.add_argument("--float32", nargs="*", default=CHAT[:1], help="the sets for the verifier without int8")
-    parser.add_argument("--released", nargs="*", default=CHAT, help="the sets for the released gate")
+    parser.add_argument("--released", type=int, default=120, help="how many of the documents the last release reads")
     options = parser.parse_args()
     known = methods(options.model)
-    only = dict(zip(list(known)[-4:], (options.released, options.slow, options.slow, options.float32), strict=True))
-    sets = {name: load(options.data, name, REPORTED[name]) for name in options.sets}
-    for name, rows in sets.items():
-        for method in [method for method in known if name in only.get(method, sets)]:
-            for row, value in zip(rows, known[method](rows), strict=True):
-                row[method] = value
-    report(sets, list(known))
+    sets = {name: load(options.data, name, REPORTED.get(name, 90)) for name in options.sets}
+    for rows, (name, method) in product(sets.values(), known.items()):
+        add(rows, name, method)
+    if "documents" in sets and options.released:
+        sets["the first documents"] = [dict(row) for row in sets["documents"][: options.released]]
+        add(sets["the first documents"], "the last release", released_supports)
+    report(sets, [*known, "the last release"])
+    for name in [name for name in options.sets if "kind" in sets[name][0]]:
+        report_parts(name, sets[name])

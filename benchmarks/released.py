@@ -1,4 +1,4 @@
-"""The gate of the first release, which counted words, run from git history as a baseline."""
+"""The guard of the last release, run from git history as a baseline."""
 
 import io
 import json
@@ -11,12 +11,11 @@ from pathlib import Path
 from .data import request
 from .outputs import cached
 
-COMMIT = "639bf70"
-# Its verdicts read no ablation, so none is run.
+COMMIT = "f5fda8c"
 _PROGRAM = """
 import json, sys
-from rag_attrib import ArcJsd, Guard
-print(json.dumps([verdict.support for verdict in Guard(ArcJsd(shortlist=0)).check_many(json.load(sys.stdin))]))
+from rag_attrib import Guard
+print(json.dumps([verdict.support for verdict in Guard().check_many(json.load(sys.stdin))]))
 """
 
 

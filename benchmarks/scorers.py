@@ -9,14 +9,14 @@ from tests.models.api.servers import NAME
 from .data import load
 from .judged import signalled, support
 from .metrics import table
-from .outputs import CachedScorer, CachedVerifier, arguments
+from .outputs import CachedScorer, arguments, cached_verifier
 from .served import served
 
 OTHER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def passed(rows: list[dict], scorer, label: str = "default") -> np.ndarray:
-    claims = signalled(rows, CachedScorer(scorer, label), CachedVerifier())
+    claims = signalled(rows, CachedScorer(scorer, label), cached_verifier())
     return np.array([support(fitted("calibrated"), own) >= DEFAULT_THRESHOLD for own in claims])
 
 

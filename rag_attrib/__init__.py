@@ -4,6 +4,7 @@ from .audit.calibrate import calibrate
 from .audit.log import VerdictLog
 from .audit.rows import read_request
 from .core.attribution import Attribution
+from .core.entailment import Entailment, Statement
 from .core.sources import Source
 from .core.verdict import Citation, Claim, UngroundedError, Verdict
 from .errors import RagAttribError, SetupError
@@ -22,11 +23,13 @@ __all__ = [
     "Camab",
     "Citation",
     "Claim",
+    "Entailment",
     "Guard",
     "LlmJudge",
     "RagAttribError",
     "SetupError",
     "Source",
+    "Statement",
     "UngroundedError",
     "Verdict",
     "VerdictLog",

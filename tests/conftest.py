@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from rag_attrib import ArcJsd, Guard
 from rag_attrib.guard.policy import Policy
 from rag_attrib.models.local.handle import DEFAULT_MODEL, ModelHandle
-from rag_attrib.models.verifier.verifier import Verifier
+from rag_attrib.models.verifier.reader import Reader
 from rag_attrib.scorers.base import Scorer
 from tests.scripted import OverlapGuard
 
@@ -30,21 +30,21 @@ def pytest_collection_modifyitems(items):
 def no_model_unless_marked(request, monkeypatch):
     """Keeps `make test-fast` fast."""
     if not request.node.get_closest_marker("model"):
-        for owner, name in ((ModelHandle, "_load"), (Verifier, "_read")):
+        for owner, name in ((ModelHandle, "_load"), (Reader, "_read")):
             monkeypatch.setattr(owner, name, lambda *_: pytest.fail("This test runs a model. Mark it `model`."))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def each_statement_is_read_once():
     """The real verifier's answers, remembered across tests: most of them check the same few sentences."""
-    read, known = Verifier._read, {}
+    read, known = Reader._read, {}
 
     def remembering(verifier, statement):
-        key = verifier._recipe, statement
+        key = verifier, statement
         return known.get(key) or known.setdefault(key, read(verifier, statement))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Verifier, "_read", remembering)
+        patch.setattr(Reader, "_read", remembering)
         yield
 
 

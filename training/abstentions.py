@@ -7,7 +7,7 @@ from rag_attrib.text.claims import parse_answer
 
 from . import twins
 from .examples import CONTRADICTED, NO_CLAIM, Example, Unit
-from .public import Reader, Size
+from .public import Reader
 
 WORDINGS = {
     "en": (
@@ -53,9 +53,9 @@ def twin_units(blocks: list[twins.Block], rng: random.Random) -> Iterator[Unit]:
             yield tuple(unit[: rng.choice((1, 2))])
 
 
-def squad_units(rows: list[dict], size: Size, rng: random.Random) -> Iterator[Unit]:
+def squad_units(rows: list[dict], rng: random.Random) -> Iterator[Unit]:
     """SQuAD 2.0's unanswerable questions, whose passages are on the topic."""
     for row in rows:
         if not row["supported"] or rng.random() < 0.3:
             said = parse_answer(_wording("en", rng))
-            yield (Reader(row, size).example(said, 0, CONTRADICTED if row["supported"] else NO_CLAIM),)
+            yield (Reader(row).example(said, 0, CONTRADICTED if row["supported"] else NO_CLAIM),)

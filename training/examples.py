@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from rag_attrib.core.entailment import Statement
+from rag_attrib.gate.evidence import with_working
+from rag_attrib.gate.literals import LiteralCheck
 
 # Positions in `Entailment`. Where a label doesn't tell two readings apart, either is right.
 SUPPORTED, NOT_STATED, CONTRADICTED, NO_CLAIM = (0,), (1,), (2,), (3,)
@@ -19,6 +21,13 @@ class Example(NamedTuple):
     @property
     def passes(self) -> bool:
         return self.readings[0] in PASSES
+
+
+def worked(example: Example) -> Example:
+    """With the sums that the guard would add to the evidence."""
+    said = example.statement
+    found = LiteralCheck([said.evidence], said.question).check(said.claim, said.evidence, said.previous)
+    return example._replace(statement=said._replace(evidence=with_working(said.evidence, found)))
 
 
 # Examples that are trained on together: one alone, or a contrast of one that passes and one that fails.

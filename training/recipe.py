@@ -1,91 +1,110 @@
-"""Which examples the verifier sees, and in which order."""
+"""Which examples each of the verifier's models sees, and in which order."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.data import part_of, read
+from benchmarks.data import by_group, part_of, read
+from rag_attrib.models.verifier.verifier import in_latin_script
 
-from . import abstentions, public, twins
-from .examples import Unit
+from . import abstentions, public, real_documents, twins
+from .examples import Unit, worked
 
-# How many units each round takes from each pool. A round that is added leaves the earlier ones as they were,
-# so training can go on from a checkpoint.
-_PUBLIC = {
-    "ragtruth_qa_train": 340,
-    "ragtruth_data2txt": 70,
-    "ragtruth_summary": 50,
-    "summedits": 50,
-    "squad2": 60,
-    "hotpotqa": 30,
+Round = dict[str, int]  # how many units it takes from each pool
+
+_PROSE = {
+    **{"aimed": 1200, "general": 400, "made": 100, "ragtruth_qa_train": 340, "ragtruth_data2txt": 70},
+    **{"ragtruth_summary": 50, "summedits": 50, "squad2": 60, "hotpotqa": 30},
 }
-ROUNDS = [
-    {"aimed": 1200, "general": 400, "made": 100, **_PUBLIC},
-    {"aimed": 1200, "general": 400, "made": 100, **_PUBLIC},
-    {"errors": 820, "aimed": 60, "ragtruth_qa_train": 240, "ragtruth_data2txt": 40, "summedits": 40, "squad2": 50},
-    {"aimed": 800, "errors": 200, "general": 200, "made": 50, "ragtruth_qa_train": 250, "ragtruth_summary": 60},
-    {
-        "records": 560,
-        "aimed": 560,
-        "errors": 240,
-        "ragtruth_qa_train": 600,
-        "ragtruth_data2txt": 460,
-        "ragtruth_summary": 220,
-        "summedits": 80,
-        "squad2": 50,
-        "hotpotqa": 30,
-    },
-    {
-        "abstentions": 90,
-        "unanswerable": 60,
-        "abstaining": 50,
-        "aimed": 250,
-        "records": 60,
-        "ragtruth_data2txt": 40,
-        "ragtruth_summary": 50,
-    },
-    # Those abstentions are short, and alone they teach that a short reply to an answerable question is wrong.
-    {"squad2 again": 170, "hotpotqa again": 30, "unanswerable": 20, "abstentions": 20, "aimed": 60},
-]
+_CLAIMS = {"sharc": 8, "condaqa": 6, "paws": 8, "infotabs": 5, "tabfact": 4, "fool_me_twice": 4, "factcg": 3}
+_MIXED = {
+    **{"documents": 270, "answers": 76, "aimed": 14, "errors": 10, "records": 6, "made": 10, "abstentions": 5},
+    **{"ragtruth_qa_train": 44, "ragtruth_summary": 18, "ragtruth_data2txt": 6, "summedits": 7, "squad2": 6},
+    **{f"claims/{name}": count for name, count in _CLAIMS.items()},
+}
+# The rates warm up and fall to nothing in each stage. To train on, add a stage and start from the shipped adapter.
+STAGES: dict[str, list[list[Round]]] = {
+    "small": [
+        [
+            _PROSE,
+            _PROSE,
+            {
+                "errors": 820,
+                "aimed": 60,
+                "ragtruth_qa_train": 240,
+                "ragtruth_data2txt": 40,
+                "summedits": 40,
+                "squad2": 50,
+            },
+        ],
+        [
+            {"aimed": 800, "errors": 200, "general": 200, "made": 50, "ragtruth_qa_train": 250, "ragtruth_summary": 60},
+            {"records": 560, "aimed": 560, "errors": 240, "ragtruth_qa_train": 600, "ragtruth_data2txt": 460}
+            | {"ragtruth_summary": 220, "summedits": 80, "squad2": 50, "hotpotqa": 30},
+        ],
+        [
+            {"abstentions": 90, "unanswerable": 60, "abstaining": 50, "aimed": 250, "records": 60}
+            | {"ragtruth_data2txt": 40, "ragtruth_summary": 50},
+            # Those abstentions are short, and alone they teach that a short reply to an answerable question is wrong.
+            {"squad2 again": 170, "hotpotqa again": 30, "unanswerable": 20, "abstentions": 20, "aimed": 60},
+        ],
+    ],
+    "large": [[_MIXED] * 4],
+}
 _GENERAL = ("consumer", "work", "other_languages")
-_OWN_POOLS = ("errors", "records")
+_OWN_POOLS = ("errors", "records", "answers")
 _PUBLIC_UNITS = {"summedits": public.edit_units, "squad2": public.short_units, "hotpotqa": public.short_units}
+_SHUFFLED_TOGETHER = 270
 
 
-def rounds(data: Path, size: Callable[[str], int]) -> Iterator[list[Unit]]:
+def rounds(data: Path, model: str, counts: list[Round]) -> Iterator[list[Unit]]:
+    """Pools are only read as far as they are needed."""
+
     @cache
     def pool(name: str) -> Iterator[Unit]:
-        rng = random.Random(name)
-        units = list(_units(name.removesuffix(" again"), data, size, rng))
-        rng.shuffle(units)
-        return iter(units)
+        rng = random.Random(f"{model} {name}")
+        units = _units(name.removesuffix(" again"), data, rng)
+        if model == "large":
+            units = (unit for unit in units if in_latin_script(unit[0].statement))
+        while some := list(islice(units, _SHUFFLED_TOGETHER)):
+            yield from rng.sample(some, len(some))
 
-    for number, counts in enumerate(ROUNDS):
-        units = [unit for name, count in counts.items() for unit in islice(pool(name), count)]
+    for number, taken in enumerate(counts):
+        units = [unit for name, count in taken.items() for unit in islice(pool(name), count)]
         random.Random(number).shuffle(units)
         yield units
 
 
-def _units(name: str, data: Path, size: Callable[[str], int], rng: random.Random) -> Iterator[Unit]:
-    if name in _PUBLIC:
-        rows = [row for row in read(data, name) if part_of(row) == "train"]
-        return _PUBLIC_UNITS.get(name, public.span_units)(rows, size, rng)
+def _units(name: str, data: Path, rng: random.Random) -> Iterator[Unit]:
+    if name == "documents":
+        return real_documents.units(data, real_documents.written_answers(), rng)
+    if name.startswith("claims/"):
+        return public.claim_units(_shuffled(read(data, name), rng), rng)
     if name == "unanswerable":
-        return abstentions.squad_units([row for row in read(data, "squad2") if part_of(row) == "train"], size, rng)
+        return abstentions.squad_units(_training_rows(data, "squad2", rng), rng)
+    if name in _PUBLIC_UNITS or name.startswith("ragtruth"):
+        return _PUBLIC_UNITS.get(name, public.span_units)(_training_rows(data, name, rng), rng)
+    blocks = _shuffled(twins.read_blocks(), rng)
     if name == "abstentions":
-        return abstentions.twin_units(twins.read_blocks(), rng)
+        return abstentions.twin_units(blocks, rng)
     if name == "abstaining":  # the twins' own, which name their topic, once more
-        blocks = [replace(b, lines=[line for line in b.lines if line.tag[0] == "A"]) for b in twins.read_blocks()]
-        return twins.units(blocks, rng)
+        return twins.units([replace(b, lines=[line for line in b.lines if line.tag[0] == "A"]) for b in blocks], rng)
     if name == "made":
-        return twins.made_units(
-            [block for block in twins.read_blocks() if _pool_of(block) in ("aimed", "general")], rng
-        )
-    units = twins.units([block for block in twins.read_blocks() if _pool_of(block) == name], rng)
-    return map(twins.worked, units) if name in _OWN_POOLS else units
+        return twins.made_units([block for block in blocks if _pool_of(block) in ("aimed", "general")], rng)
+    units = twins.units([block for block in blocks if _pool_of(block) == name], rng)
+    return (tuple(map(worked, unit)) for unit in units) if name in _OWN_POOLS else units
+
+
+def _training_rows(data: Path, name: str, rng: random.Random) -> list[dict]:
+    groups = by_group([row for row in read(data, name) if part_of(row) == "train"])
+    return [row for group in _shuffled(groups, rng) for row in group]
+
+
+def _shuffled(items: list, rng: random.Random) -> list:
+    return rng.sample(items, len(items))
 
 
 def _pool_of(block: twins.Block) -> str:

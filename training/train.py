@@ -1,80 +1,87 @@
-"""Train the verifier's adapter: `python -m training.train DATA`. Run it again to go on from its last checkpoint."""
+"""Train one of the verifier's adapters: `python -m training.train DATA large`. Run it again to resume."""
 
 import argparse
 import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
-from sklearn.metrics import roc_auc_score
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.data import CACHE, read
+from benchmarks.data import CACHE
+from rag_attrib.models.verifier.bases import LARGE, SMALL, Base
+from rag_attrib.models.verifier.int8 import usable_operators
 from rag_attrib.models.verifier.loading import load_base
-from rag_attrib.models.verifier.names import ADAPTER, BASE_MODEL
+from rag_attrib.models.verifier.reader import SAMPLE
 
 from . import recipe
 from .examples import FAILS, PASSES, Example, Unit
-from .public import Reader
+from .int8 import TrainableInt8
 
-UNITS_A_STEP = 10
+BASES = {"small": (SMALL, 1.0), "large": (LARGE, 0.7)}  # each with its share of the rates
+UNITS_A_STEP = 8
 RATES = {"down": 2.5e-4, "up": 5e-4, "roles": 2e-3, "weight": 1e-3, "bias": 3e-3}  # by the end of a tensor's name
-WARM_UP = 20
-# Each cycle warms up after its first step, and its rates fall to nothing between the second and the third.
-CYCLES = ((0, 380, 590), (585, 820, 1022), (1013, 950, 1074), (1069, 1060, 1101))
-_LEARNED = 0.06  # a unit with less loss than this is not worth its backward pass
+WARM_UP = 12  # steps
+FALLING = 0.45  # the share of a stage in which the rates fall to nothing
+_LEARNED = 0.08  # a unit with less loss than this is not worth its backward pass
 
 
 class Trainer:
-    def __init__(self, base: str, checkpoint: Path) -> None:
+    def __init__(self, base: Base, checkpoint: Path, shipped: bool = False) -> None:
+        """It starts from the checkpoint if there is one, or else from the `shipped` adapter or a blank one."""
         self.encoder, self.network = load_base(base)
-        blank = self.network.blank_adapter(torch.Generator().manual_seed(0))
-        self.adapter = {name: tensor.to(self.network.device).requires_grad_() for name, tensor in blank.items()}
+        first = load_file(base.adapter) if shipped else self.network.blank_adapter(torch.Generator().manual_seed(0))
+        self.adapter = {name: t.to(self.network.device, torch.float32).requires_grad_() for name, t in first.items()}
+        if operators := usable_operators(self.network.device, self.network.dtype):
+            self.network.product = partial(TrainableInt8, operators=operators)
+        self.network(self.encoder.encode(SAMPLE), self.adapter)
         groups = [{"params": [t], "peak": RATES[name.rsplit(".")[-1]]} for name, t in self.adapter.items()]
         self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0)
-        self.checkpoint, self.steps, self.curve = checkpoint, 0, []
+        self.checkpoint, self.steps = checkpoint, 0
         # On a CPU, a unit on each core is faster than all cores on one unit.
         self.workers = ThreadPoolExecutor(os.cpu_count(), initializer=torch.set_num_threads, initargs=(1,))
         if checkpoint.exists():
             saved = torch.load(checkpoint)
-            self.steps, self.curve = saved["steps"], saved["curve"]
+            self.steps = saved["steps"]
             self.optimizer.load_state_dict(saved["optimizer"])
             for name, tensor in self.adapter.items():
                 tensor.data.copy_(saved["adapter"][name])
 
     def save(self) -> None:
-        state = {"steps": self.steps, "curve": self.curve, "adapter": self.adapter}
+        state = {"steps": self.steps, "adapter": self.adapter}
         torch.save({**state, "optimizer": self.optimizer.state_dict()}, self.checkpoint.with_suffix(".part"))
         self.checkpoint.with_suffix(".part").replace(self.checkpoint)
 
     def export(self, path: Path) -> None:
         save_file({name: tensor.detach().half().cpu() for name, tensor in self.adapter.items()}, path)
 
-    def step(self, units: list[Unit]) -> float:
-        longest_first = sorted(units, key=lambda unit: -sum(len("".join(example.statement)) for example in unit))
-        results = list(self.workers.map(self._gradients, longest_first))
+    def step(self, units: list[Unit], share: float = 1.0) -> list[list[float]]:
+        """Learn at a `share` of the peak rates. Returns how far on the right side each example was before that."""
+        units.sort(key=lambda unit: -sum(len("".join(example.statement)) for example in unit))
+        results = list(self.workers.map(self._gradients, units))
         for number, tensor in enumerate(self.adapter.values()):
             tensor.grad = sum((own[number] for _, own in results if own), torch.zeros_like(tensor)) / len(units)
         torch.nn.utils.clip_grad_norm_(self.adapter.values(), 3.0)
         self.steps += 1
-        start, fall, end = next(cycle for cycle in reversed(CYCLES) if cycle[0] < self.steps)
-        share = max(0, min(1, (self.steps - start) / WARM_UP, (end - self.steps) / (end - fall)))
         for group in self.optimizer.param_groups:
             group["lr"] = share * group["peak"]
         self.optimizer.step()
-        return sum(loss for loss, _ in results) / len(units)
+        return [margins for margins, _ in results]
 
-    def _gradients(self, unit: Unit) -> tuple[float, tuple[Tensor, ...]]:
+    def _gradients(self, unit: Unit) -> tuple[list[float], tuple[Tensor, ...]]:
         """Cross-entropy on each example, and a ranking loss on a contrast."""
         losses, margins = zip(*map(self._loss, unit), strict=True)
         loss = sum(losses) + (functional.softplus(margins[1] - margins[0]) if len(unit) == 2 else 0)
+        leads = [margin.item() * (1 if example.passes else -1) for margin, example in zip(margins, unit, strict=True)]
         if loss.item() < _LEARNED * len(unit):
-            return loss.item(), ()
-        return loss.item(), torch.autograd.grad(loss, list(self.adapter.values()), materialize_grads=True)
+            return leads, ()
+        return leads, torch.autograd.grad(loss, list(self.adapter.values()), materialize_grads=True)
 
     def _loss(self, example: Example) -> tuple[Tensor, Tensor]:
         """Passing or failing matters most. The exact reading and the words at fault count for less."""
@@ -87,54 +94,28 @@ class Trainer:
             loss = loss + 0.4 * functional.binary_cross_entropy_with_logits(faults, torch.tensor(wrong).to(faults))
         return loss, passes - fails
 
-    def margin(self, example: Example) -> float:
-        with torch.no_grad():
-            return self._loss(example)[1].item()
-
-    def measure(self, examples: list[Example], seen: int) -> None:
-        """Add a point to the learning curve, and list the examples from worst to best beside the checkpoint."""
-        margins = list(self.workers.map(self.margin, examples))
-        self.curve.append({"examples": seen, "auroc": round(roc_auc_score([e.passes for e in examples], margins), 3)})
-        print(self.curve[-1], flush=True)
-        ranked = sorted(zip(margins, examples, strict=True), key=lambda pair: pair[0] if pair[1].passes else -pair[0])
-        lines = [json.dumps([round(m, 1), e.passes, *e.statement], ensure_ascii=False) for m, e in ranked]
-        self.checkpoint.with_name("development-errors.jsonl").write_text("\n".join(lines), "utf-8")
-        self.save()
-
-
-def development(data: Path, size) -> list[Example]:
-    """Every wrong sentence of the development answers, and every other right one."""
-    examples = [example for row in read(data, "development") for example in Reader(row, size).labelled(row)]
-    return [e for e in examples if not e.passes] + [e for e in examples if e.passes][::2]
-
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of labelled JSON Lines files")
-    parser.add_argument("--base", default=BASE_MODEL)
-    parser.add_argument("--checkpoint", type=Path, default=CACHE / "verifier.pt")
-    parser.add_argument("--output", type=Path, default=ADAPTER)
+    parser.add_argument("model", choices=BASES)
+    parser.add_argument("--stage", type=int, default=0, help="after the first, it starts from the shipped adapter")
     options = parser.parse_args()
-    options.checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    trainer = Trainer(options.base, options.checkpoint)
-    held_out = development(options.data, trainer.encoder.size)
-    if not trainer.curve:
-        trainer.measure(held_out, 0)
-    steps, seen, started = 0, 0, time.monotonic()
-    for number, units in enumerate(recipe.rounds(options.data, trainer.encoder.size), 1):
-        for at in range(0, len(units), UNITS_A_STEP):
-            batch = units[at : at + UNITS_A_STEP]
-            steps, seen = steps + 1, seen + sum(map(len, batch))
-            if steps > trainer.steps:
-                loss = trainer.step(batch)
-                print(f"step {steps}, {seen} examples, loss {loss:.2f}, {time.monotonic() - started:.0f} s", flush=True)
-                if steps % 10 == 0:
-                    trainer.save()
-        if len(trainer.curve) == number:
-            trainer.measure(held_out, seen)
-        if steps == trainer.steps:
-            trainer.export(options.output)
-    print("The learning curve:", trainer.curve)
+    (base, rate), stages = BASES[options.model], recipe.STAGES[options.model][: options.stage + 1]
+    CACHE.mkdir(parents=True, exist_ok=True)
+    trainer = Trainer(base, CACHE / f"{options.model}-{options.stage}.pt", shipped=options.stage > 0)
+    rounds = recipe.rounds(options.data, options.model, [counts for stage in stages for counts in stage])
+    units = chain.from_iterable(islice(rounds, sum(map(len, stages[:-1])), None))
+    last, started = sum(sum(counts.values()) for counts in stages[-1]) // UNITS_A_STEP, time.monotonic()
+    with open(trainer.checkpoint.with_suffix(".jsonl"), "a", encoding="utf-8") as log:
+        for step, batch in enumerate(iter(lambda: list(islice(units, UNITS_A_STEP)), []), 1):
+            if trainer.steps < step <= last:
+                leads = trainer.step(batch, rate * min(1, step / WARM_UP, (last + 1 - step) / (FALLING * last)))
+                for lead, example in zip(chain(*leads), chain(*batch), strict=True):
+                    print(json.dumps([step, round(lead, 2), example.passes, *example.statement]), file=log, flush=True)
+                print(f"step {step} of {last}, {time.monotonic() - started:.0f} s", flush=True)
+                trainer.save()
+    trainer.export(base.adapter)
 
 
 if __name__ == "__main__":

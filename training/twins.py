@@ -10,8 +10,7 @@ from typing import NamedTuple
 from rag_attrib.core.context import Context
 from rag_attrib.core.entailment import Statement
 from rag_attrib.core.sources import Source, Sources
-from rag_attrib.gate.evidence import passage, with_working
-from rag_attrib.gate.literals import LiteralCheck
+from rag_attrib.gate.evidence import passage
 
 from .examples import CONTRADICTED, FAILS, NO_CLAIM, NOT_STATED, SUPPORTED, Example, Unit
 
@@ -67,7 +66,7 @@ def _block(name: str, text: str) -> Block:
     block, question = Block(name), ""
     for line in filter(str.strip, text.split("\n")):
         tag, _, rest = line.partition(":")
-        rest = rest.removeprefix(" ")
+        rest = rest.removeprefix(" ").replace("⏎", "\n")
         if "{{" in choose(rest, 0) or (tag in ("X", "W") and not _CHOICE.search(rest)):
             raise ValueError(f"{name}: the braces are wrong in {line!r}")
         if tag == "L":
@@ -124,16 +123,6 @@ def units(blocks: list[Block], rng: random.Random) -> Iterator[Unit]:
             yield tuple(unit)
 
 
-def worked(unit: Unit) -> Unit:
-    """With the sums that the guard would add to the evidence."""
-
-    def shown(said: Statement) -> Statement:
-        found = LiteralCheck([said.evidence], said.question).check(said.claim, said.evidence, said.previous)
-        return said._replace(evidence=with_working(said.evidence, found))
-
-    return tuple(example._replace(statement=shown(example.statement)) for example in unit)
-
-
 def made_units(blocks: list[Block], rng: random.Random) -> Iterator[Unit]:
     """By rule: a source's own sentence, a claim whose passage was not retrieved, and talk with no sources at all."""
     for block in blocks:
@@ -167,8 +156,8 @@ def _distractors(other: Block, rng: random.Random, share: float = 0.3) -> list[S
         return []
     source = other.version(0)[0]
     sentences = Context(Sources([source])).sentences
-    run = sentences[rng.randrange(len(sentences)) :][:2]
-    return [Source(source.text[run[0].start : run[-1].end], source.title)]
+    run = sentences[rng.randrange(len(sentences) or 1) :][:2]
+    return [Source(source.text[run[0].start : run[-1].end], source.title)] if run else []
 
 
 def _earlier(block: Block, line: Line, rng: random.Random) -> str:

@@ -14,11 +14,12 @@ _EARLIER_CHARACTERS, _EARLIER_SOURCES = 300_000, 1_000
 
 
 def question_with_history(user_turns: Sequence[str]) -> str:
-    """The last user turn, after the ones that a follow-up may lean on.
+    """The last user turn, after the ones that a follow-up may lean on. Each is one line, so the last can be told.
 
     The assistant's turns stay out. With them, the scorer would predict a repeated answer without any source.
     """
-    return "\n".join(latest_turns(user_turns))
+    turns = latest_turns(user_turns)
+    return turns[0] if len(turns) == 1 else "\n".join(" ".join(turn.split()) for turn in turns)
 
 
 def latest_turns(user_turns: Sequence[str]) -> list[str]:

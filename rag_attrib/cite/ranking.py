@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core.attribution import ClaimScores
 from ..core.context import Context
+from ..core.entailment import Statement
 from ..core.verdict import Citation
 from ..text.outline import asks
-from ..text.words import content_words
+from .matching import Features, Matcher, content_keys
 
 MAX_CITATIONS = 4
-# A softmax over each question's sentences, fitted to the evidence labels of HotpotQA, MuSiQue, TyDi QA and XQuAD.
-WEIGHTS = {
+# Each set of weights is a softmax over a request's sentences. For a claim that is copied from a source, it was fitted
+# to the evidence labels of HotpotQA, MuSiQue, TyDi QA and XQuAD.
+COPIED = {
     "score": 1.176,
     "attention": 0.387,
     "new_words": 1.849,
@@ -29,9 +28,26 @@ WEIGHTS = {
     "heading_linked": 0.607,
     "question_beyond_heading": 0.654,
 }
+# These two come from `python -m benchmarks.fit_citations`. NEEDED is the log-odds that a further sentence is needed.
+REWORDED = {
+    "new_words": 0.97,
+    "words": 0.84,
+    "pairs": 0.9,
+    "pieces": 1.06,
+    "beside": 1.03,
+    "around": 2.38,
+    "title": -1.27,
+    "code_for_prose": -0.57,
+    "heading_claimed": 0.16,
+    "heading_asked": 0.52,
+    "question_beyond_heading": 0.75,
+    "score": 1.0,
+    "attention": 0.4,
+}
+NEEDED = {"bias": -1.4, "behind": -0.7, "adds": 0.88, "near": 1.23, "lead_in": 0.94, "pairs": 0.45}
 _POINTER_COST = 4
-_KEPT = 24
-_K1, _B = 1.2, 0.75
+_KEPT, _CANDIDATES = 24, 8
+_LIKELY = -0.5  # in log-odds
 
 
 class Ranking(NamedTuple):
@@ -57,117 +73,71 @@ class Ranker:
     """Ranks the sentences of one request's sources."""
 
     def __init__(self, context: Context, question: str) -> None:
-        self.context = context
-        self._asked = {word.key for word in content_words(question)}
-        self._distinct = sorted(set(context.original))
-        self._holders: dict[str, list[int]] = {}
-        for index, keys in enumerate(context.sentence_keys):
-            for key in keys:
-                self._holders.setdefault(key, []).append(index)
-        self._frequency = Counter(key for index in self._distinct for key in context.sentence_keys[index])
-        lengths = np.array([len(words) for words in context.words], dtype=float)
-        self._length = 1 - _B + _B * lengths / max(1, lengths[self._distinct].mean())
-        self._source_of = np.array([sentence.source for sentence in context.sentences])
-        self._folded = [" ".join(sentence.text.casefold().split()) for sentence in context.sentences]
-        self._headings = [{word.key for word in content_words(text.split("(")[0])} for text in context.headings]
-        self._pointers = [index for index in range(len(lengths) - 1) if _points_on(context, index)]
-        self._of_question = self._question_features()
+        self.context, self.matcher = context, Matcher(context, question)
+        self._pointers = {index for index in range(len(context.sentences) - 1) if _points_on(context, index)}
 
-    def idf(self, key: str) -> float:
-        count = self._frequency[key]
-        return math.log(1 + (len(self._distinct) - count + 0.5) / (count + 0.5))
+    def features(self, claim: Statement, scores: ClaimScores | None, code: bool = False) -> Features:
+        return self.matcher.features(claim.claim, scores, f"{claim.previous} {claim.lead}", code)
 
-    def bm25(self, keys: Iterable[str]) -> np.ndarray:
-        """BM25, with a word counted once in a sentence."""
-        return self._shared(keys) * (_K1 + 1) / (1 + _K1 * self._length)
-
-    def _shared(self, keys: Iterable[str]) -> np.ndarray:
-        total = np.zeros(len(self._length))
-        for key in keys:
-            total[self._holders.get(key, [])] += self.idf(key)
-        return total
-
-    def _features(self, text: str, scores: ClaimScores | None) -> dict[str, np.ndarray]:
-        """Each is between 0 and 1, for every sentence."""
-        keys = {word.key for word in content_words(text)}
-        phrase = " ".join(text.casefold().split()).rstrip(".。")
-        nothing = np.zeros(len(self._length))
-        return {
-            "score": nothing if scores is None else _relative(np.maximum(scores.scores, 0)),
-            "attention": nothing if scores is None or scores.attention is None else _relative(scores.attention),
-            "new_words": _relative(self._shared(keys - self._asked)),
-            "words": _relative(self._shared(keys)),
-            "verbatim": np.array([phrase in sentence for sentence in self._folded], dtype=float),
-            "heading_claimed": self._named_by(keys)[self._source_of],
-            **self._of_question,
-        }
-
-    def _named_by(self, keys: set[str]) -> np.ndarray:
-        """A source's heading says what its sentences are about, where they only say "it" or "she"."""
-        return np.array([(len(heading & keys) / max(1, len(heading))) ** 2 for heading in self._headings])
-
-    def _question_features(self) -> dict[str, np.ndarray]:
-        asked = self._named_by(self._asked)
-        # A second hop: the source that the question names goes on to name this one.
-        lead = int(np.argmax(asked))
-        linked = self._named_by({word.key for word in self.context.content[lead]}) * asked[lead]
-        linked[lead] = asked[lead]
-        beyond = np.zeros(len(self._length))
-        for key in self._asked:
-            outside = [at for at in self._holders.get(key, []) if key not in self._headings[self._source_of[at]]]
-            beyond[outside] += self.idf(key)
-        return {
-            "question": _relative(self.bm25(self._asked)),
-            "heading_asked": asked[self._source_of],
-            "heading_linked": linked[self._source_of],
-            "question_beyond_heading": _relative(beyond),
-        }
-
-    def rank(self, text: str, scores: ClaimScores | None) -> Ranking:
+    def rank(self, claim: Statement, scores: ClaimScores | None, code: bool = False) -> Ranking:
         """Without `scores`, the sentences are ranked on their words alone."""
-        features = self._features(text, scores)
-        merit = np.sum([WEIGHTS[name] * values for name, values in features.items()], axis=0)
-        for pointer in self._pointers:
+        features, keys = self.features(claim, scores, code), content_keys(claim.claim)
+        merit, order = self.ordered(features)
+        share = np.exp(merit - merit.max())
+        share /= share[order].sum()
+        quotes = {at: Citation(*self.context.sentences[at], float(share[at])) for at in order[:_KEPT]}
+        cited = order[:1]
+        for index in self.candidates(order):
+            need = self.need(index, cited, keys, merit, features)
+            # A sentence that ties the question to a copied answer adds none of the claim's words.
+            links = (
+                features["verbatim"].any() and need["score"] >= 0.3 and self._adds(index, cited, self.matcher.asked) > 1
+            )
+            if len(cited) < MAX_CITATIONS and (links or sum(NEEDED[name] * need[name] for name in NEEDED) > _LIKELY):
+                cited.append(index)
+        return Ranking(quotes, cited, 1 - len(keys.difference(*map(self._keys, cited))) / max(1, len(keys)))
+
+    def ordered(self, features: Features) -> tuple[np.ndarray, list[int]]:
+        """Each sentence's merit, and the sentences from the best down, each repeated one by its best copy."""
+        weights = COPIED if features["verbatim"].any() else REWORDED
+        merit = np.sum([weight * features[name] for name, weight in weights.items()], axis=0)
+        for pointer in sorted(self._pointers):
             if self.context.kinds[pointer] != "header":
                 merit[pointer + 1] = max(merit[pointer], merit[pointer + 1])
             merit[pointer] -= _POINTER_COST
         best_copies: dict[int, int] = {}
         for index in np.argsort(-merit, kind="stable").tolist():
             best_copies.setdefault(self.context.original[index], index)
-        order = list(best_copies.values())
-        share = np.exp(merit - merit.max())
-        share /= share[order].sum()
-        quotes = {at: Citation(*self.context.sentences[at], float(share[at])) for at in order[:_KEPT]}
-        cited, keys = self._needed(text, order, features["score"]), {word.key for word in content_words(text)}
-        return Ranking(quotes, cited, 1 - len(keys.difference(*map(self._keys, cited))) / max(1, len(keys)))
+        return merit, list(best_copies.values())
+
+    def candidates(self, order: list[int]) -> list[int]:
+        return [index for index in order[1:_CANDIDATES] if index not in self._pointers]
+
+    def need(
+        self, index: int, cited: list[int], keys: set[str], merit: np.ndarray, found: Features
+    ) -> dict[str, float]:
+        """What speaks for citing sentence `index` too, for a claim with these `keys`."""
+        sentences = self.context.sentences
+        nearest = min((abs(index - at) for at in cited if sentences[at].source == sentences[index].source), default=99)
+        return {
+            "bias": 1,
+            "behind": merit[cited[0]] - merit[index],
+            "adds": min(self._adds(index, cited, keys), 3),
+            "near": 1 / nearest,
+            "lead_in": any(self.context.parents[at] == index for at in cited) and not found["title"][index],
+            **{name: found[name][index] for name in ("pairs", "score", "attention")},
+        }
+
+    def _adds(self, index: int, cited: list[int], keys: set[str]) -> int:
+        return len(
+            (self.context.sentence_keys[index] & keys).difference(*(self.context.sentence_keys[at] for at in cited))
+        )
 
     def _keys(self, index: int) -> set[str]:
         return self.context.sentence_keys[index] | self.context.heading_keys[self.context.sentences[index].source]
-
-    def _needed(self, text: str, order: list[int], scores: np.ndarray) -> list[int]:
-        """The best sentence, then each further one that the claim needs."""
-        words = content_words(text)
-        specific = {word.key for word in words if word.kind in ("number", "name")}
-        missing, unasked = {word.key for word in words}, set(self._asked)
-        chosen: list[int] = []
-        for index in [index for index in order[:12] if index == order[0] or index not in self._pointers]:
-            keys = self.context.sentence_keys[index]
-            adds = (keys & missing) - self._asked
-            relied_on = scores[index] >= 0.3
-            # A sentence that links the question to the answer adds none of the claim's words.
-            links = relied_on and len(keys & unasked) >= 2
-            if not chosen or adds & specific or len(adds) >= (1 if relied_on else 3) or links:
-                chosen.append(index)
-                missing -= self._keys(index)
-                unasked -= self._keys(index)
-        return chosen[:MAX_CITATIONS]
 
 
 def _points_on(context: Context, index: int) -> bool:
     """An FAQ's question and a table's header state nothing. What they match is stated after them."""
     sentence, following = context.sentences[index : index + 2]
     return sentence.source == following.source and (asks(sentence.text) or context.kinds[index] == "header")
-
-
-def _relative(values: np.ndarray) -> np.ndarray:
-    return values / values.max() if values.max() > 0 else np.zeros(len(values))

@@ -13,13 +13,20 @@ from functools import reduce
 from itertools import chain, combinations, pairwise, permutations, product
 from typing import NamedTuple
 
+import regex
+
 from ..text.literals.dates import Day
+from ..text.literals.grammar import AND
 from ..text.literals.lexicon import PERCENT, PLAIN, UNITS, Unit
 from ..text.literals.quantities import Amount, Quantity
 from ..text.literals.times import DAY
 
 _MOST_OPERANDS = 8
 _DAY, _MONTH = UNITS["day"].size, UNITS["month"].size
+_LISTED = regex.compile(
+    r"(?:(?P<item>(?<![^ ])(?:[-*•]|\d\d?\.) (?:(?! (?:[-*•]|\d\d?\.) |[§…]).){1,200}+) ?){3,}"
+    rf"|(?P<item>, |、)(?:(?P<item>[^,、.。;§]{{1,40}}+)(?:, |、))+(?P<item>\w)(?:[^,、.。;§]{{1,40}}?(?P<item>{AND}))?"
+)
 _SIGNS = str.maketrans("-x*/", "−××÷")
 
 
@@ -267,6 +274,14 @@ def _ratios(unit: Unit, stated: Sequence[Operand]) -> Iterator[Term]:
             yield (quotient := a("÷", b))
             if first.unit.kind != "duration" and 1 < quotient.value < 1e9:  # whole boxes or calls
                 yield from (quotient._replace(value=f(quotient.value)) for f in (math.ceil, math.floor))
+
+
+def count_of(value: float, evidence: str) -> str | None:
+    """The working, if the evidence lists so many items: in a sentence, or one under another."""
+    for run in _LISTED.finditer(evidence):
+        if value == len(run.captures("item")):
+            return f"{_shown(value)} are listed"
+    return None
 
 
 def spans(days: Sequence[Day], times: Sequence[int]) -> Iterator[tuple[Amount, str]]:

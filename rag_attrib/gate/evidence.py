@@ -5,20 +5,39 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import regex
+
 from ..core.context import Context
 from ..core.entailment import Statement
 from ..text.claims import Answer
+from ..text.maths import plain_maths
 from ..text.outline import asks, introduces, line_depth
+from ..text.segments import MAX_SEGMENT
+from ..text.verbatim import inside_fence
 from .literals import Findings
 
 EVIDENCE_TOKENS = 224
+_TOKEN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]{1,2}|[\p{L}\p{M}]{1,6}|\d{1,3}|\S")
+_CODE_PIECE = regex.compile(rf"(?s).{{1,{MAX_SEGMENT}}}(?:\n|\Z)|.{{{MAX_SEGMENT}}}")
+_LINK = regex.compile(r"(?:\w+://|(?<=\]\())(?:www\.)?(?P<bare>[^\s<>`\"()\[\]]*[\w=])")
 _HEADING_CHARACTERS = 300
 _CANDIDATES = 24
 _LEAD_LEVELS = 3
 
 
+def tokens(text: str) -> int:
+    """About how many a multilingual model makes of it."""
+    return len(_TOKEN.findall(text))
+
+
+def read_spans(claim: str, code: bool) -> list[tuple[int, int]]:
+    """The parts of a claim that are each read against their own evidence. A code block is read a few lines at a time,
+    and without its fence, since the name of its language would pass for an invented word."""
+    return [piece.span() for piece in _CODE_PIECE.finditer(claim, *inside_fence(claim))] if code else [(0, len(claim))]
+
+
 def select(
-    context: Context, cited: Sequence[int], ranked: Sequence[int], size: Callable[[str], int], room: int
+    context: Context, cited: Sequence[int], ranked: Sequence[int], room: int, size: Callable[[str], int] = tokens
 ) -> list[int]:
     """The cited sentences, then their neighbours and the next best, for as long as they fit in `room` tokens.
 
@@ -68,16 +87,20 @@ def _with_parents(context: Context, index: int) -> Iterator[int]:
             above = context.parents[above]
 
 
-def passage(context: Context, chosen: Iterable[int]) -> str:
-    """The sentences under their sources' titles, with a mark where some are left out."""
-    pieces, last = [], None
+def passage(context: Context, chosen: Iterable[int], claim: str = "") -> str:
+    """The sentences under their sources' titles, with a mark where some are left out.
+
+    Links' targets are left out for room. One that the `claim` has too follows its sentence, as the claim writes it.
+    """
+    pieces, last, links = [], None, list(_LINK.finditer(claim))
     for index in chosen:
-        source = context.sentences[index].source
-        if last is None or source != context.sentences[last].source:
-            pieces.append(_title(context, source))
-        elif index != last + 1:
+        sentence, text = context.sentences[index], context.readable(index)
+        if last is None or sentence.source != context.sentences[last].source:
+            pieces.append(_title(context, sentence.source))
+        elif index != last + 1 and text:
             pieces.append("…")
-        pieces.append(context.readable(index))
+        pieces.append(text if context.kinds[index] == "code" or "\\" in claim else plain_maths(text))
+        pieces += (f"({link[0]})" for link in links if link["bare"] in sentence.text and link[0] not in text)
         last = index
     return " ".join(filter(None, pieces))
 
@@ -97,23 +120,27 @@ def _title(context: Context, source: int) -> str:
 
 def statement(answer: Answer, number: int, evidence: str, question: str) -> Statement:
     """The answer's segment `number`, with what it leans on."""
-    segment = answer.segments[number]
-    same_line = number > 0 and "\n" not in answer.clean[answer.segments[number - 1].end : segment.start]
-    lead = "" if same_line else _lead(answer, number)
-    return Statement(
-        evidence, question, answer.text(number - 1) if number and not lead else "", lead, answer.text(number)
-    )
+    first = answer.opening(number)
+    above, begun = answer.parents[first], [answer.text(at) for at in range(first, number)]
+    same_line = first > 0 and "\n" not in answer.clean[answer.segments[first - 1].end : answer.segments[first].start]
+    leads = _leads(answer, first)
+    follows = first and not begun and (same_line or not leads or (above != first - 1 and not _hangs(answer, first)))
+    previous = answer.text(first - 1) if follows else ""
+    return Statement(evidence, question, previous, " ".join(leads + begun), answer.text(number))
 
 
-def _lead(answer: Answer, number: int) -> str:
-    """The lead-ins and table header above a line. A list's item or a row also completes its heading or parent item."""
-    hangs, above = line_depth(answer.clean, answer.segments[number]) > 0, answer.parents[number]
-    pieces: list[str] = []
-    while above is not None and len(pieces) < _LEAD_LEVELS:
+def _leads(answer: Answer, number: int) -> list[str]:
+    """The heading, lead-ins, parent items and table header that a segment stands under, from the top."""
+    above, leads = answer.parents[number], list[str]()
+    while above is not None and len(leads) < _LEAD_LEVELS:
         text, segment = answer.text(above), answer.segments[above]
-        if segment.kind == "header" or introduces(answer.clean, segment):
-            pieces.append(text)
-        elif hangs:
-            pieces.append(text.rstrip(".。") + ":")
-        above = answer.parents[above] if hangs and segment.kind != "heading" else None
-    return " ".join(reversed(pieces))
+        leads.append(
+            text if segment.kind == "header" or introduces(answer.clean, segment) else text.rstrip(".。") + ":"
+        )
+        above = answer.parents[above] if segment.kind != "heading" else None
+    return leads[::-1]
+
+
+def _hangs(answer: Answer, number: int) -> bool:
+    """The item or row before such a segment has no bearing on it."""
+    return line_depth(answer.clean, answer.segments[number]) > 0

@@ -1,7 +1,8 @@
 """Which of a claim's literals do the sources bear out?
 
-A fault refuses a whole answer, so a claim is read strictly and the sources generously: a literal is a fault only if it
-is surely one, and no reading of any source has it. Whether it is the right one of the sources' is the verifier's job.
+A claim is read strictly and the sources generously: a literal is a fault only if it is surely one, and no reading of
+any source has it. Whether it is the right one of the sources' is the verifier's job. Only an address that people
+would follow is final. Any other may have been worked out in a way that we can't see, so it only lowers the support.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import regex
 
 from ..text.literals import grammar
 from ..text.literals.addresses import Link, Phone
-from ..text.literals.claim import Literal, in_block, in_prose
+from ..text.literals.claim import Literal, in_block, in_code, in_prose
 from ..text.literals.code import Code
 from ..text.literals.dates import Date
 from ..text.literals.lexicon import LABEL, PERCENT, PLAIN, UNITS, plain
@@ -23,7 +24,7 @@ from ..text.literals.lookup import Lookup, has_sibling
 from ..text.literals.passage import Passage
 from ..text.literals.quantities import Amount, Quantity, implied, period
 from ..text.literals.times import Time
-from .arithmetic import Operand, Wording, balances, derive, derive_day, derive_time, spans
+from .arithmetic import Operand, Wording, balances, count_of, derive, derive_day, derive_time, spans
 
 Span = tuple[int, int]
 
@@ -31,7 +32,9 @@ _MOST_SEARCHES = 12
 _MOST_STATED = 60
 _IN_WORDS = (Amount(1), Amount(100, PERCENT))
 _UNBROKEN = regex.compile(r"(?r)[!-~]{200}$")
-_LONE_NUMBER = regex.compile(r"\W*(?:\p{L}+ ?)?\d\d?\.\W*")
+_POINT = regex.compile(
+    r"(?m)(?:^[\W_]{0,8}|[ (])(?P<number>\d\d?)(?:\)|(?<=^[\W_]*\d+)[*_]{0,2}(?:[.:](?!\d)| [-–—] ))"
+)
 _YEAR = regex.compile(r"(?:1\d|2[01])\d\d[年년]?")
 _LAST_STOP = regex.compile(r"(?r)[.!?] |[。\n]")
 # With \0 for each number: two operands that open a clause, and a result that ends the sum
@@ -42,11 +45,13 @@ _LEADS_IN = regex.compile(r"[^.,;\d]{0,200}:(?!\d)")
 
 
 class Findings(NamedTuple):
-    """The spans of the claim's wrong literals, and the sums and equal spellings that explain others."""
+    """The spans of the claim's unsourced literals, the sums and equal spellings that explain others, and whether
+    a fault is `final`."""
 
     faults: tuple[Span, ...] = ()
     derived: tuple[str, ...] = ()
     respelled: tuple[tuple[str, str], ...] = ()
+    final: bool = False
 
 
 class LiteralCheck:
@@ -61,10 +66,12 @@ class LiteralCheck:
         `code` is for a fenced block.
         """
         text, near = plain(claim), Passage(evidence)
-        numbers_a_list = _LONE_NUMBER.fullmatch(text) and earlier.rstrip("*_ \n")[-1:] not in ":："
-        if numbers_a_list or self._is_cut_from_a_source(text, plain(earlier)):
+        if self._is_cut_from_a_source(text, plain(earlier)):
             return Findings()
         lookup, literals = Lookup(text, near, self._question), list(in_block(text) if code else in_prose(text))
+        coded = range(len(text)) if code else in_code(text)
+        literals = [it for it in literals if not (it.start in coded and self._only_illustrates(it))]
+        literals = [it for it in literals if it.start not in _own_numbering(text, plain(earlier))]
         amounts = [literal for literal in literals if isinstance(literal, Quantity)]
         lookup = lookup._replace(computes=len(amounts) > 2 and any(lookup.finds(q, self._question) for q in amounts))
         known, asked, missing = (list[Literal]() for _ in range(3))
@@ -76,7 +83,22 @@ class LiteralCheck:
         wrong += _miscalculated(text, amounts) if "=" in text and text not in self._sources.text else []
         wrong = [literal for literal in wrong if self._counts(literal, text)]
         respelled = filter(None, (_respelling(literal, lookup) for literal in known[:_MOST_SEARCHES]))
-        return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)))
+        final = [
+            it
+            for it in wrong
+            if isinstance(it, Phone) or (isinstance(it, Link) and (it.is_public or it.start not in coded))
+        ]
+        return Findings(
+            _spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)), bool(final)
+        )
+
+    def _only_illustrates(self, literal: Literal) -> bool:
+        """Of a link in code: its host is the user's, or it leads nowhere and is not made to look like a source's."""
+        if not isinstance(literal, Link):
+            return False
+        site = literal.name.split(".")[-2:]
+        like_a_source = len(site) == 2 and any(known.name.split(".")[-2:] == site for known in self._sources.links)
+        return self._question.has_word(literal.name) or not (literal.is_public or like_a_source)
 
     def _is_cut_from_a_source(self, claim: str, earlier: str) -> bool:
         """A link that is longer than a claim may be arrives in pieces."""
@@ -104,6 +126,16 @@ class LiteralCheck:
             return True
         own = any(grammar.OWN_DATA.search(question.text, max(0, start - 70), start) for start in starts)
         return own or bool(grammar.DENIAL.search(claim))
+
+
+def _own_numbering(claim: str, earlier: str) -> set[int]:
+    """Where the claim numbers its own points. Such a number is 1, or follows the one before it."""
+    counted, places = {0, *(int(mark["number"]) for mark in _POINT.finditer(earlier))}, set()
+    for mark in _POINT.finditer(claim):
+        if int(mark["number"]) - 1 in counted:
+            counted.add(int(mark["number"]))
+            places.add(mark.start("number"))
+    return places
 
 
 def _miscalculated(claim: str, amounts: list[Quantity]) -> list[Quantity]:
@@ -181,6 +213,8 @@ class _Working:
             return ""
         if literal.decade or not _can_be_wrong(literal, self.claim):
             return None
+        if literal.unit == PLAIN and (step := count_of(literal.value, self.evidence.text)):
+            return step
         for amount, step in spans(days, times):
             if any(a.equals(amount) and (a.unit.kind or not literal.noun) for a in literal.amounts):
                 return step

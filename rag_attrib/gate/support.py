@@ -22,7 +22,7 @@ GateName = Literal["calibrated", "jsd", "paper"]
 FITTED = Path(__file__).parent / "fitted.json"
 DEFAULT_THRESHOLD = 0.5  # the fitted gates are shifted so that the threshold set from data falls here
 PAPER_THRESHOLD = 0.02  # bits
-_LAST_PLACE = 10
+_SURELY = 0.9  # how likely a contradiction must be, for a claim to be labelled so
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,10 @@ class Gate:
     unsupported: Sequence[float] = ()
     digest: str = ""
 
-    def support(self, signals: Mapping[str, float], wrong_literal: bool = False) -> float:
+    def support(self, signals: Mapping[str, float], final: bool = False) -> float:
+        """A `final` fault, such as an invented link, leaves no support."""
         logit = self.bias + sum(weight * signals[name] for name, weight in self.weights.items())
-        return 0.0 if wrong_literal else 0.5 + math.tanh(logit / 2) / 2
+        return 0.0 if final else 0.5 + math.tanh(logit / 2) / 2
 
 
 @cache
@@ -51,14 +52,19 @@ def fitted(name: str) -> Gate:
     return Gate(data["bias"], data["weights"], data["supported"], data["unsupported"], digest)
 
 
-def signals(tokens: Sequence[TokenScore], entailment: Entailment | None, earlier: int) -> dict[str, float]:
-    """What the fitted gates read, of a claim with `earlier` ones before it.
-
-    Each claim is one more chance to refuse a right answer. So the first few get most of the doubt, which holds a short
-    answer to a stricter bar than a long one could meet, and needs no look ahead in a stream.
-    """
-    found = {"jsd": signed_jsd(tokens), "place": math.log(min(1 + earlier, _LAST_PLACE))}
-    return found | ({"entailment": margin(entailment)} if entailment else {})
+def signals(
+    tokens: Sequence[TokenScore], entailment: Entailment | None, new_words: float, unsourced: bool
+) -> dict[str, float]:
+    """What the fitted gates read. `new_words` is the share of the claim's words that no source has, which says nothing
+    against a greeting, and `unsourced` whether it has a literal that no source has."""
+    if entailment is None:
+        return {"jsd": signed_jsd(tokens)}
+    return {
+        "jsd": signed_jsd(tokens),
+        "entailment": entailment.margin,
+        "new_words": new_words * -math.expm1(entailment.no_claim),
+        "unsourced": unsourced,
+    }
 
 
 def signed_jsd(tokens: Sequence[TokenScore]) -> float:
@@ -66,18 +72,12 @@ def signed_jsd(tokens: Sequence[TokenScore]) -> float:
     return float(np.mean([math.copysign(t.jsd, t.logprob - t.prior_logprob) for t in tokens])) / math.log(2)
 
 
-def margin(entailment: Entailment) -> float:
-    """The verifier's log-odds that nothing is wrong with the sentence."""
-    right = np.logaddexp(entailment.supported, entailment.no_claim)
-    return float(right - np.logaddexp(entailment.not_stated, entailment.contradicted))
-
-
 def makes_no_claim(entailment: Entailment) -> bool:
     return entailment.no_claim > math.log(0.5)
 
 
 def label_of_unsupported(entailment: Entailment | None) -> Label:
-    return Label.CONTRADICTED if entailment and entailment.contradicted > entailment.not_stated else Label.NOT_STATED
+    return Label.CONTRADICTED if entailment and entailment.contradicted > math.log(_SURELY) else Label.NOT_STATED
 
 
 def paper_support(attribution: Attribution) -> float:

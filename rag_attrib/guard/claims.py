@@ -7,12 +7,12 @@ import re
 from dataclasses import dataclass, replace
 
 from ..core.attribution import Attribution
+from ..core.entailment import Verifier
 from ..core.request import Request
 from ..core.verdict import Claim, Fault, Label, Status, Verdict
 from ..errors import ScoringError
 from ..gate.faults import whole_words
-from ..gate.support import GateName, fitted, label_of_unsupported, makes_no_claim, paper_support, signals
-from ..models.verifier.verifier import Verifier
+from ..gate.support import GateName, fitted, label_of_unsupported, makes_no_claim, paper_support
 from ..text.claims import Answer
 from ..text.outline import asks, introduces
 from .verifying import Finding, Inquiry
@@ -34,21 +34,18 @@ class ClaimGate:
         inquiry = Inquiry.of(request, self.verifier)
         findings = inquiry.findings(request.answer, attribution.claims if attribution else ())
         claims: list[Claim | None] = []
-        earlier = 0
         for number, finding in enumerate(findings):
             if asserts_nothing(request.answer, number, finding) and not request.unanswered:
                 claims.append(None)
             else:
-                support = self._support(finding, attribution, number, earlier) if attribution else None
+                support = self._support(finding, attribution, number) if attribution else None
                 claims.append(self._claim(request, inquiry, number, finding, support))
-                earlier += 1
         return claims
 
-    def _support(self, finding: Finding, attribution: Attribution, number: int, earlier: int) -> float:
+    def _support(self, finding: Finding, attribution: Attribution, number: int) -> float:
         if self.gate == "paper":
             return paper_support(attribution)
-        found = signals(attribution.claims[number].tokens, finding.entailment, earlier)
-        support = fitted(self.gate).support(found, bool(finding.wrong_literals))
+        support = fitted(self.gate).support(finding.signals(attribution.claims[number]), finding.final)
         if not math.isfinite(support):
             raise ScoringError("A claim's support is not a number.")
         return support
@@ -56,13 +53,13 @@ class ClaimGate:
     def _claim(self, request: Request, inquiry: Inquiry, number: int, finding: Finding, support: float | None) -> Claim:
         answer, draft, citations = request.answer, request.draft, finding.ranking.citations
         start, end = answer.original(*answer.segments[number][:2])
-        if support is not None and support >= self.threshold and not finding.wrong_literals:
+        if support is not None and support >= self.threshold and not finding.final:
             citations = inquiry.citations(answer, number, finding.ranking)
             return Claim(start, end, draft[start:end], support, True, citations, label=Label.SUPPORTED)
         faults = _faults(request, number, finding)
         nearest, label = next(iter(citations), None), label_of_unsupported(finding.entailment if citations else None)
         claim = Claim(start, end, draft[start:end], support or 0.0, False, (), faults, nearest, label=label)
-        return replace(claim, decided_by="literals") if finding.wrong_literals else claim
+        return replace(claim, decided_by="literals") if finding.final else claim
 
 
 def summed_up(blank: Verdict, attribution: Attribution | None, judged: list[Claim | None]) -> Verdict:

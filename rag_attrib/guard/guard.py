@@ -17,6 +17,7 @@ from typing import Any
 
 from ..cite.markers import DEFAULT_MARK, DEFAULT_TRIM_NOTICE, Notation, strip_markers
 from ..core.attribution import Attribution
+from ..core.entailment import Verifier
 from ..core.limits import at_most_too_many, check_request, work_of
 from ..core.request import Request
 from ..core.sources import Sources
@@ -25,8 +26,6 @@ from ..errors import DeadlineError, InputError, LimitError, ScoringError, SetupE
 from ..gate.calibration import Calibration, gate_digest
 from ..gate.support import GateName
 from ..models.api.judge import LlmJudge
-from ..models.verifier.names import BASE_MODEL
-from ..models.verifier.verifier import Verifier
 from ..runtime import checkpoint, off_loop, require_real_threads, resolved, sized, spawn, stopped_by, turns, until
 from ..scorers.arc_jsd import ArcJsd
 from ..scorers.base import Scorer
@@ -34,7 +33,7 @@ from .callbacks import cause, checked_callback, notify, with_refusal, without_me
 from .case import Case, Rewrite, Trace
 from .claims import ClaimGate, summed_up
 from .judging import is_doubtful, needs_opinion, second_opinion
-from .options import as_facts, chosen_threshold, fitting_calibration, is_line, one_of, require, within
+from .options import as_facts, as_verifier, chosen_threshold, fitting_calibration, is_line, one_of, require, within
 from .policy import WATCHING, Policy, apply_policy
 from .remote import Remote
 from .shadow import Backlog, Counts, end_if_lost
@@ -64,7 +63,7 @@ class Guard:
         calibration: A `Calibration`, or the path of one.
         gate: "calibrated" combines JSD, the verifier and the literals. "jsd" is JSD alone, and "paper" the ARC-JSD
             paper's rule, whose threshold is in bits. Those two load no verifier.
-        verifier: A folder with the verifier's base model, for use offline.
+        verifier: A folder with the verifier's base models, for use offline, or any object with a `read` method.
         markers: Whether to write `[1]` after each supported claim.
         references: Whether to end the text with a list of the cited sources.
         mark: What "mark" writes after each unsupported claim.
@@ -90,7 +89,7 @@ class Guard:
         judge: Any = None,
         calibration: Calibration | str | os.PathLike[str] | None = None,
         gate: GateName = "calibrated",
-        verifier: str | os.PathLike[str] | None = None,
+        verifier: Verifier | str | os.PathLike[str] | None = None,
         markers: bool = True,
         references: bool = False,
         mark: str = DEFAULT_MARK,
@@ -122,9 +121,7 @@ class Guard:
         self.calibration = fitting_calibration(calibration, scorer, gate)
         self.threshold, self.gate = chosen_threshold(threshold, self.calibration, gate), gate
         self.scorer: Scorer = scorer or Remote(server, gate, threshold, self.calibration, deadline)
-        self.verifier = (
-            Verifier(verifier or BASE_MODEL, self.scorer.device) if scorer and gate == "calibrated" else None
-        )
+        self.verifier = as_verifier(verifier, self.scorer.device) if scorer and gate == "calibrated" else None
         self.facts = as_facts(facts)
         self.judge = judge if isinstance(judge, LlmJudge | None) else LlmJudge(judge)
         self.on_ungrounded, self.refusal, self.on_verdict = on_ungrounded, refusal, checked_callback(on_verdict)
@@ -382,7 +379,7 @@ class Guard:
     def warm_up(self) -> None:
         """Load the models, and probe the API, so that the first user doesn't wait for it. Try the judge too: a wrong
         key or name raises, and a judge that is only down is logged, since the guard works without it."""
-        self.assess(Request.parse("", "It is open.", ["It is open."]))
+        self.assess(Request.parse("", "It is shut.", ["It is open."]))  # wrong, so that every model reads it
         try:
             if self.judge:
                 self.judge.warm_up()

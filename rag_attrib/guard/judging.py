@@ -99,8 +99,8 @@ def _to_read(request: Request, scores: Attribution, room: int) -> list[int]:
     chosen: set[int] = set()
     for number in range(len(scores.claims)):
         checkpoint()
-        ranking = ranker.rank(request.answer.text(number), scores.claims[number])
-        chosen |= {*ranking.cited, *select(request.context, ranking.cited, ranking.order, _size, share)}
+        ranking = ranker.rank(statement(request.answer, number, "", ""), scores.claims[number])
+        chosen |= {*ranking.cited, *select(request.context, ranking.cited, ranking.order, share, _size)}
     return sorted(chosen)
 
 

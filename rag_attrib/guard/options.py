@@ -7,10 +7,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, get_args
 
+from ..core.entailment import Verifier
 from ..core.sources import Source, Sources
 from ..errors import SetupError
 from ..gate.calibration import Calibration
 from ..gate.support import DEFAULT_THRESHOLD, PAPER_THRESHOLD, GateName
+from ..models.verifier.own import OwnVerifier
+from ..models.verifier.verifier import TwoStageVerifier
 from ..scorers.base import Scorer
 
 
@@ -34,6 +37,15 @@ def is_line(value: object) -> bool:
 def as_facts(facts: Iterable[Any]) -> tuple[Source, ...]:
     """A fact with no name or link has nothing for a marker to stand for."""
     return tuple(fact if fact.name else replace(fact, standing=True) for fact in Sources(facts, "facts"))
+
+
+def as_verifier(verifier: object, device: str | None) -> Verifier:
+    if verifier is None or isinstance(verifier, str | os.PathLike):
+        return TwoStageVerifier.of(os.fspath(verifier) if verifier else None, device)
+    if not isinstance(verifier, Verifier):
+        kind = type(verifier).__name__
+        raise SetupError(f"verifier must be a folder, or an object with a method read(statement), not {kind}.")
+    return OwnVerifier(verifier)
 
 
 def fitting_calibration(calibration: object, scorer: Scorer | None, gate: GateName) -> Calibration | None:

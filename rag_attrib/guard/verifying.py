@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -10,24 +9,23 @@ from typing import NamedTuple
 from ..cite.ranking import Ranker, Ranking
 from ..core.attribution import ClaimScores
 from ..core.context import Context
-from ..core.entailment import Entailment, Statement
+from ..core.entailment import Entailment, Statement, Verifier
 from ..core.request import Request
 from ..core.verdict import Citation
-from ..gate.evidence import EVIDENCE_TOKENS, passage, select, statement, with_working
+from ..gate.evidence import EVIDENCE_TOKENS, passage, read_spans, select, statement, with_working
 from ..gate.literals import LiteralCheck
-from ..gate.support import margin
-from ..models.verifier.verifier import Verifier
+from ..gate.support import signals
 from ..runtime import checkpoint
 from ..text.claims import Answer
 from ..text.segments import MAX_SEGMENT, Span
-from ..text.verbatim import inside_fence
+from ..text.words import content_words, keys
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
 _RIVALS = 4
+_FEW_WORDS = 2  # so that one new word of two is not half a claim
 _TELLING_SHARE = 0.35  # of a claim's words, for sentences to be cited on their strength
 _CLEARLY_BETTER, _ENOUGH = 1.0, 1.5  # in log-odds
-_PIECE = re.compile(rf"(?s).{{1,{MAX_SEGMENT}}}(?:\n|\Z)|.{{{MAX_SEGMENT}}}")
 
 
 class Finding(NamedTuple):
@@ -36,6 +34,11 @@ class Finding(NamedTuple):
     ranking: Ranking
     entailment: Entailment | None = None
     wrong_literals: tuple[Span, ...] = ()
+    final: bool = False  # whether one of those is an address
+    new_words: float = 0
+
+    def signals(self, scores: ClaimScores) -> dict[str, float]:
+        return signals(scores.tokens, self.entailment, self.new_words, bool(self.wrong_literals))
 
 
 class Inquiry:
@@ -44,6 +47,7 @@ class Inquiry:
     def __init__(self, context: Context, texts: list[str], question: str, verifier: Verifier | None) -> None:
         self._question, self._context, self._verifier = question, context, verifier
         self._ranker = Ranker(context, question) if context.sentences else None
+        self._asked = keys(question)
         self._literals = LiteralCheck(texts, question)
         self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
         self._known_alone = lru_cache(_KEPT_FINDINGS)(self._alone)
@@ -68,15 +72,21 @@ class Inquiry:
             earlier, end = earlier + _without(claim.claim, finding.wrong_literals), segment.end
 
     def _examine(self, claim: Statement, scores: ClaimScores | None, earlier: str, code: bool) -> Finding:
-        ranking = self._rank(claim.claim, scores)
+        ranking = self._rank(claim, scores, code)
         if self._verifier is None:
             return Finding(ranking)
-        evidence = self._evidence(self._verifier, ranking)
+        evidence = self._evidence(ranking, claim.claim)
         literals = self._literals.check(claim.claim, evidence, earlier, code)
-        if code:
-            return Finding(ranking, self._weakest_piece(self._verifier, claim, scores), literals.faults)
-        evidence = with_working(evidence, literals)
-        return Finding(ranking, self._verifier.read(claim._replace(evidence=evidence)), literals.faults)
+        if code:  # whose boilerplate is all new words
+            reading, new_words = self._weakest_piece(self._verifier, claim, scores), 0.0
+        else:
+            reading = self._verifier.read(claim._replace(evidence=with_working(evidence, literals)))
+            new_words = self._new_words(claim.claim)
+        return Finding(ranking, reading, literals.faults, literals.final, new_words)
+
+    def _new_words(self, claim: str) -> float:
+        words = {word.key for word in content_words(claim)}
+        return len(words - self._context.vocabulary - self._asked) / (len(words) + _FEW_WORDS)
 
     def citations(self, answer: Answer, number: int, ranking: Ranking) -> tuple[Citation, ...]:
         """Of a supported claim. Words can't find what a paraphrase rests on, so the verifier tries the best few."""
@@ -95,27 +105,25 @@ class Inquiry:
 
     def _alone(self, claim: Statement, index: int) -> float:
         assert self._verifier
-        evidence = passage(self._context, select(self._context, [index], [], self._verifier.size, 0))
-        return margin(self._verifier.read(claim._replace(evidence=evidence)))
+        evidence = passage(self._context, select(self._context, [index], [], 0))
+        return self._verifier.read(claim._replace(evidence=evidence)).margin
 
     def _weakest_piece(self, verifier: Verifier, claim: Statement, scores: ClaimScores | None) -> Entailment:
-        """A code block is read a few lines at a time, each against its own evidence. Its fence is left out, since the
-        name of its language would pass for an invented word."""
         readings = []
-        for piece in _PIECE.finditer(claim.claim, *inside_fence(claim.claim)):
-            evidence = self._evidence(verifier, self._rank(piece[0], scores))
-            reading = verifier.read(claim._replace(evidence=evidence, claim=piece[0]))
-            faults = tuple((piece.start() + start, piece.start() + end) for start, end in reading.faults)
-            readings.append(reading._replace(faults=faults))
-        return min(readings, key=margin)
+        for first, last in read_spans(claim.claim, code=True):
+            piece = claim._replace(claim=claim.claim[first:last])
+            evidence = self._evidence(self._rank(piece, scores, code=True), piece.claim)
+            reading = verifier.read(piece._replace(evidence=evidence))
+            readings.append(
+                reading._replace(faults=tuple((first + start, first + end) for start, end in reading.faults))
+            )
+        return min(readings, key=lambda reading: reading.margin)
 
-    def _rank(self, text: str, scores: ClaimScores | None) -> Ranking:
-        return self._ranker.rank(text, scores) if self._ranker else Ranking({}, [])
+    def _rank(self, claim: Statement, scores: ClaimScores | None, code: bool) -> Ranking:
+        return self._ranker.rank(claim, scores, code) if self._ranker else Ranking({}, [])
 
-    def _evidence(self, verifier: Verifier, ranking: Ranking) -> str:
-        return passage(
-            self._context, select(self._context, ranking.cited, ranking.order, verifier.size, EVIDENCE_TOKENS)
-        )
+    def _evidence(self, ranking: Ranking, claim: str) -> str:
+        return passage(self._context, select(self._context, ranking.cited, ranking.order, EVIDENCE_TOKENS), claim)
 
 
 def _without(text: str, spans: Sequence[Span]) -> str:

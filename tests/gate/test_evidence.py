@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from rag_attrib import Source
+from rag_attrib import Source, Statement
 from rag_attrib.cite.ranking import Ranker
 from rag_attrib.core.context import Context
 from rag_attrib.core.sources import Sources
@@ -15,8 +15,8 @@ FILLER = " ".join(f"Shelf {n} holds maps of the northern coast." for n in range(
 
 def evidence(claim, *sources, room=30):
     context = Context(Sources(sources))
-    ranking = Ranker(context, "").rank(claim, None)
-    chosen = select(context, ranking.cited, ranking.order, lambda text: len(text.split()), room)
+    ranking = Ranker(context, "").rank(Statement("", "", "", "", claim), None)
+    chosen = select(context, ranking.cited, ranking.order, room, lambda text: len(text.split()))
     return passage(context, chosen), [citation.quote for citation in ranking.citations]
 
 
@@ -45,7 +45,8 @@ def test_a_short_row_keeps_its_columns():
 
 def test_of_a_repeated_sentence_the_copy_in_the_right_place_is_cited():
     context = Context(Sources([Source("It is closed.", "Mill"), Source("It is closed.", "Harbour museum")]))
-    assert [c.source for c in Ranker(context, "").rank("The harbour museum is closed.", None).citations] == [1]
+    claim = Statement("", "", "", "", "The harbour museum is closed.")
+    assert [c.source for c in Ranker(context, "").rank(claim, None).citations] == [1]
 
 
 def test_a_second_source_comes_before_the_firsts_neighbours():
@@ -120,3 +121,24 @@ def test_a_table_without_a_markdown_rule_is_read_by_rows_too(table):
 )
 def test_no_header_is_made_up(text):
     assert "header" not in Context(Sources([text])).kinds
+
+
+def test_a_links_target_is_shown_only_as_the_claim_writes_it():
+    context = Context(
+        Sources(["See [returns](https://shop.example/r) or [fees](https://shop.example/f), at shop.example/a."])
+    )
+    assert passage(context, [0]) == "§ See returns or fees, at shop.example/a."
+    assert passage(context, [0], "Go [here](https://shop.example/r).").endswith(
+        "shop.example/a. (https://shop.example/r)"
+    )
+    assert passage(context, [0], "Go to https://shop.example/a.").endswith("(https://shop.example/a)")
+
+
+def test_a_formula_is_read_as_plain_text_but_prices_and_variables_stay():
+    assert evidence("yield", r"Yield was $9.5\%$ at $4\,^{\circ}\mathrm{C}$.")[0] == "§ Yield was 9.5% at 4 °C."
+    assert evidence("costs", "It costs $5 or $10 in ${HOME}/${USER}.")[0] == "§ It costs $5 or $10 in ${HOME}/${USER}."
+
+
+def test_the_tail_of_a_long_sentence_is_read_after_its_opening():
+    answer = parse_answer("Never covered are " + ", ".join(f"the part number {n}" for n in range(40)) + ".")
+    assert len(answer.segments) == 2 and statement(answer, 1, "", "").lead == answer.text(0)

@@ -1,6 +1,6 @@
 import pytest
 
-from rag_attrib.gate.literals import LiteralCheck
+from rag_attrib.gate.literals import Findings, LiteralCheck
 
 
 def check(source, claim, question="", earlier="", evidence=None):
@@ -14,6 +14,8 @@ def faults(source, claim, *more, **named):
 
 SAME = [
     ("§ amount_cents: 4800, weight_kg: 2.5.", "It is $48 for 2,500 grams."),
+    (r"Yield was $1 2 . 4 \%$ at $25^{\circ}\mathrm{C}$.", "It was 12.4% at 25 °C."),
+    (r"We used $4 \times 10^{3}$ cells and \(1{,}200\ \mathrm{g}\).", "It took 4,000 cells and 1.2 kg."),
     ("We have 1,500,000 users.", "There are 1.5 million users."),
     ("Revenue was $2.5bn.", "Revenue was 2,500 million dollars."),
     ("The cap is $50k.", "The cap is **$50,000**."),
@@ -87,7 +89,7 @@ NO_FACTS = [
     "There are 4 plans: these are they.",
     "Step 2: open the lid, as passages 1 and 3 say.",
     "**Option 2:** ask us.",
-    "### 3. Returns",
+    "### 1. Returns",
     "No one has to pay, and the second one is free: $0.",
     "We are here 24/7, 7 days a week.",
     "Once payment is due, turn on 2FA.",
@@ -97,6 +99,7 @@ NO_FACTS = [
     "Use and/or pay per seat/month.",
 ]
 CHANGED = [
+    (r"Yield was $12.4\%$.", "It was {$12.4}."),
     ("See section 14 on returns.", "You have {14 days}."),
     ("Siehe Abschnitt 14.", "Sie haben {14 Tage}."),
     ("4.2 Refunds\nThere is a fee.", "The fee is {4.2%}."),
@@ -163,7 +166,7 @@ def test_spellings_of_one_value_are_equal(source, claim):
 
 @pytest.mark.parametrize("claim", NO_FACTS)
 def test_numbers_that_state_no_fact_are_left_alone(claim):
-    assert check("Open the lid.", claim) == ((), (), ())
+    assert check("Open the lid.", claim) == Findings()
 
 
 @pytest.mark.parametrize(("source", "marked"), CHANGED)
@@ -182,13 +185,66 @@ def test_beyond_the_evidence_a_number_needs_its_unit_or_like_words():
     assert faults(source, "It costs $45.", evidence="") == ["$45"]
 
 
-def test_a_lone_number_is_a_lists_only_after_other_sentences():
-    assert faults("Open it.", "2.", earlier="1. Open it. ") == []
-    assert faults("Open it.", "2.", earlier="The count is: ") == ["2"]
+@pytest.mark.parametrize(
+    ("earlier", "claim", "wrong"),
+    [
+        ("", "**1. Open it**", []),
+        ("**1. Open it**\nThen wait.\n", "**2. Shut it**", []),
+        ("## 1. Opening\n", "2. Shutting", []),
+        ("", "Either (1) open it or (2) shut it.", []),
+        ("", "45. It can be opened.", ["45"]),
+        ("Well! ", "Some 45.", ["45"]),
+        ("", "Open it within (45) hours.", ["45"]),
+        ("**1. Open it**\n", "7) is the answer.", ["7"]),
+    ],
+)
+def test_a_number_is_the_answers_own_only_if_it_counts_on(earlier, claim, wrong):
+    assert faults("Open it.", claim, earlier=earlier) == wrong
+
+
+def test_a_block_of_json_states_its_numbers_and_a_program_does_not():
+    assert faults("The limit is 12 seats.", '```json\n{"seats": 21}\n```') == ["21"]
+    assert faults("The limit is 12 seats.", '```json\n{"seats": 12}\n```') == []
+    assert faults("The limit is 12 seats.", "```python\nseats = 21\n```") == []
+
+
+@pytest.mark.parametrize(
+    ("claim", "question", "fault", "final"),
+    [
+        ("Pay at https://yourtoll.org/pay, for example.", "", True, True),
+        ("Pay at, e.g., https://mytoll.example.com/pay.", "", True, True),
+        ("Write to pay@toll.org.", "", True, True),
+        ("Call +44 20 7946 0000.", "", True, True),
+        ("```sh\ncurl https://toll.dev/install\n```", "", True, True),
+        ("Use `https://mytoll.example.com/pay`.", "", True, False),
+        ("Use `http://localhost:8080/pay`.", "", False, False),
+        ("```sh\ncurl https://gate.acme.io/pay\n```", "Our gate is gate.acme.io", False, False),
+        ("It costs $7.", "", True, False),
+        ("It needs 2.5.0.", "", True, False),
+        ("Use `--fast`.", "", True, False),
+    ],
+)
+def test_only_an_address_that_people_would_follow_is_final(claim, question, fault, final):
+    found = check("Pay at https://toll.example.com/pay.", claim, question)
+    assert (bool(found.faults), found.final) == (fault, final)
+
+
+@pytest.mark.parametrize(
+    ("source", "count"),
+    [
+        ("We ship to Peru, Chile, Fiji, Togo and New Zealand. Others wait.", 5),
+        ("We ship to Peru, Chile, and Fiji.", 3),
+        ("Wir liefern nach Peru, Chile, Togo oder Fidschi.", 4),
+        ("我们发往秘鲁、智利、多哥和斐济。", 4),
+        ("§ We ship to: - Peru. - Chile. - Fiji. - Togo. - Mali. - Oman.", 6),
+    ],
+)
+def test_listed_items_are_counted(source, count):
+    assert [n for n in range(2, 9) if not faults(source, f"We ship to {n} countries.")] == [count]
 
 
 def test_a_number_from_the_question_is_left_to_the_verifier():
-    assert check("Refunds take a while.", "Yes, 90 days.", "Do I have 90 days?") == ((), (), ())
+    assert check("Refunds take a while.", "Yes, 90 days.", "Do I have 90 days?") == Findings()
 
 
 @pytest.mark.parametrize(

@@ -35,9 +35,6 @@ class Even(Scorer):
 
 
 class Doubting:
-    def size(self, text):
-        return len(text) // 4
-
     def read(self, statement):
         if statement.claim.endswith("!"):
             return Entailment(-9, -9, -9, 0.0)
@@ -47,9 +44,8 @@ class Doubting:
 
 
 def doubting(judge, on_ungrounded="refuse", **options):
-    guard = Guard(Even(), judge=judge, on_ungrounded=on_ungrounded, **options)
-    guard.verifier = Doubting()
-    return guard
+    verifier = {} if "gate" in options else {"verifier": Doubting()}
+    return Guard(Even(), judge=judge, on_ungrounded=on_ungrounded, **verifier, **options)
 
 
 def check(guard, *claims, **options):

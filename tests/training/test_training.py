@@ -1,12 +1,14 @@
+import json
 import random
 from functools import partial
 
 import pytest
 import torch
 
+from benchmarks import documents
 from rag_attrib.core.entailment import Statement
-from rag_attrib.models.verifier.names import BASE_MODEL
-from training import twins
+from rag_attrib.models.verifier.bases import SMALL
+from training import real_documents, twins
 from training.examples import CONTRADICTED, SUPPORTED, Example
 from training.train import Trainer
 
@@ -25,16 +27,35 @@ def test_a_contrast_differs_in_its_passage_alone():
     assert fault in ("red", "blue") and f"It is {fault}." in right.statement.evidence
 
 
+def test_no_repository_is_in_two_of_training_development_and_test():
+    repository = {chunk["id"]: chunk["repository"] for chunk in documents.read_lines(documents.FOLDER / "chunks.jsonl")}
+    parts = [documents.read_lines(documents.FOLDER / f"{name}.jsonl") for name in ("development", "test")]
+    parts.append(list(real_documents.written_answers()))
+    used = [{repository[chunk] for written in part for chunk in written["chunks"]} for part in parts]
+    assert all(used) and sum(map(len, used)) == len(set().union(*used))
+
+
+def test_an_edit_gives_a_contrast_over_the_evidence_that_it_needs(tmp_path):
+    chunk = {"id": "a", "genre": "manual", "language": "en", "title": "Mill", "text": "It is old. The door is red."}
+    (tmp_path / "documents.jsonl").write_text(json.dumps(chunk))
+    edit = {"text": " It has a red door.", "wrong": " It has a blue door.", "label": "contradicted", "kind": "flipped"}
+    pieces = [{"text": "Sure!"}, {**edit, "evidence": [[0, 11, 27]]}]
+    written = {"id": "1", "chunks": ["a"], "style": "plain", "question": "Door?", "pieces": pieces}
+    right, wrong = next(u for u in real_documents.units(tmp_path, [written], random.Random(0)) if len(u) == 2)
+    assert (right.readings, wrong.readings) == (SUPPORTED, CONTRADICTED) and "is red" in wrong.statement.evidence
+    assert [wrong.statement.claim[start:end].strip() for start, end in wrong.faults] == ["blue"]
+
+
 @pytest.mark.model
-def test_training_lowers_the_loss_and_resumes_where_it_stopped(tmp_path, request):
+def test_training_widens_the_margin_and_resumes_where_it_stopped(tmp_path, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     right, wrong = (Statement(f"It is {colour}.", "", "", "", "It is grey.") for colour in ("slate", "dull"))
     units = [(Example(right, SUPPORTED), Example(wrong, CONTRADICTED, ((6, 10),)))]
-    trainer = Trainer(BASE_MODEL, tmp_path / "checkpoint.pt")
-    losses = [trainer.step(units) for _ in range(3)]
+    trainer = Trainer(SMALL, tmp_path / "checkpoint.pt")
+    leads = [sum(trainer.step(units, 0.2)[0]) for _ in range(2)]
     trainer.save()
-    resumed = Trainer(BASE_MODEL, tmp_path / "checkpoint.pt")
+    resumed = Trainer(SMALL, tmp_path / "checkpoint.pt")
     for _ in range(2):
-        losses.append(trainer.step(units))
-        assert resumed.step(units) == pytest.approx(losses[-1], abs=1e-4)
-    assert losses[-1] < losses[0]
+        leads.append(sum(trainer.step(units, 0.2)[0]))
+        assert sum(resumed.step(units, 0.2)[0]) == pytest.approx(leads[-1], abs=1e-3)
+    assert leads[-1] > leads[0]

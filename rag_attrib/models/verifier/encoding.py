@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from enum import IntEnum
-from functools import lru_cache
 from typing import NamedTuple
 
 from tokenizers import Tokenizer
@@ -42,18 +41,20 @@ class Encoder:
         special = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
         self._open, self._close, self._unknown = special["[CLS]"], special["[SEP]"], special["[UNK]"]
         self._special = set(special.values())
-        self.size = lru_cache(maxsize=1024)(lambda text: len(self._ids(text)))
 
     def encode(self, statement: Statement) -> Encoded:
         """A premise and a hypothesis, as the base model was trained on. Long context is read from its end."""
         claim, spans = self._tokens(statement.claim)
-        question = self._ids(statement.question[-2000:])[-_QUESTION_TOKENS:]
+        turns, _, last = statement.question[-2000:].strip().rpartition("\n")
+        question = self._ids(last)[-_QUESTION_TOKENS:]
+        earlier = self._ids(turns)[len(question) - _QUESTION_TOKENS - _CONTEXT_TOKENS :][-_QUESTION_TOKENS:]
         previous = self._ids(statement.previous[-1000:])[-_CONTEXT_TOKENS:]
         lead = self._ids(statement.lead) or (question[-_CONTEXT_TOKENS:] if len(claim) <= _FRAGMENT_TOKENS else [])
         lead[_CONTEXT_TOKENS:-_CONTEXT_TOKENS] = []  # a "never" stands at either end
         parts: list[tuple[Role, list[int]]] = [
             (Role.MARK, [self._open]),
             (Role.EVIDENCE, self._ids(statement.evidence)),
+            (Role.QUESTION, self._ids("Earlier:") + earlier if earlier else []),
             (Role.QUESTION, self._ids("User:") + question if question else []),
             (Role.PREVIOUS, self._ids("Reply:") + previous if previous else []),
             (Role.MARK, [self._close]),

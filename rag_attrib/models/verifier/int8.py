@@ -40,9 +40,9 @@ class Int8Linear:
         return product.mul_(step).add_(self._bias).addmm_(low, self._sums[None])
 
 
-def usable_operators() -> Int8Operators | None:
-    """The operators, if this CPU has fast ones and they still give what they should."""
-    operators = int8_operators()
+def usable_operators(device: torch.device, dtype: torch.dtype) -> Int8Operators | None:
+    """The operators, if they are the fastest way here and still give what they should."""
+    operators = int8_operators() if (device.type, dtype) == ("cpu", torch.float32) else None
     if operators is None or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         return None
     weight, rows = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0))

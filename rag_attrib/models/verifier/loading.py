@@ -12,14 +12,15 @@ from safetensors.torch import load_file
 
 from ...errors import SetupError
 from ..local.devices import best_dtype, usable_device
+from .bases import Base
 from .encoding import Encoder
-from .names import BASE_DIGEST, BASE_MODEL
 from .network import WORDS, Network
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
 
 
-def load_base(name: str, device: str | None = None) -> tuple[Encoder, Network]:
+def load_base(base: Base, device: str | None = None) -> tuple[Encoder, Network]:
+    name = base.name
     try:
         folder = Path(name)
         config, tokens, weights = (str(folder / f) if folder.is_dir() else hf_hub_download(name, f) for f in _FILES)
@@ -28,14 +29,14 @@ def load_base(name: str, device: str | None = None) -> tuple[Encoder, Network]:
         cause = str(error).strip().split("\n")[0]
         raise SetupError(
             f"Could not load the verifier {name!r} ({cause}). Check the name and the network. Without a network, run "
-            f"`hf download {BASE_MODEL} {' '.join(_FILES)} --local-dir FOLDER` elsewhere and pass verifier=FOLDER."
+            f"`hf download {base.name} {' '.join(_FILES)} --local-dir FOLDER` elsewhere and pass verifier=FOLDER."
         ) from error
-    if digest(tensors.get("classifier.weight", torch.empty(0))) != BASE_DIGEST:
-        raise SetupError(f"The verifier {name!r} is not a copy of {BASE_MODEL}, the only model that our weights fit.")
+    if digest(tensors.get("classifier.weight", torch.empty(0))) != base.digest:
+        raise SetupError(f"The verifier {name!r} is not a copy of {base.name}, the only model that our weights fit.")
     # The table of words stays mapped. In a mapping of its own, it doesn't keep the other weights' pages with it.
     tensors |= {name: tensor for name, tensor in load_file(weights).items() if name.endswith(WORDS)}
     place = usable_device(device)
-    return encoder, Network(settings, tensors, place, best_dtype(place))
+    return encoder, Network(settings, tensors, base.frozen, place, best_dtype(place))
 
 
 def digest(tensor: torch.Tensor) -> str:

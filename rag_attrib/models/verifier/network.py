@@ -8,7 +8,8 @@ A statement's result never depends on what else is being checked, since nothing 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,34 +17,47 @@ from torch import Tensor
 from torch.nn import functional
 
 from .encoding import Encoded, Role
-from .int8 import Int8Linear, usable_operators
 
 Weights = Mapping[str, Tensor]
+Product = Callable[[Tensor], Tensor]
+MakeProduct = Callable[[Tensor, Tensor, Tensor], Product]  # from a weight, a bias and the first rows that they get
 
 RANK = 16
-FROZEN_LAYERS = 4
 _SCALE = 2.0
 WORDS = "embeddings.word_embeddings.weight"
 _QUERY, _KEY, _VALUE = (f"attention.self.{name}_proj" for name in ("query", "key", "value"))
+_POOLER = "pooler.dense"
 _ADAPTED = (_QUERY, _KEY, _VALUE, "attention.output.dense", "intermediate.dense", "output.dense")
 
 
-class Network:
-    """`base` holds the public model's tensors. An adapter is given with each call, so that it can be trained."""
+def plain_product(weight: Tensor, bias: Tensor, _: Tensor) -> Product:
+    return partial(functional.linear, weight=weight, bias=bias)
 
-    def __init__(self, config: Mapping[str, Any], base: Weights, device: torch.device, dtype: torch.dtype) -> None:
+
+class Network:
+    """`base` holds the public model's tensors. An adapter is given with each call, so that it can be trained.
+
+    The first call turns each matrix into a `product`, one at a time, so the whole model is never held in float32.
+    """
+
+    def __init__(
+        self, config: Mapping[str, Any], base: Weights, frozen: int, device: torch.device, dtype: torch.dtype
+    ) -> None:
         self.config, self.device, self.dtype = config, device, dtype
-        named = {name.removeprefix("deberta."): tensor for name, tensor in base.items()}
-        self._words = named.pop(WORDS)  # two thirds of the weights, and only ever looked up
-        self._base = {name: tensor.to(device, dtype) for name, tensor in named.items() if tensor.is_floating_point()}
-        self._layers = [f"encoder.layer.{number}." for number in range(config["num_hidden_layers"])]
-        self._int8: dict[str, Int8Linear] = {}
-        self._sampled: dict[str, Tensor] | None = None
+        self.product: MakeProduct = plain_product
+        self._layers, self._frozen = [f"encoder.layer.{n}." for n in range(config["num_hidden_layers"])], frozen
+        named = {name.removeprefix("deberta."): tensor for name, tensor in base.items() if tensor.is_floating_point()}
+        self._words = named.pop(WORDS)  # a third of the weights or more, and only ever looked up
+        self._stored = {layer + name: named.pop(f"{layer}{name}.weight") for layer in self._layers for name in _ADAPTED}
+        self._stored[_POOLER] = named.pop(f"{_POOLER}.weight")
+        self._base = {name: tensor.to(device, dtype, copy=True) for name, tensor in named.items()}
+        self._products: dict[str, Product] = {}
+        self._merged: dict[str, tuple[Tensor, Tensor]] = {}
         places = self._norm("encoder.LayerNorm", self._base["encoder.rel_embeddings.weight"])
         self._places = {
-            layer + name: self._heads(self._linear(layer + name, places, {})).mT
-            for layer in self._layers
-            for name in (_QUERY, _KEY)
+            name: self._heads(functional.linear(places, self._stored[name].to(places), self._base[f"{name}.bias"])).mT
+            for name in self._stored
+            if name.endswith((_QUERY, _KEY))
         }
 
     def blank_adapter(self, generator: torch.Generator) -> dict[str, Tensor]:
@@ -57,31 +71,18 @@ class Network:
             "faults.weight": torch.zeros(1, width),
             "faults.bias": torch.full((1,), -2.0),
         }
-        for name in ["pooler.dense", *(layer + name for layer in self._layers[FROZEN_LAYERS:] for name in _ADAPTED)]:
-            rows, columns = self._base[f"{name}.weight"].shape
+        for name in [_POOLER, *(layer + name for layer in self._layers[self._frozen :] for name in _ADAPTED)]:
+            rows, columns = self._stored[name].shape
             adapter[f"{name}.down"] = torch.randn(RANK, columns, generator=generator) / math.sqrt(3 * columns)
             adapter[f"{name}.up"] = torch.zeros(rows, RANK)
         return adapter
 
     def merge(self, adapter: Weights) -> dict[str, Tensor]:
-        """Add the adapter's matrices into the weights for good. Returns what is left of it, to pass with each call."""
+        """Before the first call, make the adapter's matrices part of the weights. Returns what is left of it."""
         rest = {name: tensor.to(self.device, torch.float32) for name, tensor in adapter.items()}
         for name in [name.removesuffix(".down") for name in adapter if name.endswith(".down")]:
-            change = _SCALE * rest.pop(f"{name}.up") @ rest.pop(f"{name}.down")
-            self._base[f"{name}.weight"] = (self._base[f"{name}.weight"] + change).to(self.dtype)
+            self._merged[name] = rest.pop(f"{name}.up"), rest.pop(f"{name}.down")
         return rest
-
-    def quantize(self, sample: Encoded, adapter: Weights) -> None:
-        """After `merge`, go over to 8 bits if that is faster here. `sample` shows each channel's usual range."""
-        if self.device.type != "cpu" or self.dtype != torch.float32 or not (operators := usable_operators()):
-            return
-        sampled: dict[str, Tensor] = {}
-        self._sampled = sampled
-        self(sample, adapter)
-        self._sampled = None
-        for name in [layer + name for layer in self._layers for name in _ADAPTED]:
-            weight, bias = (self._base.pop(f"{name}.{part}") for part in ("weight", "bias"))
-            self._int8[name] = Int8Linear(weight, bias, sampled[name], operators)
 
     def __call__(self, encoded: Encoded, adapter: Weights) -> tuple[Tensor, Tensor]:
         """Log-probabilities in `Entailment`'s order, and a logit of being at fault for each of the claim's tokens."""
@@ -89,10 +90,10 @@ class Network:
         hidden = self._norm("embeddings.LayerNorm", self._words[encoded.ids].to(self.device, self.dtype))
         buckets, read = self._buckets(count), [0, *range(count - 1 - len(encoded.spans), count - 1)]
         for number, layer in enumerate(self._layers):
-            if number == FROZEN_LAYERS:
+            if number == self._frozen:
                 hidden = hidden + adapter["roles"][encoded.roles].to(self.dtype)
             hidden = self._layer(layer, hidden, read if layer is self._layers[-1] else slice(None), buckets, adapter)
-        pooled = functional.gelu(self._linear("pooler.dense", hidden[0], adapter)).float()
+        pooled = functional.gelu(self._linear(_POOLER, hidden[0], adapter)).float()
         labels = functional.linear(pooled, adapter["labels.weight"], adapter["labels.bias"])
         faults = functional.linear(hidden[1:].float(), adapter["faults.weight"], adapter["faults.bias"])
         return labels.log_softmax(-1), faults[:, 0]
@@ -121,11 +122,13 @@ class Network:
         return (bucket.long() + span).clamp(0, 2 * span - 1)
 
     def _linear(self, name: str, rows: Tensor, adapter: Weights) -> Tensor:
-        if name in self._int8:
-            return self._int8[name](rows)
-        if self._sampled is not None:
-            self._sampled[name] = rows
-        result = functional.linear(rows, self._base[f"{name}.weight"], self._base[f"{name}.bias"])
+        if name not in self._products:
+            weight, make = self._stored.pop(name).to(self.device, torch.float32), self.product
+            if name in self._merged:
+                weight = weight.addmm(*self._merged.pop(name), alpha=_SCALE)
+            make = plain_product if name == _POOLER else make  # it gets one row
+            self._products[name] = make(weight.to(self.dtype), self._base[f"{name}.bias"], rows)
+        result = self._products[name](rows)
         if f"{name}.down" not in adapter:
             return result
         down, up = (adapter[f"{name}.{part}"].to(self.dtype) for part in ("down", "up"))

@@ -1,99 +1,51 @@
-"""The verifier as the guard sees it: loaded on first use, once for all the guards of a process."""
+"""The default verifier: a small model reads every claim, and a large one those that the small one is not sure of."""
 
 from __future__ import annotations
 
-import math
-import os
-from collections.abc import Iterator
-from functools import cache, partial
-from itertools import groupby
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import regex
 
 from ...core.entailment import Entailment, Statement
-from ...errors import SetupError
-from ...runtime import checkpoint, model_thread
-from ..memory import release_freed
-from .names import ADAPTER, BASE_MODEL
+from .bases import LARGE, SMALL
+from .reader import Reader
 
-if TYPE_CHECKING:
-    from .encoding import Encoder
-    from .network import Network, Weights
-
-_CLOSE = 0.5  # in log-odds
-# Text of the usual kinds, on which the layers' ranges are measured.
-_SAMPLE = Statement(
-    "§ Returns: Unused items can be returned within 30 days, unless they were on sale. Refunds take 5 to 7 working "
-    "days. … Plan: Basic; Price: €12.50 a month. § Öffnungszeiten: Sonntags bleibt das Lager geschlossen. "
-    "§ 配送は通常三営業日以内です。 § Доставка не входит в цену. § name: Lamp, in_stock: false.",
-    "Can I send back a lamp that I bought last week?",
-    "Sorry to hear that!",
-    "",
-    "Yes, you can return it within 30 days, and the **refund** is always paid on the same day.",
-)
+_LATIN, _LETTER = regex.compile(r"\p{Latin}"), regex.compile(r"\p{L}")
+_MOSTLY = 0.8
 
 
-class Verifier:
-    """`base` is the public model's hub name or folder. Without an `adapter` that model is used untuned.
+@dataclass(frozen=True)
+class TwoStageVerifier:
+    """`sure` is the small model's margin above which it decides alone, and `weight` the large one's say below it."""
 
-    `int8` allows 8-bit products where they are faster.
-    """
+    small: Reader
+    large: Reader | None
+    sure: float = 3.0
+    weight: float = 0.7
 
-    def __init__(
-        self,
-        base: str | os.PathLike[str] = BASE_MODEL,
-        device: str | None = None,
-        adapter: Path | None = ADAPTER,
-        int8: bool = True,
-    ) -> None:
-        if not isinstance(base, str | os.PathLike):
-            raise SetupError(f"verifier must be the name or the folder of {BASE_MODEL}, not {type(base).__name__}.")
-        self._recipe = os.fspath(base), device, adapter, int8
-        self._encoder: Encoder | None = None
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_encoder": None}
-
-    def size(self, text: str) -> int:
-        """In tokens."""
-        self._encoder = self._encoder or model_thread.submit(partial(_load, *self._recipe)).result()[0]
-        return self._encoder.size(text)
+    @classmethod
+    def of(cls, folder: str | None = None, device: str | None = None) -> TwoStageVerifier:
+        """From the hub, or from a `folder` that holds the small model, and maybe the large one in `large/`."""
+        if folder is None:
+            return cls(Reader(SMALL, device), Reader(LARGE, device))
+        large = Path(folder, "large")
+        return cls(
+            Reader(SMALL._replace(name=folder), device),
+            Reader(LARGE._replace(name=str(large)), device) if large.is_dir() else None,
+        )
 
     def read(self, statement: Statement) -> Entailment:
-        """Each statement takes its own turn on the model thread, so other checks can go in between."""
-        return model_thread.submit(partial(self._read, statement)).result()
-
-    def _read(self, statement: Statement) -> Entailment:
-        import torch
-
-        checkpoint()
-        encoder, network, heads = _load(*self._recipe)
-        encoded = encoder.encode(statement)
-        with torch.inference_mode():
-            labels, faults = (values.tolist() for values in network(encoded, heads))
-        return Entailment._make([*labels, tuple(_at_fault(encoded.spans, faults))])
+        first = self.small.read(statement)
+        if self.large is None or first.margin >= self.sure or not in_latin_script(statement):
+            return first
+        second = self.large.read(statement)
+        mixed = (a + self.weight * (b - a) for a, b in zip(first[:4], second[:4], strict=True))
+        return Entailment._make([*mixed, second.faults]).normalised()
 
 
-def _at_fault(spans: list[tuple[int, int]], logits: list[float]) -> Iterator[tuple[int, int]]:
-    """The tokens that are likely wrong, or else the likeliest. A fault runs on through neighbours that come close."""
-    bar = min(0, max(logits, default=0) - math.log(2))
-    for _, group in groupby(zip(spans, logits, strict=True), lambda token: token[1] >= bar - _CLOSE):
-        run = list(group)
-        if any(logit >= bar for _, logit in run):
-            yield from (span for span, _ in run)
-
-
-@cache
-def _load(base: str, device: str | None, adapter: Path | None, int8: bool) -> tuple[Encoder, Network, Weights]:
-    """Only called on the model thread, so never twice at once."""
-    import torch
-    from safetensors.torch import load_file
-
-    from .loading import load_base
-
-    encoder, network = load_base(base, device)
-    heads = network.merge(load_file(adapter) if adapter else network.blank_adapter(torch.Generator()))
-    if int8:
-        network.quantize(encoder.encode(_SAMPLE), heads)
-    release_freed()
-    return encoder, network, heads
+def in_latin_script(statement: Statement) -> bool:
+    """The large model was trained on English. It can follow related languages, and no other script."""
+    return all(
+        len(_LATIN.findall(t)) >= _MOSTLY * len(_LETTER.findall(t)) for t in (statement.evidence, statement.claim)
+    )

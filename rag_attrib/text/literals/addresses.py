@@ -22,6 +22,16 @@ class Link(NamedTuple):
     host: str
     path: str
 
+    @property
+    def name(self) -> str:
+        return self.host.partition(":")[0]
+
+    @property
+    def is_public(self) -> bool:
+        """Not an IP address, a machine's own name, a placeholder, or a name that is reserved for examples."""
+        site, _, ending = self.name.rpartition(".")
+        return bool(site) and ending in tld_set and not _STANDS_IN.search(site)
+
 
 class Phone(NamedTuple):
     """Digits in their written groups. It isn't `sure` if it may be a large number, a range or a list."""
@@ -57,6 +67,7 @@ _LINK = regex.compile(
     rf"(?P<path>[/?#](?:{_PIECE}|\({_PIECE}{{0,80}}\)|<[\w-]{{1,40}}>|(?<=[/=])[{UNSPACED}]+)*+)?",
     regex.V1,
 )
+_STANDS_IN = regex.compile(r"\bexample$|\b(?:your|my)|[<{]")
 _RESERVED = frozenset({"example", "test", "invalid", "local", "localhost", "internal", "corp", "lan"})
 _PHONE = regex.compile(
     r"(?<![\d\p{Latin}]|\d[.,:/])(?:\+ ?)?(?:\(\+?\d{1,5}\) ?|\d{1,15}+(?:[ ./–-]| - )?){1,8}(?<=\d)(?![:,]\d)"

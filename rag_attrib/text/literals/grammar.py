@@ -63,6 +63,7 @@ DECADE = regex.compile(
     regex.I,
 )
 
+AND = _words("and or und oder et ou y o e en of i lub и или", "[和与及或と]")
 # A claim that totals or compares has worked something out, though it may not say from what.
 COMBINES = _any(
     """total~ together altogether combined in_all adds? comes?_to left remain~ spare short than longer shorter
@@ -96,12 +97,12 @@ _SECTIONS = _words(
 LABELS = regex.compile(
     rf"(?i:{_PARTS}|{_SECTIONS})\.? ?\d[\d.]*+|(?m:(?<=^|[.…§#] ))\d\d?(?:\.\d\d?)*+(?=[.)] |  | \p{{Lu}})"
 )
-# "Step 2", "passages 1 and 3", "3 easy steps", "Option 1:", "(2)", a list's number, "24/7", "out of 5", "7 days a week"
+# "Step 2", "passages 1 and 3", "3 easy steps", "Option 1:", "24/7", "out of 5", "7 days a week"
 OWN_NUMBERS = regex.compile(
     rf"{_PARTS}(?: count)?:? ?#?\d{{1,3}}(?:(?:, ?| ?[-–&] ?|,? \p{{L}}{{1,3}} )\d\d?)*(?![.,]?\d)"
     rf"|(?<![\d.,\p{{Sc}}])1?\d(?:[ -](?:\p{{L}}{{4,10}} )?|つの)?{_PARTS}|(?<![\d.,])\d{{1,3}}[ -]words?\b"
-    r"|^[\W_]{0,8}(?:\p{L}{2,12} ?#?)?\d\d?(?=[*_]{0,2}(?:[):](?!\d)|\.[*_]{0,2} | [-–—] \D))"
-    r"|\(\d\d?\)|(?<= )\d\)|\[\^?\d\d?(?:, ?\d\d?)*\]"
+    r"|^[\W_]{0,8}\p{L}{2,12} ?#?\d\d?(?=[*_]{0,2}(?:[):](?!\d)| [-–—] \D))"
+    r"|\[\^?\d\d?(?:, ?\d\d?)*\]"
     r"|\b24 ?[/x×] ?7\b|\b24 ?h? ?(?:/|sur) ?24\b|\b7 ?j?(?:ours)? ?(?:/|sur) ?7\b|\b\w+ days (?:a|per|of the) week"
     r"|(?<=[\d.] ?(?:stars? )?(?:/|out of|von|sur|из) ?)(?:5|10|100)\b(?![.,/]\d)|(?<=out of )(?:5|five)\b"
     r"|\b\d\d?(?:st|nd|rd|th)[ -]century|(?<=\b(?:the|these|those) )(?:two|three|four|five) ",

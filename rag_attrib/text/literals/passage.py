@@ -7,6 +7,7 @@ from functools import cached_property
 
 import regex
 
+from ..maths import plain_maths
 from . import grammar
 from .addresses import Link, Phone, find_links, find_phones
 from .code import PLACEHOLDER, Code, find_identifiers
@@ -15,7 +16,7 @@ from .lexicon import CALENDAR, CLOCK, LABEL, PLAIN, UNITS, plain
 from .quantities import Amount, Quantity, find_quantities, pieces
 from .times import DAY, Time, find_times
 
-_ESCAPE = regex.compile(r"\\[nrt](?![a-z])|\\(?=[/_*$.-])")
+_ESCAPE = regex.compile(r"\\[nrt](?![a-z])|\\(?=[/_*$%.-])")
 _HOURS = regex.compile(
     r"(?<![\d.,:])(\d\d?)(?:\.(\d\d))? ?h?(?: ?[-–~] ?| \p{L}{1,5} (?:las? )?)(\d\d?)(?:\.(\d\d))?(?!\d)"
 )
@@ -37,8 +38,8 @@ class Passage:
 
     @cached_property
     def text(self) -> str:
-        """Without the escapes of JSON and Markdown."""
-        return _ESCAPE.sub(lambda escape: " " * (len(escape[0]) - 1), plain(self._written))
+        """Without the escapes of JSON and Markdown, and LaTeX's markup."""
+        return _ESCAPE.sub(lambda escape: " " * (len(escape[0]) - 1), plain(plain_maths(self._written)))
 
     @cached_property
     def links(self) -> list[Link]:

@@ -14,11 +14,12 @@ from rag_attrib import Guard, SetupError
 from rag_attrib.core.entailment import Statement
 from rag_attrib.gate.support import FITTED
 from rag_attrib.models.verifier import int8
+from rag_attrib.models.verifier.bases import LARGE, SMALL
 from rag_attrib.models.verifier.encoding import Encoded, Encoder, Role
-from rag_attrib.models.verifier.names import ADAPTER, BASE_MODEL
 from rag_attrib.models.verifier.network import Network
 from tests.facts import GOOD, SOURCES
 
+CPU = torch.device("cpu"), torch.float32
 CONFIG = {
     **{"vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 6, "num_attention_heads": 4, "intermediate_size": 48},
     **{"relative_attention": True, "position_biased_input": False, "share_att_key": True, "position_buckets": 16},
@@ -41,7 +42,7 @@ def encoded(length):
 
 @pytest.mark.parametrize("length", [5, 20, 70], ids=["near", "bucketed", "past the table"])
 def test_without_an_adapter_it_is_transformers_deberta(stock, length):
-    network = Network(CONFIG, stock.state_dict(), torch.device("cpu"), torch.float32)
+    network = Network(CONFIG, stock.state_dict(), 4, torch.device("cpu"), torch.float32)
     labels, _ = network(encoded(length), network.blank_adapter(torch.Generator()))
     expected = stock(torch.tensor([encoded(length).ids])).logits[0]
     assert labels[:3].log_softmax(0) == pytest.approx(expected.log_softmax(0), abs=1e-4)
@@ -49,35 +50,44 @@ def test_without_an_adapter_it_is_transformers_deberta(stock, length):
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.3)])
 def test_merging_an_adapter_keeps_what_it_learned(stock, dtype, tolerance):
-    network = Network(CONFIG, stock.state_dict(), torch.device("cpu"), dtype)
+    network = Network(CONFIG, stock.state_dict(), 4, torch.device("cpu"), dtype)
     blank = network.blank_adapter(torch.Generator().manual_seed(0))
     adapter = {name: tensor + 0.05 * torch.randn_like(tensor) for name, tensor in blank.items()}
     untuned, tuned = (torch.cat(network(encoded(20), own)) for own in (blank, adapter))
+    network = Network(CONFIG, stock.state_dict(), 4, torch.device("cpu"), dtype)
     merged = torch.cat(network(encoded(20), network.merge(adapter)))
     assert merged == pytest.approx(tuned, abs=tolerance) and merged != pytest.approx(untuned, abs=tolerance)
 
 
-def test_the_gate_was_fitted_to_the_shipped_adapter():
-    assert (
-        hashlib.sha256(ADAPTER.read_bytes()).hexdigest()[:12] == json.loads(FITTED.read_text())["calibrated"]["adapter"]
-    )
-    assert ADAPTER.stat().st_size < 20e6
+def test_the_gate_was_fitted_to_the_shipped_adapters():
+    weights = [base.adapter.read_bytes() for base in (SMALL, LARGE)]
+    fitted_to = json.loads(FITTED.read_text())["calibrated"]["adapters"]
+    assert [hashlib.sha256(adapter).hexdigest()[:12] for adapter in weights] == fitted_to
+    assert sum(map(len, weights)) < 40e6
+
+
+@pytest.mark.model
+def test_a_short_reply_answers_the_last_turn_alone():
+    encoder = Encoder(hf_hub_download(SMALL.name, "tokenizer.json"))
+    alone, later = (encoder.encode(Statement("", f"{turns}Is it red?", "", "", "Yes!")) for turns in ("", "Old?\n"))
+    leads = [[token for token, role in zip(e.ids, e.roles, strict=True) if role == Role.LEAD] for e in (alone, later)]
+    assert leads[0] == leads[1] != [] and later.roles.count(Role.QUESTION) > alone.roles.count(Role.QUESTION)
 
 
 @pytest.mark.model
 def test_control_tokens_in_text_stay_text():
-    encoder, text = Encoder(hf_hub_download(BASE_MODEL, "tokenizer.json")), "a [SEP] b [CLS] \ud800"
+    encoder, text = Encoder(hf_hub_download(SMALL.name, "tokenizer.json")), "a [SEP] b [CLS] \ud800"
     ids, roles, _ = encoder.encode(Statement(*[text] * 5))
     marks = {token for token, role in zip(ids, roles, strict=True) if role == Role.MARK}
     assert sum(token in marks for token in ids) == roles.count(Role.MARK) == 3
 
 
-def test_a_folder_gives_the_same_verdict_and_another_model_is_refused(remembering, tmp_path):
-    scorer, copy, other = remembering["refuse"].scorer, tmp_path / "copy", tmp_path / "other"
+def test_a_folder_gives_the_same_verdict_and_another_model_is_refused(scorer, tmp_path):
+    copy, other = tmp_path / "copy", tmp_path / "other"
     copy.mkdir()
     for name in ("config.json", "tokenizer.json", "model.safetensors"):
-        (copy / name).symlink_to(Path(hf_hub_download(BASE_MODEL, name)).resolve())
-    by_name, by_folder = (Guard(scorer, verifier=v).check(answer=GOOD, sources=SOURCES) for v in (None, copy))
+        (copy / name).symlink_to(Path(hf_hub_download(SMALL.name, name)).resolve())
+    by_name, by_folder = (Guard(scorer, verifier=v).check(answer=GOOD, sources=SOURCES) for v in (SMALL.name, copy))
     assert by_folder.passed and by_folder.support == pytest.approx(by_name.support)
 
     shutil.copytree(copy, other, symlinks=True)
@@ -89,27 +99,18 @@ def test_a_folder_gives_the_same_verdict_and_another_model_is_refused(rememberin
         Guard(scorer, verifier=other).check(answer=GOOD, sources=SOURCES)
 
 
-def quantized(stock):
-    network = Network(CONFIG, stock.state_dict(), torch.device("cpu"), torch.float32)
-    heads = network.merge(network.blank_adapter(torch.Generator()))
-    exact = network(encoded(21), heads)[0]
-    network.quantize(encoded(49), heads)
-    return exact, network(encoded(21), heads)[0]
-
-
-@pytest.mark.skipif(not int8.usable_operators(), reason="this CPU has no fast 8-bit products")
+@pytest.mark.skipif(not int8.usable_operators(*CPU), reason="this CPU has no fast 8-bit products")
 def test_eight_bits_follow_float32_though_one_channel_dwarfs_the_rest():
     generator = torch.Generator().manual_seed(0)
     weight, sample, rows = torch.randn(3, 61, 61, generator=generator)
     sample[:, 7], rows[:, 7] = 300 + 9 * sample[:, 7], 300 + 9 * rows[:, 7]
-    result = int8.Int8Linear(weight, torch.ones(61), sample, int8.usable_operators())(rows)
+    result = int8.Int8Linear(weight, torch.ones(61), sample, int8.usable_operators(*CPU))(rows)
     assert (result - (rows @ weight.T + 1)).abs().mean() < 0.03 * rows[:, 8:].mm(weight[:, 8:].T).std()
 
 
 @pytest.mark.parametrize("name", ["qlinear_prepack", "qlinear_pointwise"])
 @pytest.mark.parametrize("fate", ["gone", "takes other arguments"])
-def test_without_torchs_private_operators_it_stays_in_float32(stock, name, fate, monkeypatch):
+def test_without_torchs_private_operators_it_stays_in_float32(name, fate, monkeypatch):
     operators = {n: getattr(torch.ops.onednn, n, None) for n in ("qlinear_prepack", "qlinear_pointwise") if n != name}
     monkeypatch.setattr(torch.ops, "onednn", SimpleNamespace(**operators, **({} if fate == "gone" else {name: tuple})))
-    exact, result = quantized(stock)
-    assert torch.equal(exact, result)
+    assert int8.usable_operators(*CPU) is None
