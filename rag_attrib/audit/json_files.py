@@ -19,8 +19,8 @@ _OBJECT = re.compile(r'\A\s*+(?:\{|\Z)|^\{[ \t]*+"\w', re.M)
 _WRAPPERS = {"data", "examples", "runs", "traces", "rows", "records", "results", "items"}
 _WRAPPERS |= {"testcases", "conversationaltestcases", "goldens"}  # DeepEval's
 _STRING = r'"(?:[^"\\]|\\.)*+"'
-_WHOLE_TOKENS = re.compile(rf'(?:{_STRING}|[^"N]++|N(?!a?\Z))*+', re.S)
-_STRING_OR_NAN = re.compile(rf"({_STRING})|NaN", re.S)
+_WHOLE_TOKENS = re.compile(rf'(?:{_STRING}|[^"NI-]++|[NI-](?![A-Za-z]*+\Z))*+', re.S)
+_STRING_OR_NAN = re.compile(rf"({_STRING})|NaN|-?Infinity", re.S)
 
 
 def is_json(start: str) -> bool:
@@ -84,7 +84,7 @@ def _items(text: IO[str], prefix: str) -> Iterator[Entry]:
 
 
 def _without_nan(text: IO[str]) -> Iterator[str]:
-    """Python writes a missing value as NaN, which is no JSON, and ijson would stop there."""
+    """Python writes NaN and Infinity, which are no JSON, and ijson would stop there."""
     rest = ""
     while len(rest) < MAX_LINE and (chunk := text.read(max(1 << 16, len(rest)))):
         rest += chunk.lstrip("\ufeff") if not rest else chunk

@@ -116,7 +116,7 @@ def _fields(value: Any) -> Mapping[str, Any] | None:
     if not isinstance(value, Mapping):
         return None
     if isinstance(value.get("kwargs"), Mapping) and isinstance(value.get("id"), list):
-        return {"type": "".join(value["id"][-1:]), **value["kwargs"]}
+        return {"type": "".join(map(str, value["id"][-1:])), **value["kwargs"]}
     if isinstance(value.get("data"), Mapping):
         return {"type": value.get("type"), **value["data"]}
     if "response" in value and "source_nodes" in value:

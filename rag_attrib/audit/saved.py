@@ -46,12 +46,22 @@ def results_in(entries: Iterable[Entry], path: str) -> Iterator[Record]:
         if not is_result(entry.data):
             raise InputError(f"{place} is not a result. To get results from a log: rag-attrib check LOG -o RESULTS")
         try:
-            found, threshold = True, Verdict.from_dict(entry.data).threshold
+            found, threshold = True, _whole(Verdict.from_dict(entry.data)).threshold
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
         yield with_empty(entry.data)
     if not found:
         raise InputError(f"{path} holds no results.")
+
+
+def _whole(verdict: Verdict) -> Verdict:
+    """A file that went through a spreadsheet or a data frame may have lost values."""
+    numbers = verdict.support, verdict.threshold, *(claim.support for claim in verdict.claims)
+    if not all(isinstance(number, int | float) for number in numbers):
+        raise InputError("A support or the threshold is not a number.")
+    if not all(isinstance(text, str) for text in (verdict.text, verdict.question, verdict.answer)):
+        raise InputError("The text, the question or the answer is not a string.")
+    return verdict
 
 
 def keyed(records: Iterable[Record]) -> Iterator[Record]:

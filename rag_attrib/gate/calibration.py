@@ -136,8 +136,8 @@ class Calibration:
 
 def _read(data: dict[str, Any]) -> Calibration:
     _require_fields(data, {own.name for own in fields(Calibration)})
-    if not 0 <= data["threshold"] <= 1:
-        raise ValueError("the threshold must be from 0 to 1")
+    if not (isinstance(data["threshold"], int | float) and 0 <= data["threshold"] <= 1):
+        raise ValueError("the threshold must be a number from 0 to 1")
     if not all(isinstance(data[name], dict) for name in ("about", "earlier")):
         raise ValueError("'about' and 'earlier' must be objects")
     return Calibration(**data)

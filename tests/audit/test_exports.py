@@ -1,10 +1,13 @@
 """Logs as other libraries write them. exports/make.py wrote the files, and the rest is exported here."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from langchain_core.load import dumpd
 from langchain_core.messages import (
     AIMessage,
@@ -203,3 +206,24 @@ def test_spans_without_their_messages_say_what_to_do(tmp_path):
         rows_of(tmp_path / "log")
     fields = {"answer": "gen_ai.tool.name", "sources": "gen_ai.operation.name"}
     assert rows_of(tmp_path / "log", fields=fields) == [("", "lookup", ["execute_tool"])]
+
+
+KEYS = (
+    "role type content parts text id kwargs data message tool_calls function args artifact page_content metadata name"
+)
+WORDS = "user ai tool system text tool_call tool_result document content='a' [{}]"
+junk = st.recursive(
+    st.sampled_from([None, 1, *WORDS.split()]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4),
+    max_leaves=12,
+)
+
+
+@settings(max_examples=200)
+@given(st.integers(0, len(CHAT) - 1), st.sampled_from(KEYS.split()), junk, st.booleans())
+def test_a_damaged_chat_is_read_or_is_a_bad_row(at, key, value, printed):
+    chat = FORMS["model_dump"](CHAT)
+    chat[at][key] = value
+    with suppress(InputError):
+        request = read_request({"input": value, "output": {"messages": str(chat) if printed else chat}})
+        assert all(isinstance(text, str) for text in (*request[:2], *(source.text for source in request.sources)))

@@ -91,6 +91,7 @@ SAVED = {
     "array": json.dumps(named()),
     "indented array with a bom": "\ufeff " + json.dumps(named(), indent=2),
     "array with NaN": json.dumps(named()).replace("null", "NaN"),
+    "array with infinite scores": json.dumps([{"low": -np.inf, "high": np.inf, "step": -1, **row} for row in named()]),
     "indented objects": "\n".join(json.dumps(row, indent=2) for row in named()),
     "csv": CSV,
     "csv with pandas' index": table(named(), index=True),

@@ -264,6 +264,7 @@ def test_a_verdict_log_gives_a_report_and_a_calibration(run):
         ("", ("", ""), "", "None of the checked answers has a label"),
         ("maybe", ("", ""), "", "Line 2: 'supported' must be"),
         ("yes", ("", ""), "--labels stray.jsonl", "1 of the 1 labels match no result"),
+        ("yes", ('"support": 0.6', '"support": null'), "", "Line 1 of out.jsonl: A support or the threshold is not"),
         ("yes", ('"model": "none"', '"model": "other"'), "", "mix set-ups"),
         ("yes", ('"decided_by": "gate"', '"decided_by": "judge"'), "", "A judge decided"),
     ],

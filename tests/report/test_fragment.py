@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -114,6 +115,12 @@ def test_it_shows_no_more_than_the_redacted_verdict(policy):
 def test_the_apps_own_prompt_is_never_quoted():
     checked = verdict(OPENED, CRASHED, policy="mark", sources=[Source(f"{BRIDGE} {MARKET}", standing=True)])
     assert Parsed(render_answer(checked.redacted())).cards == [f"The sources don't state this.In doubt: {SECRET}"]
+
+
+def test_the_code_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs" / "report.md").read_text("utf-8")
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names := {"verdict": verdict(OPENED)})
+    assert Parsed(names["html"]).cards == list(OPENED.quotes)
 
 
 def test_what_is_no_verdict_is_named():
