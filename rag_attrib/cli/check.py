@@ -27,6 +27,8 @@ from .display import progress, show_verdict
 from .judge import add_audits_judge, tried_judge
 from .options import Exit, add_guard, add_layout, exit_code, make_guard, make_layout
 
+_FIELDS = {"question", "answer", "sources"}
+
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
@@ -54,15 +56,14 @@ def register(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     _require_one_input(options)
-    rows, summary, kept, found = _rows(options), Summary(), [], {"question": False, "sources": False}
+    rows, summary, kept, found = _rows(options), Summary(), [], set[str]()
     judged: Counter[str | None] = Counter()
     prints = options.json or not (options.output or options.html)
     for record in _records(rows, options, not (prints and sys.stdout.isatty())):
         summary.add(record)
         judged.update({record.get("judge_status"): 1, "tokens": record.get("judge_tokens", 0)})
         _show(record, options, prints)
-        found["question"] |= bool(record["question"])
-        found["sources"] |= any(not source.get("standing") for source in record["sources"])
+        found |= _fields_in(record)
         if options.html:
             kept.append(record)
     if not summary.rows:
@@ -70,13 +71,19 @@ def run(options: argparse.Namespace) -> int:
     if options.html:
         write_page(options.html, keyed(kept))
     if options.answer is None:
-        for name in (name for name, seen in found.items() if not seen and summary.rows > summary.bad_rows):
+        for name in sorted(_FIELDS - found) if summary.rows > summary.bad_rows else ():
             print(f"No row had its {name}. If the log has them, pass --field {name}=NAME.", file=sys.stderr)
         print(summary, file=sys.stderr)
     if options.judge:
         failed = f" It failed on {judged['failed']}, which have the local verdict." if judged["failed"] else ""
         print(f"The judge ruled on {judged['ruled']}, and used {judged['tokens']:,} tokens.{failed}", file=sys.stderr)
     return Exit.INCOMPLETE if judged["failed"] else exit_code(summary, options.fail_under)
+
+
+def _fields_in(record: Record) -> set[str]:
+    """A system prompt alone is no sign that the log's sources were found."""
+    values = {**record, "sources": [source for source in record["sources"] if not source.get("standing")]}
+    return {name for name in _FIELDS if values[name]}
 
 
 def _records(rows: Iterator[Row], options: argparse.Namespace, with_progress: bool) -> Iterator[Record]:

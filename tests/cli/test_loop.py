@@ -99,6 +99,12 @@ def test_empty_answers_are_counted_apart_and_never_pass(run):
     assert (saved("passed"), saved("empty")) == ([False, False, False, True], [True, True, True, False])
 
 
+def test_fields_that_no_row_had_are_named(run):
+    chat = [["system", "Be brief."], ["user", "Why?"]]
+    Path("log.jsonl").write_text(json.dumps({"messages": chat, "completion": "It has 70 parts.", "hits": ["Parts."]}))
+    assert re.findall(r"--field (\w+)=", run("check log.jsonl -o out.jsonl")[1]) == ["answer", "sources"]
+
+
 def test_a_resume_checks_errors_again_and_nothing_else(run, graded):
     write_log([60, 61, 62, 63])
     graded.down = dict.fromkeys([61, 63], ScoringError("The server is down."))
