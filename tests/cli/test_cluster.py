@@ -1,5 +1,8 @@
 import json
 import os
+import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -68,14 +71,22 @@ def test_a_worker_without_gpus_sees_none(cluster, tmp_path):
     assert make_guard().facts[0].text == "cards: 0"
 
 
-def test_two_serve_replicas_answer(cluster, monkeypatch):
+def test_two_serve_replicas_answer(request, monkeypatch):
+    """Each replica opens a port of Ray's on every interface. So this runs again where loopback is the only one."""
+    if not os.environ.get("RAG_ATTRIB_TEST_ISOLATED"):
+        isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        if not shutil.which("unshare") or subprocess.run([*isolated, "true"]).returncode:
+            pytest.skip("needs a network namespace of its own")
+        monkeypatch.setenv("RAG_ATTRIB_TEST_ISOLATED", "1")
+        again = subprocess.run([*isolated, sys.executable, "-m", "pytest", "-qWignore", request.node.nodeid], cwd=ROOT)
+        assert again.returncode == 0
+        return
+    request.getfixturevalue("cluster")
     from ray import serve
 
     from rag_attrib.serve.cluster import ray_application
 
     def make_guard():
-        import sys
-
         sys.path.insert(0, root)
         from tests.scripted import OverlapGuard
 
@@ -90,7 +101,12 @@ def test_two_serve_replicas_answer(cluster, monkeypatch):
     try:
         serve.run(ray_application(make_guard, replicas=2, cpus=1))
         guard = Guard(server=url)
-        wait_until(lambda: replicas.add(guard.check(**row).attribution.model) or len(replicas) == 2)
+        for _ in range(60):
+            assert guard.check(**row).status == "grounded"
+            replicas.add(guard.scorer.model_name)
+            if len(replicas) == 2:
+                break
+        assert len(replicas) == 2
         assert guard.check(answer=BAD, sources=SOURCES).status == "ungrounded"
         assert post(f"{url}/v1/check", json=row).status_code == 401
         reply = post(f"{url}/v1/check", json=row, headers={"authorization": "Bearer open sesame"})
