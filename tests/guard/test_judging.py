@@ -133,8 +133,8 @@ def test_the_ruling_holds_for_a_sure_claim_and_for_what_the_gate_took_for_none()
 
 
 def test_a_literal_that_no_source_has_is_a_hint_and_the_judge_decides():
-    guard = OverlapGuard(judge=(model := Asked(agreeing)))
-    assert check(guard, SURE, LITERAL).passed
+    guard = doubting(model := Asked(agreeing))
+    assert check(guard, SURE, LITERAL).passed and not check(doubting(None), SURE, LITERAL).passed
     assert f'Claim 1: "{SURE}"\nClaim 2: "{LITERAL}" (not found: "1957")\n' in model.prompts[0]
 
 

@@ -51,7 +51,7 @@ def test_the_verdicts_are_those_of_a_local_guard(guard_server, policy):
         verdict = remote.check(**row)
         assert verdict == local.check(**row)
         statuses.add(verdict.status)
-    assert len(CASES) >= 60 and "error" not in statuses and len(statuses) > 1
+    assert len(CASES) >= 60 and {"grounded", "ungrounded"} <= statuses
 
 
 @settings(max_examples=30)
