@@ -53,7 +53,7 @@ def chain(row: dict, guard: Guard | None) -> Start:
 
 def model(row: dict, guard: Guard | None) -> Start:
     llm = lc.Scripted(reply=row["answer"])
-    app = lc.lcel(guard_model(llm, guard) if guard else llm, _retriever(row))
+    app = lc.lcel(guard_model(llm, guard, sources=row["sources"]) if guard else llm, _retriever(row))
     return lambda: app.stream(row["question"])
 
 

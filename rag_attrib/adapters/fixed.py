@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 
 import regex
 
-from ..text.words import split_words
-from .written import letters, pieces
+from ..text.words import content_words, split_words
+from .written import Reply, letters, pieces
 
 _LETTER = regex.compile(r"\\[nrt]|(\w)")
 _INSIDE_A_WORD = regex.compile(r"(?<=\w)(?=\w)(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])")
@@ -38,6 +38,39 @@ def quoted_parts(text: str, values: Iterable[str], cut_short: bool = True) -> li
         if (own[:_PROBE] if cut_short else own) in flat and not asked and says_something(part):
             found.append(part)
     return found
+
+
+def fixed_text(
+    system: list[str], said: Iterable[str], retrieved: Iterable[str], variables: Iterable[str], own: Iterable[str]
+) -> list[str]:
+    """A system prompt's texts, less whatever was filled into them.
+
+    Args:
+        said: What users and models wrote. Any sentence, line or field of it is cut.
+        retrieved: Documents and tools' results, which are cut where they stand whole.
+        variables: A template's values, which are cut even if they are a single word.
+        own: Text that is fixed whoever repeats it, such as the template itself.
+    """
+    retrieved, known = set(retrieved), letters(" ".join(own))
+    filled = {*filter(says_something, retrieved), *quoted_parts("\n".join(system), set(said) - retrieved), *variables}
+    filled = {text for text in filled if letters(text[:200]) not in known}
+    return [text for text in (without(text, filled) for text in system) if letters(text)]
+
+
+def models_words(text: str, replies: Iterable[Reply]) -> list[str]:
+    """What `text` has of some replies. A model that quotes its prompt has not written that."""
+    flat, found = letters(text), []
+    for reply, prompt in replies:
+        shared = [piece for piece in pieces(reply) if letters(piece) in flat and says_something(piece)]
+        known = letters(prompt) if shared else ""
+        found += [piece for piece in shared if letters(piece) not in known]
+    return found
+
+
+def draws_on(answer: str, text: str) -> bool:
+    """Whether most of an answer's words are in `text`."""
+    used, offered = ({word.key for word in content_words(part)} for part in (answer, text))
+    return 2 * len(used & offered) > len(used)
 
 
 def without(text: str, values: Iterable[str]) -> str:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+import re
+
 from ..core.verdict import Verdict
 from ..text.control import quoted
 
@@ -12,3 +15,17 @@ def request_for(failed: Verdict) -> str:
     sources = [source for number, source in enumerate(failed.sources) if number in used or not source.earlier]
     listed = "\n".join(quoted(f"{source.heading}\n{source.text}".strip()) for source in sources)
     return f"Answer from these sources.\n\nSources:\n{listed}\n\nQuestion: {quoted(failed.question)}"
+
+
+def counterpart(draft: str, old: str, new: str) -> str:
+    """What stands in the reply `new` where `draft` stood in `old`, when the app's own parsing is out of reach."""
+    key = next((key for key, value in _json_in(old).items() if value == draft), None)
+    return str(_json_in(new)[key]) if key and new.lstrip().startswith(("{", "```")) else new
+
+
+def _json_in(reply: str) -> dict[str, object]:
+    """The object in a reply, which may have a fence or a sentence around it."""
+    try:
+        return json.loads(found[0], strict=False) if (found := re.search(r"\{.*\}", reply, re.S)) else {}
+    except ValueError:
+        return {}

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from ..cite.markers import strip_markers
 from ..core.sources import Source
 from ..core.verdict import Verdict
 from ..errors import SetupError
@@ -73,12 +72,3 @@ def checked_prose(guard: Guard, question: str, text: str, sources: Iterable[Any]
     """Prose beside a tool call, as far as it passes. It is no answer, so no refusal takes its place."""
     verdict = guard.decide(Case.of(question, text, sources), stop)
     return verdict.text if delivered_whole(guard, verdict) or any(claim.shown for claim in verdict.claims) else ""
-
-
-def checked_result(
-    guard: Guard, arguments: Mapping[str, Any], text: str, sources: Iterable[Any], stop: threading.Event | None
-) -> str:
-    """What a model wrote inside a tool, as the agent may read it: without markers, which it would copy."""
-    question = " ".join(value for value in arguments.values() if isinstance(value, str))
-    verdict = guard.decide(Case.of(question, text, sources), stop)
-    return text if delivered_whole(guard, verdict) else strip_markers(verdict.text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import accumulate
 
 import regex
 
@@ -49,6 +50,20 @@ def is_written(text: str, replies: Iterable[Reply], retrieved: str = "") -> bool
         if repeats(text, reply, f"{prompt} {retrieved}"):
             return True
     return False
+
+
+def moves(old: str, new: str) -> list[int]:
+    """Where each place in `old` is in `new`. Empty unless the shorter is the longer less some characters."""
+    short, long = sorted((old, new), key=len)
+    found = [-1]
+    for character in short:
+        found.append(long.find(character, found[-1] + 1))
+        if found[-1] < 0:
+            return []
+    if short is old:
+        return [0, *found[2:], len(new)] if new else []
+    stays = set(found)
+    return [0, *accumulate(int(at in stays) for at in range(len(old)))] if new else []
 
 
 def _telling(flattened: str) -> bool:

@@ -1,13 +1,10 @@
-"""Guards for LangChain chains, models and agents.
+"""Guards for LangChain chains, models and agents. The gate stands at the model, and nothing is patched.
 
-Ways in          chain, model, middleware and handler, with their `options`
-One call         call (gated), tools (an agent's tool), watch ("flag" and "shadow"), repair
-What to check    scene puts together the question, the documents, the evidence in messages and their blocks, and
-                 the system prompt's standing text
-What was seen    collector records a run, surroundings the run around a call, and place finds the call in that
-No leak          shield holds back callbacks and memories, hooks (by patching) lead every run to it, tether stops
-                 threads that they can't follow, and watchdog ends a wait on a held callback
-Values           messages (inputs), outputs, replies (a provider's message), structured (a `response_format`)
+Ways in          chain, model, middleware (with tools) and handler. Each makes a `gate`, with its `options`.
+One call         call where the policy gates, with repair, and watch where it doesn't
+What to check    evidence, from the recorder, the tools' results and the system prompt
+No leak          listeners get the checked text alone, and exposure stops a model whose draft can't be kept in
+Values           messages (inputs), outputs, replies (a provider's message) and their citations
 """
 
 from importlib.util import find_spec
@@ -18,15 +15,18 @@ if find_spec("langchain") is None:
     raise MissingExtraError("langchain")
 
 from .chain import GuardedChain, guard_chain
+from .citations import with_citations
 from .handler import AttributionCallbackHandler
 from .middleware import GroundingMiddleware
-from .model import GuardedModel, guard_model
+from .model import GuardedLLM, GuardedModel, guard_model
 
 __all__ = [
     "AttributionCallbackHandler",
     "GroundingMiddleware",
     "GuardedChain",
+    "GuardedLLM",
     "GuardedModel",
     "guard_chain",
     "guard_model",
+    "with_citations",
 ]

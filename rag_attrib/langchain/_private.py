@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.runnables import RunnableLambda
@@ -17,16 +19,8 @@ STREAM_KINDS = (
 )
 CHECKPOINTER_KEY = "langgraph._internal._constants:CONFIG_KEY_CHECKPOINTER"
 STREAM_KEY = "langgraph._internal._constants:CONFIG_KEY_STREAM"
-GRAPH_START = "langgraph.pregel:Pregel._defaults"
-HISTORY_START = "langchain_core.runnables.history:RunnableWithMessageHistory._merge_configs"
-# How a runnable makes a traced run of a function, for each way of calling it.
-INVOKE = "langchain_core.runnables:Runnable._call_with_config"
-AINVOKE = "langchain_core.runnables:Runnable._acall_with_config"
-STREAM = "langchain_core.runnables:Runnable._transform_stream_with_config"
-ASTREAM = "langchain_core.runnables:Runnable._atransform_stream_with_config"
-HAS_OWN_FORMAT = "langchain.agents.factory:_supports_provider_strategy"
-NAMES: tuple[str, ...] = (*STREAM_KINDS, CHECKPOINTER_KEY, STREAM_KEY, GRAPH_START, HISTORY_START, HAS_OWN_FORMAT)
-NAMES += (INVOKE, AINVOKE, STREAM, ASTREAM)
+HOOKS = "langchain_core.tracers.context:_configure_hooks"
+NAMES = (*STREAM_KINDS, CHECKPOINTER_KEY, STREAM_KEY, HOOKS)
 
 find = FRAMEWORK.find
 
@@ -52,13 +46,55 @@ def is_stream(handler: Any) -> bool:
     return False
 
 
+def is_built_in(part: Any) -> bool:
+    return type(part).__module__.partition(".")[0] in ("builtins", "langchain", "langchain_core", "langchain_classic")
+
+
+def is_idle_timer(handler: Any) -> bool:
+    """It takes tokens only as a sign that a graph's node is alive."""
+    return type(handler).__module__ == _IDLE_TIMER
+
+
+def hook_variables() -> list[ContextVar[Any]]:
+    """Those from which LangChain adds a handler to every run, as for `get_openai_callback`."""
+    return [hook[0] for hook in find(HOOKS) if isinstance(hook[0], ContextVar)]
+
+
+def graph_run(config: Mapping[str, Any] | None) -> Any:
+    """The loop of the graph that `config` is a node's of, or None. It has the `channels` and the run's `manager`."""
+    call = (config.get("configurable") or {}).get("__pregel_call") if config else None
+    return call and getattr(getattr(call, "keywords", {}).get("schedule_task"), "__self__", None)
+
+
+def nodes_of(graph: Any) -> list[Any]:
+    return [node for node in getattr(graph, "nodes", {}).values() if hasattr(node, "bound")]
+
+
+def starters() -> Iterator[Mapping[str, Any]]:
+    """In a start callback, the arguments of the LangChain methods that called it, since it is told of no object."""
+    frame, reached = inspect.currentframe(), False
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").startswith(("langchain", "langgraph")):
+            reached = True
+            yield frame.f_locals
+        elif reached:
+            return
+
+
+def starter(kind: type) -> Mapping[str, Any]:
+    return next((arguments for arguments in starters() if isinstance(arguments.get("self"), kind)), {})
+
+
 def history_parts(chain: Any) -> tuple[Any, Any]:
-    """The chain in a `RunnableWithMessageHistory`, for sync and for async calls. Only two functions return it."""
+    """The chain in a `RunnableWithMessageHistory`, bound to what saves its output, for sync and for async calls."""
     try:
         switch = chain.bound.bound.last.bound
-        return switch.func(None), _unawaited(switch.afunc(None))
+        switch.afunc(None).send(None)
+    except StopIteration as done:
+        return switch.func(None), done.value
     except AttributeError:
-        raise FRAMEWORK.error("The installed RunnableWithMessageHistory is built in an unknown way") from None
+        pass
+    raise FRAMEWORK.error("The installed RunnableWithMessageHistory is built in an unknown way")
 
 
 def with_history_parts(chain: Any, change: Callable[[Any], Any]) -> Any:
@@ -73,20 +109,3 @@ def with_history_parts(chain: Any, change: Callable[[Any], Any]) -> Any:
     last = sequence.last.model_copy(update={"bound": RunnableLambda(lambda _: sync, get_async)})
     bound = chain.bound.model_copy(update={"bound": sequence.model_copy(update={"last": last})})
     return chain.model_copy(update={"bound": bound})
-
-
-def _unawaited(coroutine: Any) -> Any:
-    try:
-        coroutine.send(None)
-    except StopIteration as done:
-        return done.value
-    raise AttributeError("it waits")
-
-
-def branches(parallel: Any) -> dict[str, Any]:
-    return dict(getattr(parallel, "steps__", {}))
-
-
-def is_idle_timer(handler: Any) -> bool:
-    """It takes tokens only as a sign that a graph's node is alive."""
-    return type(handler).__module__ == _IDLE_TIMER

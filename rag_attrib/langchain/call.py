@@ -1,110 +1,217 @@
-"""One call of a gated runnable: what it has seen, and what it may hand on."""
+"""One call of a gate, under a policy that may change or hold the answer."""
 
 from __future__ import annotations
 
-import json
 import logging
 import threading
+from contextlib import AbstractContextManager
 from typing import Any
 from uuid import uuid4
 
+from langchain_core.exceptions import OutputParserException
+from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
-from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.runnables import AddableDict, RunnableConfig
 
+from ..adapters.fields import with_parts
 from ..adapters.reasoning import tell
 from ..adapters.tools import checked_prose
-from ..core.verdict import METADATA_KEY, Status, Verdict
+from ..adapters.watching import holds, repairs
+from ..core.verdict import METADATA_KEY, Status, UngroundedError, Verdict
 from ..errors import SetupError
 from ..guard.streaming import AnswerStream
-from . import outputs
-from .blocks import searched
-from .collector import Generation
-from .evidence import record
-from .hooks import install
+from . import outputs, replies
+from .citations import CitedChunk, cited
+from .evidence import Evidence
+from .exposure import ExposureCheck, hiding
+from .listeners import Listeners
+from .messages import for_the_model
 from .options import Options
+from .recorder import Generation, Recorder, enclosing
 from .repair import NO_MODEL, Repair
-from .replies import checked_message, renamed, with_prose, withhold
-from .scene import Scene
-from .shield import Shield
+from .results import record, searched
 from .watch import feed_tokens
 
 logger = logging.getLogger("rag_attrib")
 
+_HIDDEN_ERROR = "A step failed on the model's reply. Its error quotes that unchecked text, and is this one's __cause__."
 _NO_DOCUMENTS = (
-    "guard_model found no documents to check the answer against. Name them: guard_model(model, guard, "
-    'sources="context") for a key of the graph\'s state, or sources= a list or a function of the messages.'
+    'No documents were found to check the answer against. Name them: sources="context" for a key of the input or the '
+    "graph's state, or sources= a list or a function. Or guard the whole chain with guard_chain, and let it search "
+    "through a retriever: store.as_retriever().invoke(query) in place of store.similarity_search(query)."
 )
 
 
 class Call:
-    def __init__(self, options: Options, chain: Any, given: Any, config: RunnableConfig, streams: bool) -> None:
-        install(options.guard)  # a wrapper that was unpickled was made in another process
-        self.options, self._chain = options, chain
-        self.shield = Shield(config, streams)
-        self.scene = scene = Scene(options, given, config, self.shield)
-        self.stream = AnswerStream(options.guard, question=scene.question, sources=scene.sources, **scene.trace())
-        self.shield.when_prompted = scene.sources
-        if not (streams or options.form or options.guard.on_ungrounded == "trim"):
-            self.shield.when_writing = feed_tokens(self.stream, scene)
-        self.id = f"lc_run--{uuid4()}"
-        self.released = self._draft = ""
-        self.output: Any = None  # the checked one
-        self.shown = AIMessage("")
+    """`given`, `config` and `context` are what the chain runs with. `root` is the id of the run around the gate."""
+
+    def __init__(self, chain: Any, options: Options, given: Any, config: RunnableConfig, streams: bool, root: Any):
+        guard, outer = options.guard, enclosing(config)
+        parent: Call | None = outer.call if outer else None
+        owner = parent if options.placed else None  # the chain's own call
+        self._chain, self.options, self._streams = chain, options, streams
+        self._nested, self._at_model = bool(owner), bool(owner) and isinstance(chain, BaseLanguageModel)
+        self._recorder = recorder = Recorder() if owner else ExposureCheck(config)
+        self._listeners = listeners = Listeners(config, recorder, ("on_retriever",), self._nested)
+        self.config, self.context, self.in_pieces = listeners.config, listeners.context, streams or listeners.streams
+        self.send, self.asend = listeners.send, listeners.asend
+        self.given = given if self._at_model else for_the_model(given, guard)
+        self.evidence: Evidence = owner.evidence if owner else Evidence(options, given, config, recorder, outer)
+        self.trace: dict[str, Any] = owner.trace if owner else self.evidence.trace(root)
+        self.stream = AnswerStream(guard, question=self.evidence.question, sources=self.evidence.sources, **self.trace)
+        self.inner: list[Call] = []  # the gates within, whose verdict may be this one's too
+        self.early = ""  # what went out before the verdict
+        self.answer = ""  # what the verdict is on
+        self.shown: AIMessage | None = None
         self.verdict: Verdict | None = None
+        self._draft: Any = None
+        self._text, self._id = "", f"lc_run--{uuid4()}"
+        recorder.call, recorder.repairs, recorder.when_prompted = self, repairs(guard), self.evidence.sources
+        if holds(guard) and not (self.in_pieces or options.form):
+            recorder.when_writing = feed_tokens(self.stream, self.evidence, self.inner)
+        judges_alike = parent and parent.options.guard is guard and (owner or parent.options.sources is None)
+        if parent and judges_alike and not parent.options.form:
+            parent.inner.append(self)
         if not isinstance(options.sources, str | None):
-            scene.chosen()  # a fault in the user's function shows before the model is paid for
+            self.evidence.chosen()  # a fault in the user's function shows before the model is paid for
+
+    def hiding(self) -> AbstractContextManager[None]:
+        return hiding(self._recorder, OutputParserException(_HIDDEN_ERROR))
 
     def add(self, chunk: Any) -> str:
-        """Take a chunk of the draft output. Returns its new answer text."""
-        self.scene.output, text = outputs.added(self.scene.output, chunk, self.options.answer_key)
-        self._draft += text
-        self._name_writer([g for g in self.shield.answers() if g.text.startswith(self._draft)])
-        return "" if self.options.form else text
+        """Take a chunk of the draft output. Returns the text for the guard to read ahead."""
+        self._draft, text = outputs.added(self._draft, chunk, self.options.answer_key)
+        self.evidence.output, self._text = self._draft, self._text + text
+        self._name_writer([g for g in self._recorder.answers() if g.text.startswith(self._text)])
+        return text if self.in_pieces and not (self.options.form or self.inner) else ""
 
     def _name_writer(self, writers: list[Generation]) -> None:
         """A draft is a model's only if it is that model's very text: a step may cut reasoning, or ask another."""
         kinds = {(writer.model, writer.reasons_apart) for writer in writers}
         tell(self.stream, *(kinds.pop() if len(kinds) == 1 else (None, False)))
 
-    def finish(self, stop: threading.Event | None = None) -> str:
-        """Judge the whole output and replace it. `stop` comes with an async call. Returns the text not yet out."""
-        named, form, draft = self.options.answer_key, self.options.form, self.scene.output
-        answer = outputs.require_answer(draft, named)
-        calls_tools = isinstance(answer, AIMessage) and bool(answer.tool_calls or answer.invalid_tool_calls)
-        self.shield.returned(str(answer) if calls_tools else outputs.text_of(answer))
-        self._require_named_sources()
-        if isinstance(answer, AIMessage) and calls_tools and not (form and form.read(answer)):
-            rest, emptied = self._finish_tool_call(answer, stop), []
-        else:
-            beside, text = self._written_beside(draft), self._read(draft)
-            rest, draft = self._finish_answer(stop)
-            emptied = self._unfit(draft, beside, text)
-        if carried := [*self.scene.carried(), *searched(answer)]:
-            record(self.shown, carried)
-        self.output = outputs.with_answer(draft, named, outputs.same_kind(answer, self.shown), emptied)
-        return rest
+    def release(self, text: str) -> list[Any]:
+        """The chunks for text that has passed, here or at a gate within."""
+        if any(call.early.startswith(self._text) for call in self.inner) and self._text.startswith(self.early):
+            text = self._text[len(self.early) :]
+        if not text or self.options.followed:
+            return []
+        self.early += text
+        return self._chunks(self._draft, CitedChunk(content=text, id=self._id))
 
-    def _require_named_sources(self) -> None:
-        key = self.options.sources
-        if isinstance(key, str) and not self.options.may_search and self.scene.named_sources(key) is None:
+    def finish(self, stop: threading.Event | None = None) -> list[Any]:
+        """Judge the whole output. Returns it with the checked answer, or what is left of that to stream."""
+        form, named, output = self.options.form, self.options.answer_key, self._draft
+        answer = outputs.find_answer(output, named) if form else outputs.require_answer(output, named)
+        calls_tools = outputs.calls_tools(answer) and not outputs.filled(form, answer)
+        if self._leaves_to_the_chain(outputs.text_of(answer), calls_tools):
+            return [output]
+        if isinstance(key := self.options.sources, str) and not self.options.may_search and self._lacks_sources():
             places = "the graph's state nor the prompt" if self.options.is_model else "the input nor the output"
             raise SetupError(f"sources={key!r} is a key of neither {places}.")
+        output, shown, rest = self._tool_call(answer, stop) if calls_tools else self._answer(stop)
+        if shown.id and not shown.id.startswith("lc_") and not self.early:
+            self._id = shown.id  # a provider's stays, unless text is out under ours: streams tell a repeat by its id
+        self.shown = shown = replies.renamed(shown, self._id)
+        if carried := [*self.evidence.carried(), *searched(answer)]:
+            record(shown, carried)
+        if answer is not None:
+            output = outputs.with_answer(output, named, outputs.same_kind(answer, shown))
+        chunks = self._chunks(output, replies.last_chunk(CitedChunk, shown, rest, bool(self.early)))
+        return chunks if self._streams and answer is not None else [output]
 
-    def _unfit(self, output: Any, beside: list[str], draft: str) -> list[str]:
-        """The fields to empty where `draft` failed: those written with it, and an earlier model's version of it."""
-        assert self.verdict is not None
-        key = outputs.answer_key(output, self.options.answer_key)
-        if not key or (self.verdict.passed and not self.verdict.repairs):
-            return []
-        fit = [self.scene.given, self.verdict.text, [source.text for source in self.scene.sources()]]
-        return [*([] if self.verdict.passed else beside), *outputs.written_fields(output, key, draft, fit)]
+    def _lacks_sources(self) -> bool:
+        return isinstance(self.options.sources, str) and self.evidence.named_sources() is None
 
-    def _written_beside(self, draft: Any) -> list[str]:
-        key, last = outputs.answer_key(draft, self.options.answer_key), self.shield.answers()[-1:]
-        reply = "".join(generation.text for generation in last) or self._read(draft)
-        given = [self.scene.given, *(generation.messages for generation in last)]
-        beside = outputs.written_fields(draft, key, reply, given) if key else []
+    def _leaves_to_the_chain(self, text: str, calls_tools: bool) -> bool:
+        """Where functions follow a model, it may have written data or a query. Then their output is checked."""
+        is_data = calls_tools or text.lstrip().startswith(("{", "[", "<", "```json"))
+        unready = self._lacks_sources() or (self.options.followed and (is_data or not self.evidence.looked()))
+        return self._at_model and not self.early and unready
+
+    def _tool_call(self, message: Any, stop: threading.Event | None) -> tuple[Any, AIMessage, str]:
+        """The calls go ahead. Prose beside them is kept only as far as it passes."""
+        whole: Any = message_chunk_to_message(message)
+        guard, evidence = self.options.guard, self.evidence
+        text = whole.text and checked_prose(guard, evidence.question(), str(whole.text), evidence.sources(), stop)
+        shown = whole if text == whole.text else replies.with_prose(replies.renamed(whole, self._id), text)
+        if self.early and text == whole.text:
+            replies.withhold(replies.renamed(shown, self._id))  # the chunks will add up to plain text
+        return self._draft, shown, text[len(self.early) :] if text.startswith(self.early) else ""
+
+    def _answer(self, stop: threading.Event | None) -> tuple[Any, AIMessage, str]:
+        """The output less what else is unfit, the message to show, and its text that is not out yet."""
+        named, form, output, text = self.options.answer_key, self.options.form, self._draft, self._read(self._draft)
+        beside = [] if form else self._written_beside(text)
+        if done := self._checked_within(text):
+            assert done.verdict and done.shown
+            self.answer = text = done.answer
+            self.verdict, shown, rest = self.options.guard.deliverable(done.verdict), done.shown, ""
+            answer: Any = outputs.find_answer(output, named)
+            if METADATA_KEY in getattr(answer, "response_metadata", ()) and answer.text == shown.text:
+                shown = message_chunk_to_message(answer)  # type: ignore[assignment]  # with what a step added to it
+        else:
+            output, shown, rest = self._judged(self._as_drafted(text), stop)
+        assert self.verdict
+        if form and outputs.find_answer(output, named) is None:
+            output = outputs.with_form(form, output, self.verdict)
+        elif (key := outputs.answer_key(output, named)) and (self.verdict.repairs or not self.verdict.passed):
+            fit = [self.evidence.given, self.verdict.text, [source.text for source in self.evidence.sources()]]
+            unfit = [*([] if self.verdict.passed else beside), *outputs.written_fields(output, key, text, fit)]
+            output = with_parts(output, dict.fromkeys(unfit))
+        if form or self.inner or self.options.followed:
+            rest = shown.text[len(self.early) :] if shown.text.startswith(self.early) else f"\n\n{shown.text}"
+        return output, shown, rest
+
+    def _checked_within(self, text: str) -> Call | None:
+        """The gate whose verdict is on this very text. A refusal at the answering model stands, whatever follows it."""
+        for call in reversed(self.inner):
+            if call.verdict and call.shown:
+                refused = not (call.verdict.passed or any(claim.shown for claim in call.verdict.claims))
+                if text.strip() == call.shown.text.strip() or (refused and call.options.placed):
+                    return call
+        return None
+
+    def _as_drafted(self, text: str) -> str:
+        """Where a step has added to a checked answer, all is checked again, without what the first check wrote."""
+        for call in self.inner:
+            if call.shown and call.shown.text and call.answer:
+                text = text.replace(call.shown.text, call.answer)
+        return text
+
+    def _judged(self, text: str, stop: threading.Event | None) -> tuple[Any, AIMessage, str]:
+        guard, output, repair = self.options.guard, self._draft, None
+        if repairs(guard):
+            repair = Repair(self._chain, self.options, self.given, self._recorder, self.context, output, self._read)
+            self.stream.repair_with = repair.asker(stop)
+        self._name_writer([g for g in self._recorder.answers() if g.text.strip() == text.strip()])
+        try:
+            rest, verdict = self.stream.close(text, stop), self.stream.verdict
+        except UngroundedError as error:  # the chain's own gate raises it, or a fallback would take it for an outage
+            if not self._at_model:
+                raise
+            rest, verdict = error.verdict.text, error.verdict
+        assert verdict is not None
+        if repair and not self.stream.repair_with and verdict.claims:
+            raise SetupError(NO_MODEL)
+        self._require_documents(verdict, text)
+        output = repair.outputs[verdict.repairs] if repair and verdict.passed else output
+        self.verdict, self.answer = verdict, guard.unmarked(verdict.text) if verdict.repairs else text
+        answer = outputs.find_answer(output, self.options.answer_key)
+        shown = outputs.checked(self.options.form, answer, verdict, self._id)
+        if self.options.annotations and isinstance(answer, BaseMessage) and not self.options.form:
+            shown = cited(shown, verdict)
+        return output, repair.with_usage(shown) if repair else shown, rest
+
+    def _read(self, output: Any) -> str:
+        answer = outputs.find_answer(output, self.options.answer_key)
+        filled = outputs.filled(self.options.form, output if answer is None else answer)
+        return filled.text if filled else outputs.text_of(answer)
+
+    def _written_beside(self, text: str) -> list[str]:
+        key, last = outputs.answer_key(self._draft, self.options.answer_key), self._recorder.answers()[-1:]
+        given = [self.given, *(generation.messages for generation in last), *(call.shown for call in self.inner)]
+        beside = outputs.written_fields(self._draft, key, last[0].text if last else text, given) if key else []
         if beside and not self.options.answer_key:
             raise SetupError(
                 f"The model also wrote the fields {beside}, which would go out unchecked. "
@@ -112,107 +219,26 @@ class Call:
             )
         return beside
 
-    def _read(self, output: Any) -> str:
-        answer = outputs.find_answer(output, self.options.answer_key)
-        filled = self.options.form and self.options.form.read(answer)
-        return filled.text if filled else outputs.text_of(answer)
+    def _require_documents(self, verdict: Verdict, text: str) -> None:
+        unsourced = verdict.status == Status.NO_SOURCES
+        if verdict.passed or not (verdict.claims or unsourced) or self.evidence.looked():
+            return
+        if (self.options.is_model and unsourced) or self.evidence.rests_on_unplaced_text(text):
+            raise SetupError(_NO_DOCUMENTS)
+        logger.warning("Only the system prompt and facts= were evidence. %s", _NO_DOCUMENTS)
 
-    def _finish_answer(self, stop: threading.Event | None) -> tuple[str, Any]:
-        """The text that is not out yet, and the output that the verdict is about: the draft, or its repair."""
-        draft, repair = self.scene.output, None
-        if self.options.guard.on_ungrounded == "repair":
-            repair = Repair(self.scene, self.shield, self._chain, self._read)
-            self.stream.repair_with = (repair.aask if stop else repair.ask) if repair.possible else None
-        text = self._read(draft)
-        self._name_writer([g for g in self.shield.answers() if g.text.strip() == text.strip()])
-        rest, verdict = self.stream.close(text, stop), self.stream.verdict
-        assert verdict is not None
-        if repair and not repair.possible and verdict.claims:
-            raise SetupError(NO_MODEL)
-        self._require_documents(verdict)
-        draft = repair.outputs[verdict.repairs] if repair and verdict.passed else draft
-        self.verdict, self.shown = verdict, self._message(outputs.find_answer(draft, self.options.answer_key), verdict)
-        if repair:
-            repair.count_usage(self.shown)
-        self.shown = self._identified(self.shown)
-        return (str(self.shown.text) if self.options.form else rest), draft
+    def _chunks(self, output: Any, chunk: AIMessageChunk) -> list[Any]:
+        """Tell the listeners of a checked chunk, and give it in the type that the chain streams."""
+        self._listeners.show(chunk, self.evidence.question)
+        named, last = self.options.answer_key, chunk.chunk_position == "last"
+        key = outputs.answer_key(output, named)
+        piece = chunk if isinstance(outputs.find_answer(output, named), BaseMessage) else str(chunk.text)
+        whole = outputs.with_answer(output, named, piece) if last or not key else {key: piece}
+        return [AddableDict(whole) if isinstance(whole, dict) else whole] if self._streams else []
 
-    def _require_documents(self, verdict: Verdict) -> None:
-        if self.options.is_model and not verdict.passed and not self.scene.looked():
-            if verdict.status == Status.NO_SOURCES or (verdict.claims and self.scene.has_unplaced_text()):
-                raise SetupError(_NO_DOCUMENTS)
-            if all(source.standing for source in self.scene.sources()):
-                logger.warning("Only the system prompt and facts= were evidence. %s", _NO_DOCUMENTS)
+    def abandon(self, stop: threading.Event | None = None) -> None:
+        """The reader has closed the stream, and so nothing more is shown."""
 
-    def _message(self, answer: Any, verdict: Verdict) -> AIMessage:
-        message = answer if isinstance(answer, BaseMessage) else AIMessage("")
-        form = self.options.form
-        filled = form and verdict.passed and form.read(message)
-        if not (form and filled and isinstance(message, AIMessage)):
-            return checked_message(message, verdict, verdict.text, self.options.annotations and message is answer)
-        if not message.tool_calls:
-            fields = filled.key and {**json.loads(message.text), filled.key: verdict.text}
-            text = json.dumps(fields, ensure_ascii=False) if fields else str(message.text)
-            return checked_message(message, verdict, text, False)
-        whole: Any = message_chunk_to_message(message)
-        whole = form.with_answer(with_prose(renamed(whole, self.id), ""), filled.key, verdict.text)
-        whole.response_metadata[METADATA_KEY] = verdict.to_dict()
-        return whole
-
-    def _finish_tool_call(self, message: AIMessage, stop: threading.Event | None) -> str:
-        """The calls go ahead. Prose beside them is kept only as far as it passes."""
-        text = message.text and checked_prose(
-            self.options.guard, self.scene.question(), str(message.text), self.scene.sources(), stop
-        )
-        whole: Any = message_chunk_to_message(message)
-        self.shown = self._identified(whole) if text == whole.text else with_prose(renamed(whole, self.id), text)
-        if self.released and text == whole.text:
-            withhold(self.shown)  # the chunks will add up to plain text
-        return text[len(self.released) :] if text.startswith(self.released) else ""
-
-    def _identified(self, message: AIMessage) -> AIMessage:
-        """A provider's id stays, unless text has gone out under ours: streams tell a repeated message by its id."""
-        if message.id and not message.id.startswith("lc_") and not self.released:
-            self.id = message.id
-        return renamed(message, self.id)
-
-    def event_chunk(self, text: str, last: bool) -> AIMessageChunk:
-        """Checked text as a model's chunk. The last carries the rest of the message, but no usage."""
-        self.released += text
-        if not last:
-            return AIMessageChunk(content=text, id=self.id)
-        calls = [
-            tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
-            for index, call in enumerate(self.shown.tool_calls)
-        ]
-        hidden = ("output_version", "token_usage", "usage")
-        metadata = {key: value for key, value in self.shown.response_metadata.items() if key not in hidden}
-        return AIMessageChunk(
-            content=text,
-            id=self.id,
-            name=self.shown.name,
-            tool_call_chunks=calls,
-            response_metadata=metadata,
-            chunk_position="last",
-        )
-
-    def output_chunk(self, chunk: AIMessageChunk) -> Any:
-        """An event chunk in the type that the chain streams. The chunks add up to the checked output."""
-        last = chunk.chunk_position == "last"
-        output = self.output if last else self.scene.output
-        key, piece = outputs.answer_key(output, self.options.answer_key), str(chunk.text)
-        if isinstance(outputs.find_answer(output, self.options.answer_key), BaseMessage):
-            piece = self._last_chunk(chunk) if last else chunk  # type: ignore[assignment]
-        if key is None:
-            return piece
-        if not last:
-            return AddableDict({key: piece})
-        whole = outputs.with_answer(output, key, piece)
-        return AddableDict(whole) if isinstance(whole, dict) else whole
-
-    def _last_chunk(self, chunk: AIMessageChunk) -> AIMessageChunk:
-        """After text that went out as plain strings, blocks would come out of order, and so the message has none."""
-        names = ["usage_metadata"]
-        if self.released == chunk.text:
-            names += ["content", "response_metadata", "additional_kwargs"]
-        return chunk.model_copy(update={name: getattr(self.shown, name) for name in names})
+    def end(self) -> None:
+        self._listeners.end(self.shown or (None if self._nested else AIMessage("")))
+        self._recorder.call = self._recorder.when_prompted = self._recorder.when_writing = None

@@ -1,37 +1,48 @@
-"""`guard_chain`: a runnable that holds a chain's answer until it is checked."""
+"""`guard_chain`: a copy of a chain with the gate in its answering model's place, and a check of what comes out."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import aclosing
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
-from langchain_core.exceptions import OutputParserException
-from langchain_core.messages import AIMessageChunk
-from langchain_core.runnables import AddableDict, Runnable, RunnableConfig, ensure_config
-from langchain_core.runnables.base import coerce_to_runnable
-from langchain_core.runnables.config import (
-    get_async_callback_manager_for_config,
-    get_callback_manager_for_config,
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.runnables import (
+    Runnable,
+    RunnableBranch,
+    RunnableGenerator,
+    RunnableLambda,
+    RunnableParallel,
+    RunnablePassthrough,
+    RunnableSequence,
+    RunnableWithFallbacks,
 )
-from langchain_core.runnables.utils import ConfigurableFieldSpec
+from langchain_core.runnables.base import RunnableBindingBase, coerce_to_runnable
+from langchain_core.runnables.history import RunnableWithMessageHistory
+from langchain_core.runnables.passthrough import RunnableAssign, RunnablePick
 
+from ..adapters.fields import changed, map_parts, parts_of, with_parts
+from ..adapters.structured import ANSWER_FIELDS
 from ..errors import SetupError
 from ..guard.guard import Guard
-from ..runtime import off_loop
 from . import _private
-from .call import Call
-from .hooks import install
-from .messages import for_the_model
+from .exposure import has_memory, muted
+from .gate import Gate
+from .model import gated
 from .options import Options, SourcesOption, options_of
-from .shield import CheckedAnswer, asend, context_with, replay_config, send
-from .tether import tethered
-from .watch import Watch
+from .recorder import unrecorded
 
-_END = object()
-_HIDDEN_ERROR = "A step failed on the model's reply. Its error quotes that unchecked text, and is this one's __cause__."
+# The classic chains whose output is their model's reply, and where they keep that model.
+_CLASSIC = {
+    "RetrievalQA": "combine_documents_chain",
+    "ConversationalRetrievalChain": "combine_docs_chain",
+    "StuffDocumentsChain": "llm_chain",
+    "LLMChain": "llm",
+}
+_FUNCTIONS = RunnableLambda | RunnableGenerator | RunnablePassthrough | RunnablePick
 
 
 def guard_chain(
@@ -57,195 +68,94 @@ def guard_chain(
     """
     if not isinstance(chain, Runnable) and not callable(chain):
         raise SetupError(f"guard_chain needs a LangChain runnable, not {type(chain).__name__}.")
-    options = options_of(guard, sources, annotations, metadata, repair_with)
-    options, chain = replace(options, answer_key=answer_key, question=question), coerce_to_runnable(chain)
-    return GuardedChain(tethered(chain) if options.guard.gates else chain, options)
+    options = options_of(guard, sources, metadata, repair_with, annotations=annotations, answer_key=answer_key)
+    options = replace(options, question=question, tools=None if sources is None else frozenset())
+    chain = coerce_to_runnable(chain)
+    return GuardedChain(
+        chain=_placed(muted(chain), replace(options, placed=True)) if options.guard.gates else chain, options=options
+    )
 
 
-class GuardedChain(Runnable[Any, Any]):
-    def __init__(self, chain: Runnable[Any, Any], options: Options, with_verdict: bool = False) -> None:
-        install(options.guard)
-        self.chain, self.options, self.gives_verdict = chain, options, with_verdict
-
-    def with_verdict(self) -> Self:
-        """The same chain, giving `{"output": ..., "verdict": Verdict}`. The verdict holds no refused text."""
-        return type(self)(self.chain, self.options, with_verdict=True)
-
-    @property
-    def InputType(self) -> Any:
-        return self.chain.InputType
-
-    @property
-    def OutputType(self) -> Any:
-        return dict if self.gives_verdict else self.chain.OutputType
-
-    @property
-    def config_specs(self) -> list[ConfigurableFieldSpec]:
-        return self.chain.config_specs
-
-    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
-        return self.chain.get_input_schema(config)
-
-    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        def run(given: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            call = Call(self.options, self.chain, given, config, streams=replay_config(config) is not None)
-            for _ in self._run(call, config, kwargs):
-                pass
-            return self._wrapped(call, call.output, last=True)
-
-        if self.options.guard.gates:
-            return _private.find(_private.INVOKE)(self, run, input, config)
-        watch = Watch(self.options, input, ensure_config(config), streams=False, on_loop=False)
-        watch.judge(output := context_with(watch.config).run(self.chain.invoke, input, watch.config, **kwargs))
-        return self._wrapped(watch, watch.flagged(output), last=True)
-
-    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        async def run(given: Any, run_manager: Any, config: RunnableConfig) -> Any:
-            streams = replay_config(config) is not None
-            call = await off_loop(lambda _: Call(self.options, self.chain, given, config, streams))
-            async for _ in self._arun(call, config, kwargs):
-                pass
-            return self._wrapped(call, call.output, last=True)
-
-        if self.options.guard.gates:
-            return await _private.find(_private.AINVOKE)(self, run, input, config)
-        watch = Watch(self.options, input, ensure_config(config), streams=False, on_loop=True)
-        running = self.chain.ainvoke(input, watch.config, **kwargs)
-        await watch.ajudge(output := await asyncio.create_task(running, context=context_with(watch.config)))
-        return self._wrapped(watch, watch.flagged(output), last=True)
-
-    def stream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Iterator[Any]:
-        def run(inputs: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
-            call = Call(self.options, self.chain, [*inputs].pop(), config, streams=True)
-            for chunk in self._run(call, config, kwargs):
-                yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
-
-        if self.options.guard.gates:
-            yield from _private.find(_private.STREAM)(self, iter([input]), run, config)
-            return
-        watch = Watch(self.options, input, ensure_config(config), streams=True, on_loop=False)
-        try:
-            for chunk in self.chain.stream(input, watch.config, **kwargs):
-                yield from (self._wrapped(watch, sent, last=False) for sent in watch.passing(chunk))
-        except GeneratorExit:
-            if watch.written:
-                watch.judge(watch.scene.output)
-            raise
-        watch.judge(watch.scene.output)
-        yield from self._ending(watch)
-
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AsyncIterator[Any]:
-        async def only() -> AsyncIterator[Any]:
-            yield input
-
-        async def run(inputs: AsyncIterator[Any], run_manager: Any, config: RunnableConfig) -> AsyncIterator[Any]:
-            given = [item async for item in inputs].pop()
-            call = await off_loop(lambda _: Call(self.options, self.chain, given, config, streams=True))
-            async for chunk in self._arun(call, config, kwargs):
-                yield self._wrapped(call, call.output_chunk(chunk), chunk.chunk_position == "last")
-
-        gate, gated = _private.find(_private.ASTREAM), self.options.guard.gates
-        chunks: Any = gate(self, only(), run, config) if gated else self._awatch(input, config, kwargs)
-        async with aclosing(chunks):
-            async for output in chunks:
-                yield output
-
-    async def _awatch(self, input: Any, config: RunnableConfig | None, kwargs: dict[str, Any]) -> AsyncIterator[Any]:
-        watch = Watch(self.options, input, ensure_config(config), streams=True, on_loop=True)
-        try:
-            async for chunk in self.chain.astream(input, watch.config, **kwargs):
-                for sent in watch.passing(chunk):
-                    yield self._wrapped(watch, sent, last=False)
-        except GeneratorExit:
-            if watch.written:
-                await watch.ajudge(watch.scene.output)
-            raise
-        await watch.ajudge(watch.scene.output)
-        for sent in self._ending(watch):
-            yield sent
-
-    def _ending(self, watch: Watch) -> list[Any]:
-        chunks = [self._wrapped(watch, chunk, last=True) for chunk in watch.ending()]
-        return [AddableDict(verdict=watch.verdict)] if self.gives_verdict and not chunks else chunks
-
-    def _wrapped(self, call: Call | Watch, output: Any, last: bool) -> Any:
-        if not self.gives_verdict:
-            return output
-        return AddableDict(output=output, **({"verdict": call.verdict} if last else {}))
-
-    def _run(self, call: Call, config: RunnableConfig, kwargs: dict[str, Any]) -> Iterator[AIMessageChunk]:
-        listeners = replay_config(config)
-
-        def checked() -> Iterator[AIMessageChunk]:
-            try:
-                for chunk in self._drafted(call, kwargs):
-                    text = call.add(chunk)
-                    if call.shield.streams and (text := call.stream.feed(text)):
-                        send(call.shield.tokens(text))
-                        yield call.event_chunk(text, last=False)
-                if listeners and (query := _query(call)) is not None:
-                    run = get_callback_manager_for_config(listeners).on_retriever_start(None, query, name="retriever")
-                    run.on_retriever_end(call.shield.documents())
-                text = call.finish()
-                send(call.shield.tokens(text))
-            finally:
-                send(call.shield.ends())
-            call.shield.save(call.shown)
-            yield call.event_chunk(text, last=True)
-
-        return CheckedAnswer(chunks=checked()).stream(call.scene.question(), listeners) if listeners else checked()
-
-    def _arun(self, call: Call, config: RunnableConfig, kwargs: dict[str, Any]) -> AsyncIterator[AIMessageChunk]:
-        listeners = replay_config(config)
-
-        async def checked() -> AsyncIterator[AIMessageChunk]:
-            try:
-                async with aclosing(self._adrafted(call, kwargs)) as chunks:
-                    async for chunk in chunks:
-                        text = call.add(chunk)
-                        if call.shield.streams and (text := await call.stream.afeed(text)):
-                            await asend(call.shield.tokens(text))
-                            yield call.event_chunk(text, last=False)
-                if listeners and (query := _query(call)) is not None:
-                    manager = get_async_callback_manager_for_config(listeners)
-                    run = await manager.on_retriever_start(None, query, name="retriever")
-                    await run.on_retriever_end(call.shield.documents())
-                text = await off_loop(call.finish)
-                await asend(call.shield.tokens(text))
-            finally:
-                await asend(call.shield.ends())
-            await call.shield.asave(call.shown)
-            yield call.event_chunk(text, last=True)
-
-        return CheckedAnswer(chunks=checked()).astream(call.scene.question(), listeners) if listeners else checked()
-
-    def _drafted(self, call: Call, kwargs: dict[str, Any]) -> Iterator[Any]:
-        """The chain's chunks, or its whole output as one."""
-        given, (config, context) = for_the_model(call.scene.given), call.shield.entered(call.scene.config)
-        with call.shield.hiding(OutputParserException(_HIDDEN_ERROR)):
-            if not call.shield.streams:
-                yield context.run(self.chain.invoke, given, config, **kwargs)
-                return
-            chunks = context.run(self.chain.stream, given, config, **kwargs)
-            while (chunk := context.run(next, chunks, _END)) is not _END:
-                yield chunk
-
-    async def _adrafted(self, call: Call, kwargs: dict[str, Any]) -> AsyncGenerator[Any, None]:
-        given, (config, context) = for_the_model(call.scene.given), call.shield.entered(call.scene.config)
-        with call.shield.hiding(OutputParserException(_HIDDEN_ERROR)):
-            if not call.shield.streams:
-                yield await asyncio.create_task(self.chain.ainvoke(given, config, **kwargs), context=context)
-                return
-            chunks: Any = self.chain.astream(given, config, **kwargs)
-            async with aclosing(chunks):
-                while (chunk := await asyncio.create_task(_next(chunks), context=context)) is not _END:
-                    yield chunk
+class GuardedChain(Gate):
+    """It checks the output itself, unless a gate within has passed that very text. A function may hide the model."""
 
 
-async def _next(chunks: AsyncIterator[Any]) -> Any:
-    return await anext(chunks, _END)
+def _placed(part: Any, options: Options) -> Any:
+    """`part` with a gate at the model that writes its output, and another between that output and any memory."""
+    place = partial(_placed, options=options)
+    if isinstance(part, Gate):
+        return part
+    if isinstance(part, BaseLanguageModel):
+        return gated(part, options)
+    if isinstance(part, RunnableSequence):
+        return _in_sequence(part, options)
+    if isinstance(part, RunnableWithMessageHistory):
+        own = replace(options, answer_key=options.answer_key or part.output_messages_key)
+        return _private.with_history_parts(part, lambda saver: _at(saver, ["bound"], partial(_before_memory, own)))
+    if has_memory(part):
+        return _remembering(part, _before_memory(options, with_parts(part, {"memory": None})))
+    return _at(part, *_writers(part, options, place))
 
 
-def _query(call: Call) -> str | None:
-    """That of the one retrieval to tell event streams of, since UIs list the sources from it."""
-    return next((retrieval.query for retrieval in call.shield.retrievals.values()), None)
+def _writers(part: Any, options: Options, place: Callable[[Any], Any]) -> tuple[list[Any], Callable[[Any], Any]]:
+    """The fields of a runnable that write its output, and how to put a gate into each."""
+    if isinstance(part, RunnableParallel):
+        return ["steps__"], lambda steps: _at(steps, _answer_keys(part, options), place)
+    if isinstance(part, RunnableBranch):
+        return [
+            "default",
+            "branches",
+        ], lambda v: place(v) if v is part.default else map_parts(v, lambda b: _at(b, [1], place))
+    if isinstance(part, RunnableWithFallbacks):
+        return ["runnable", "fallbacks"], lambda v: place(v) if v is part.runnable else map_parts(v, place)
+    if isinstance(part, RunnableBindingBase | RunnableAssign):
+        return ["bound", "mapper"], place
+    parses = type(vars(part).get("output_parser", StrOutputParser())) is not StrOutputParser
+    return [] if parses else [_CLASSIC.get(type(part).__name__)], place
+
+
+def _at(value: Any, keys: list[Any], change: Callable[[Any], Any]) -> Any:
+    return with_parts(value, changed({k: v for k, v in (parts_of(value) or {}).items() if k in keys}, change))
+
+
+def _in_sequence(part: RunnableSequence[Any, Any], options: Options) -> Any:
+    """A parser of structured output takes no refusal, and so the chain's own check comes after it."""
+    steps = list(part.steps)
+    for n, step in reversed(list(enumerate(steps))):
+        if (new := _placed(step, options)) is not step:
+            return RunnableSequence(*steps[:n], new, *steps[n + 1 :], name=part.name)
+        bare = vars(step).get("bound", step)
+        if isinstance(bare, _FUNCTIONS) or (
+            isinstance(bare, RunnableAssign) and not _answer_keys(bare.mapper, options)
+        ):
+            options = replace(options, followed=True)
+        elif type(bare) is not StrOutputParser:
+            break
+    return part
+
+
+def _answer_keys(part: RunnableParallel[Any], options: Options) -> list[str]:
+    return [key for key in ([options.answer_key] if options.answer_key else ANSWER_FIELDS) if key in part.steps__][:1]
+
+
+def _before_memory(options: Options, part: Any) -> GuardedChain:
+    options = replace(options, followed=False)
+    return GuardedChain(chain=_placed(part, options), options=options)
+
+
+def _remembering(chain: Any, gate: Gate) -> Runnable[Any, Any]:
+    """A classic chain that reads and saves its memory around `gate`. A model of the memory's reads no draft."""
+
+    def written(output: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in output.items() if key in chain.output_keys}
+
+    def run(given: Any, **kwargs: Any) -> Any:
+        inputs = unrecorded().run(chain.prep_inputs, given)
+        return unrecorded().run(chain.prep_outputs, inputs, written(gate.invoke(inputs)), **kwargs)
+
+    async def arun(given: Any, **kwargs: Any) -> Any:
+        inputs = await asyncio.create_task(chain.aprep_inputs(given), context=unrecorded())
+        saving = chain.aprep_outputs(inputs, written(await gate.ainvoke(inputs)), **kwargs)
+        return await asyncio.create_task(saving, context=unrecorded())
+
+    return RunnableLambda(run, arun, name=chain.get_name()).with_types(input_type=chain.get_input_schema())

@@ -1,108 +1,240 @@
-"""What a conversation's messages are evidence of."""
+"""The question, the sources and the trace of one guarded call, from all that is known around it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import dropwhile
 from typing import Any
 
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import RunnableConfig
+from langgraph.runtime import get_runtime
 
-from ..adapters.recent import Recent
-from ..adapters.tools import echoes, tool_source
-from ..adapters.written import appears_in, is_written, letters
-from ..core.sources import Source, as_source
-from .blocks import attached, searched
-from .collector import Collector, Generation
-from .messages import is_users
+from ..adapters.conversation import Preparation, chat_evidence, question_with_history
+from ..adapters.fixed import draws_on, models_words, without
+from ..adapters.question import question_in
+from ..adapters.written import appears_in, letters
+from ..core.sources import Source, Sources, as_source
+from ..errors import InputError
+from . import _private
+from .messages import as_messages, chat_in, documents_in, is_summary, is_system, is_users, text_in, user_turns
+from .options import Options
+from .outputs import fields_of, texts_in
+from .recorder import Generation, Recorder, state_of, text_seen
+from .results import by_turn, searched, unique
+from .system import fillings, fixed
 
-EVIDENCE_KEY = "rag_attrib_evidence"
-
-# What stands behind the messages that we may not write to, as under "flag" and "shadow".
-_noted: Recent[tuple[str, str], list[Source]] = Recent(1000)
-
-
-def record(message: BaseMessage, evidence: Iterable[Any]) -> None:
-    message.response_metadata[EVIDENCE_KEY] = [as_source(item).to_dict() for item in evidence]
-
-
-def note(message: BaseMessage, evidence: Iterable[Any]) -> None:
-    if message.id:
-        _noted[message.id, str(message.text)] = unique(evidence)
-
-
-def _recorded(message: BaseMessage) -> list[Source] | None:
-    if EVIDENCE_KEY in message.response_metadata:
-        return unique(message.response_metadata[EVIDENCE_KEY])
-    return _noted.get((message.id or "", str(message.text)))
+_THREAD_KEYS = ("thread_id", "session_id")
+_FRAMEWORK_KEYS = ("langgraph_", "checkpoint_", "ls_", "lc_", "thread_id")
+_CONTEXT_KEYS = ("context", "documents", "docs")  # where LangChain's own prompts and graphs keep what was retrieved
+_KEYWORD_BYTES = 40  # a question this short may well stand in a true source
 
 
-def unique(items: Iterable[Any]) -> list[Source]:
-    first: dict[tuple[str, str], Source] = {}
-    for source in map(as_source, items):
-        first.setdefault((source.heading, source.text), source)
-    return list(first.values())
+class Evidence:
+    """`own` records the guarded work, and `outer` what the app does around it, if that is seen."""
+
+    def __init__(self, options: Options, given: Any, config: RunnableConfig, own: Recorder, outer: Recorder | None):
+        self.options, self.given, self._config, self.own, self.outer = options, given, config, own, outer or Recorder()
+        self.output: Any = None  # the draft, as far as it is written
+        self.reader: Generation | None = None  # the LLM call that wrote it, where `own` sees other requests too
+        self._preparation, self._choosing = Preparation(options.guard), threading.Lock()
+        self._chosen: list[Source] | None = None
+        self._parent = getattr(config.get("callbacks"), "parent_run_id", None)
+        self._here = self.outer.run_of(self._parent)
+        graph = getattr(getattr(_private.graph_run(config), "manager", None), "run_id", None)
+        # A graph above the tool that this call runs in has another conversation.
+        self.state = state_of(config) if self.outer.run_of(graph).depth == self._here.depth else {}
+        self._settings = [value for key, value in config.get("configurable", {}).items() if not key.startswith("__")]
+        with suppress(RuntimeError, KeyError, AttributeError):  # outside a graph
+            self._settings.append(get_runtime().context)
+
+    def trace(self, root: Any = None) -> dict[str, Any]:
+        """`run_id` is that of the outermost run that is known, which is the `root` where no guard is around."""
+        metadata = self._config.get("metadata") or {}
+        settings = {**metadata, **self._config.get("configurable", {})}
+        own = {key: value for key, value in metadata.items() if not str(key).startswith(_FRAMEWORK_KEYS)}
+        return {
+            "run_id": self.outer.root or root or self._parent or self.own.root,
+            "thread_id": next((settings[key] for key in _THREAD_KEYS if settings.get(key) is not None), None),
+            "metadata": {**self.options.metadata, **own},
+        }
+
+    def question(self) -> str:
+        if self.options.question:
+            return self.options.question(self.given)
+        if self.options.is_model:
+            values = [self.chat, *self._values(), *(run.given for run in self._here.lineage())]
+            chats = [user_turns(value) for value in values if value is not self.given]
+            return question_in(user_turns(self._prompt), chats, self._evidence())
+        # A memory inside the chain adds the earlier turns to the input of a step.
+        turns, inner = user_turns(self.given), [user_turns(run.given) for run in self.own.runs if not run.depth]
+        return question_with_history(max([turns, *(other for other in inner if other[-1:] == turns[-1:])], key=len))
+
+    def sources(self) -> Sources:
+        evidence = self._evidence()
+        return self._preparation.of([*evidence, *chat_evidence([], [], self._fixed(evidence))])
+
+    def carried(self) -> list[Source]:
+        """Evidence that later turns can't find again: what a summary replaced, and documents put into a user's turn."""
+        turn = letters("".join(user_turns(self.chat)[-1:]))
+        pasted = [source for source in self._documents() if appears_in(source.text, turn)] if turn else []
+        return [replace(source, earlier=False) for source in chat_evidence(self._summarized(), pasted)]
+
+    def looked(self) -> bool:
+        """Whether the app has a source of evidence that we can see, even if that gave nothing this time."""
+        tools = self.options.may_search or any(message.type == "tool" for message in (*self._prompt, *self.chat))
+        named = self.options.is_model and any(key in fields_of(v) for v in self._values() for key in _CONTEXT_KEYS)
+        retrieved = self.own.retrievals() or self.outer.retrievals()
+        return bool(self.options.sources is not None or tools or named or retrieved or self._documents())
+
+    def rests_on_unplaced_text(self, answer: str) -> bool:
+        """Whether `answer` was drawn from text in the prompt that is neither evidence nor the user's."""
+        given = [self.chat if self.options.is_model else self.given, [user_turns(value) for value in self._values()]]
+        knows_user = self.state or not self.options.is_model  # otherwise all in the user's role may be the user's
+        prompt = text_in(m for m in self._prompt if is_system(m) or (knows_user and is_users(m)))
+        return draws_on(answer, without(prompt, [*fillings(given), *(source.text for source in self.sources())]))
+
+    def named_sources(self) -> Any:
+        """What stands under the key that `sources=` names."""
+        values = self._values() if self.options.is_model else [self.output, self.given, *self._outputs()]
+        key = str(self.options.sources)
+        return next((known[key] for known in map(fields_of, values) if key in known), None)
+
+    def chosen(self) -> list[Source]:
+        """The sources that were given as a list or a function, which is called once."""
+        sources: Any = self.options.sources
+        with self._choosing:
+            if self._chosen is None:
+                given = self._prompt if self.options.is_model else self.given
+                self._chosen = list(Sources.of(sources(given) if callable(sources) else sources))
+            return self._chosen
+
+    def _evidence(self) -> list[Source]:
+        """The documents come first and keep their places, since a citation's `source` is an index into them."""
+        earlier, current = self._results(self._prompt)
+        if self.chat and self.chat != self._prompt[-len(self.chat) :]:
+            before, now = self._results(self.chat)
+            flat = letters(text_in(self._prompt))  # a step that drops a result from the prompt has judged it unfit
+            earlier = [*self._summarized(), *before, *earlier]
+            current += [source for source in now if appears_in(source.text, flat)]
+        own, found = self._documents(), searched(self._last.reply) if self._last else []
+        current = [*own, *(source for source in unique([*current, *found]) if source not in own)]
+        return sorted(chat_evidence(earlier, current), key=lambda source: source.earlier)
+
+    def _documents(self) -> list[Source]:
+        if isinstance(self.options.sources, str):
+            value = self.named_sources()
+            return list(Sources.of([value] if isinstance(value, str) else value or []))
+        if self.options.sources is not None:
+            return self.chosen()
+        prompt = text_in(self._prompt) if self.options.is_model or self.reader else text_seen(self.own)
+        retrieved, flat = self.own.documents(prompt, self.reader.run if self.reader else None), letters(prompt)
+        held = self._held(self._values() if self.options.is_model else [self.given, self.output])
+        passed = [] if self.own.retrievals() or self.outer.retrievals() else self._outputs()  # as from a bare search
+        shown = [d for d in (*held, *self._held([self.state, *passed])) if appears_in(d.page_content, flat)]
+        found = _joined(retrieved, shown, self.outer.documents(prompt, self._here, sure=True))
+        return found or self._plain_text(flat) or _joined(held)  # which the prompt has in a form that we can't match
+
+    def _held(self, values: Iterable[Any]) -> list[Document]:
+        """The documents at the top of some values, but for those that a model wrote."""
+        held = {id(document): document for value in values for document in documents_in(value)}.values()
+        retrieved = {d.page_content for run in (self.own, self.outer) for d in run.documents("")} if held else ()
+        written = ("" if d.page_content in retrieved else "".join(self._written(d.page_content)) for d in held)
+        return [
+            d for d, text in zip(held, written, strict=True) if 2 * len(letters(text)) <= len(letters(d.page_content))
+        ]
+
+    def _plain_text(self, prompt: str) -> list[Source]:
+        """Evidence that the app keeps as plain text, less what a model or the user wrote into it."""
+        held: list[Source] = []
+        for value in (fields_of(value).get(key) for value in self._values() for key in _CONTEXT_KEYS):
+            with suppress(InputError):
+                items = value if isinstance(value, list | tuple) else [value]
+                held += [as_source(item) for item in items if isinstance(item, str | dict)]
+        said = {turn for value in (self.chat, *self._values()) for turn in user_turns(value)} - {s.text for s in held}
+        said |= set() if self.options.is_model else set(texts_in(self.given))
+        pasted = [turn for turn in said if len(turn.encode()) > _KEYWORD_BYTES]
+        shown = [source for source in held if appears_in(source.text, prompt) and not self.own.retrievals()]
+        cut = [replace(source, text=without(source.text, [*pasted, *self._written(source.text)])) for source in shown]
+        return list(dict.fromkeys(source for source in cut if letters(source.text)))
+
+    def _written(self, text: str) -> list[str]:
+        return models_words(text, [*self.own.replies(), *self.outer.replies()])
+
+    def _results(self, messages: list[BaseMessage]) -> tuple[list[Source], list[Source]]:
+        tools, form = self.options.tools, self.options.form
+
+        def counts(name: str) -> bool:
+            return (tools is None or name in tools) and not (form and form.is_answer(name))
+
+        if self.options.is_model:
+            return by_turn(messages, self.outer, self._here.depth, counts)
+        return by_turn(messages, self.own, self._last.run.depth if self._last else 0, counts)
+
+    def _fixed(self, evidence: list[Source]) -> list[str]:
+        """A system message that a step added to the stored chat may be a model's summary from an earlier run. And
+        where a template was filled out of our sight, and not from a graph's state, any of its text may be a user's."""
+        added = [message for message in dropwhile(is_system, chat_in(self.state)) if is_system(message)]
+        system = [str(message.text) for message in self._prompt if is_system(message) and message not in added]
+        if not system or (self.options.is_model and isinstance(self.given, PromptValue) and not any(self._values())):
+            return []
+        given, read = [self.given, self.state, self._settings], [source.text for source in evidence]
+        return fixed(system, self._prompt, self._last, {self.outer, self.own}, given, read)
+
+    def _summarized(self) -> list[Source]:
+        return [source for turns in self._results(self._lost) for source in turns]
+
+    def _values(self) -> list[Any]:
+        """The graph's state, then the variables of the templates that were filled for this call, the latest first."""
+        if not self.options.is_model:
+            return [run.given for run in reversed(self.own.runs) if run.template]
+        above = self._here.lineage()
+        return [self.state, *(run.given for run in reversed(self.outer.runs) if run.template and run.parent in above)]
+
+    def _outputs(self) -> list[Any]:
+        recorder = self.outer if self.options.is_model else self.own
+        return [run.output for run in recorder.runs if run.depth <= (self._here.depth if self.options.is_model else 0)]
+
+    @cached_property
+    def chat(self) -> list[BaseMessage]:
+        """The graph's conversation, of which a model's prompt may hold only a part."""
+        return [*self._lost, *chat_in(self.state)] if self.options.is_model else []
+
+    @cached_property
+    def _lost(self) -> list[BaseMessage]:
+        """The messages that a summary has just replaced. The state still had them as its model began."""
+        now = chat_in(self.state)
+        kept, summaries = {message.id for message in now}, {message.id for message in now if is_summary(message)}
+        chats = (chat_in(generation.state) for generation in reversed(self.outer.generations) if summaries)
+        before = next(
+            (chat for chat in chats if (shared := kept & {m.id for m in chat}) and not shared & summaries), []
+        )
+        return [message for message in before if message.id not in kept]
+
+    @property
+    def _last(self) -> Generation | None:
+        answers = self.own.answers()
+        return self.reader or next(reversed([g for g in answers if not g.run.depth] or answers), None)
+
+    @property
+    def _prompt(self) -> list[BaseMessage]:
+        return self._messages if self.options.is_model else self._last.messages if self._last else []
+
+    @cached_property
+    def _messages(self) -> list[BaseMessage]:
+        return as_messages(self.given)
 
 
-def by_turn(
-    messages: Sequence[BaseMessage], run: Collector, depth: int = 0, counts: Callable[[str], bool] = bool
-) -> tuple[list[Source], list[Source]]:
-    """The evidence of earlier turns, and of this one, which `run` has seen. `counts` tells a tool by its name."""
-    calls = {call["id"]: call for message in messages if isinstance(message, AIMessage) for call in message.tool_calls}
-    turn = max((n for n, message in enumerate(messages) if is_users(message)), default=0)
-    earlier: list[Source] = []
-    current: list[Source] = []
-    for n, message in enumerate(messages):
-        if not isinstance(message, ToolMessage):
-            earlier += _recorded(message) or []  # what a summary replaced, or the provider's own citations
-            found = [*attached(message), *searched(message)]
-        elif message.status == "error":
-            continue
-        else:
-            call: Any = calls.get(message.tool_call_id, {})
-            name = message.name or call.get("name") or "tool"
-            seen = run if n >= turn else None
-            found = _result(message, name, call.get("args", {}), seen, depth) if counts(name) else []
-        (current if n >= turn else earlier).extend(found)
-    return earlier, current
-
-
-def _result(message: ToolMessage, name: str, arguments: Any, run: Collector | None, depth: int) -> list[Source]:
-    """A tool's result, as its documents where those are known."""
-    if (known := _recorded(message)) is not None:
-        return known
-    artifacts = message.artifact if isinstance(message.artifact, list) else []
-    # A checkpoint turns documents into plain dicts.
-    documents = [a for a in artifacts if isinstance(a, Document) or (isinstance(a, dict) and "page_content" in a)]
-    if documents:
-        return unique(documents)
-    text = str(message.text)
-    if run and (found := behind(text, run, depth)) is not None:
-        note(message, found)
-        return found
-    plain = [tool_source(name, arguments, text)] if text.strip() and not echoes(arguments, text) else []
-    return [*attached(message), *plain]
-
-
-def behind(result: str, run: Collector, depth: int = 0) -> list[Source] | None:
-    """If a model in a tool wrote `result`, what that model read. If it is made of retrieved documents, those."""
-    inner = [generation for generation in run.generations.values() if generation.run.depth > depth and generation.text]
-    retrieved = " ".join(document.page_content for document in run.documents("")) if inner else ""
-    writers = [writer for writer in inner if is_written(result, [(writer.text, writer.prompt)], retrieved)]
-    readers = [writer for writer in writers if not writer.run.retrieval]
-    if readers:
-        return read_by(readers[-1], run, " ".join(g.prompt for g in inner if not g.run.retrieval))
-    return unique(run.documents(result)) if writers else quoted(result, run)
-
-
-def quoted(result: str, run: Collector) -> list[Source] | None:
-    """The documents that make up most of `result`. A tool that adds much to them is evidence as a whole."""
-    own = letters(result)
-    found = unique(d for d in run.documents(result, sure=True) if appears_in(d.page_content, own))
-    return found if 2 * sum(len(letters(source.text)) for source in found) > len(own) else None
-
-
-def read_by(reader: Generation, run: Collector, seen: str | None = None) -> list[Source]:
-    """The documents and tool results that an LLM call read."""
-    earlier, current = by_turn(reader.messages, run, reader.run.depth)
-    return unique([*run.documents(seen), *earlier, *current, *searched(reader.reply)])
+def _joined(*groups: list[Document]) -> list[Source]:
+    """The first keep their order, so that a citation's `source` is an index into the app's own list."""
+    documents: list[Document] = []
+    for group in groups:
+        known = {document.page_content for document in documents}
+        documents += [document for document in group if document.page_content not in known]
+    return list(dict.fromkeys(map(as_source, documents)))

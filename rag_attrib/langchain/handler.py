@@ -17,11 +17,10 @@ from ..core.verdict import Verdict
 from ..guard.case import Case, Trace
 from ..guard.guard import Guard
 from . import outputs
-from .collector import Collector, Generation
-from .hooks import install
+from .evidence import Evidence
 from .messages import chat_in
 from .options import Options
-from .scene import Scene
+from .recorder import Generation, Recorder
 
 
 @dataclass
@@ -30,9 +29,9 @@ class _Tree:
 
     given: Any
     metadata: Any
-    collector: Collector = field(default_factory=Collector)
+    recorder: Recorder = field(default_factory=Recorder)
     runs: list[UUID] = field(default_factory=list)
-    scenes: dict[Generation, Scene] = field(default_factory=dict)
+    evidence: dict[Generation, Evidence] = field(default_factory=dict)
 
 
 class AttributionCallbackHandler(Observer, BaseCallbackHandler):
@@ -50,73 +49,61 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(guard, on_verdict)
-        install(self.guard)
         self.raise_error = self.guard.gates  # a failed check is a verdict, so only a wrong set-up raises
         self._options = Options(self.guard, metadata=Trace.of(metadata=metadata).metadata)
         self._trees: dict[UUID, _Tree] = {}
         self._lock = threading.Lock()
 
-    def collector_of(self, run_id: UUID) -> Collector | None:
-        return tree.collector if (tree := self._trees.get(run_id)) else None
-
     def _start(self, event: str, serialized: Any, given: Any, *, run_id: UUID, **run: Any) -> None:
         with self._lock:
-            tree = self._trees.get(run.get("parent_run_id") or run_id)
-            if tree is None:
-                tree = _Tree(given, run.get("metadata"))
+            tree = self._trees.get(run.get("parent_run_id") or run_id) or _Tree(given, run.get("metadata"))
             tree.runs.append(run_id)
             self._trees[run_id] = tree
-        getattr(tree.collector, event)(serialized, given, run_id=run_id, **run)
-        if (generation := tree.collector.generations.get(run_id)) and not generation.run.retrieval and self.guard.gates:
-            self._scene(tree, generation).sources()  # they are read while the LLM writes
+        getattr(tree.recorder, event)(serialized, given, run_id=run_id, **run)
+        for writer in tree.recorder.answers() if self.guard.gates else ():
+            if writer.event["run_id"] == run_id:
+                self._evidence(tree, writer).sources()  # they are read while the LLM writes
 
-    def _end(self, event: str | None, result: Any, *, run_id: UUID, **run: Any) -> None:
-        if tree := self._trees.get(run_id):
-            if event:
-                getattr(tree.collector, event)(result, run_id=run_id, **run)
-            self._close(run_id)
+    def _end(self, event: str, result: Any, *, run_id: UUID, **run: Any) -> None:
+        if not (tree := self._trees.get(run_id)):
+            return
+        getattr(tree.recorder, event)(result, run_id=run_id, **run)
+        with self._lock:
+            for ended in tree.runs if tree.runs[0] == run_id else ():
+                del self._trees[ended]
+        if tree.runs[0] == run_id and event == "on_chain_end":
+            tree.given = run.get("inputs") or tree.given  # a streamed run learns its input last
+            for question, answer, evidence in self._answers(tree, result):
+                self.observe(Case.of(question, answer, evidence.sources(), trace=Trace.of(**evidence.trace())))
 
     on_chain_start = partialmethod(_start, "on_chain_start")  # type: ignore[assignment]
     on_tool_start = partialmethod(_start, "on_tool_start")  # type: ignore[assignment]
     on_retriever_start = partialmethod(_start, "on_retriever_start")  # type: ignore[assignment]
     on_llm_start = partialmethod(_start, "on_llm_start")  # type: ignore[assignment]
     on_chat_model_start = partialmethod(_start, "on_chat_model_start")  # type: ignore[assignment]
+    on_chain_end = partialmethod(_end, "on_chain_end")  # type: ignore[assignment]
     on_retriever_end = partialmethod(_end, "on_retriever_end")  # type: ignore[assignment]
     on_llm_end = partialmethod(_end, "on_llm_end")  # type: ignore[assignment]
     on_tool_end = on_tool_error = partialmethod(_end, "on_tool_end")  # type: ignore[assignment]
-    on_llm_error = on_chain_error = on_retriever_error = partialmethod(_end, None)  # type: ignore[assignment]
+    on_llm_error = on_chain_error = on_retriever_error = partialmethod(_end, "on_chain_error")  # type: ignore[assignment]
 
-    def on_chain_end(self, outputs: Any, *, run_id: UUID, **run: Any) -> None:
-        if tree := self._close(run_id):
-            tree.given = run.get("inputs") or tree.given  # a streamed run learns its input last
-            for question, answer, scene in self._answers(tree, outputs):
-                self.observe(Case.of(question, answer, scene.sources(), trace=Trace.of(**scene.trace())))
+    def _evidence(self, tree: _Tree, writer: Generation, alone: bool = False) -> Evidence:
+        """What is in this LLM call's own prompt keeps apart requests that run under one parent."""
+        if writer not in tree.evidence:
+            tree.evidence[writer] = Evidence(
+                self._options, tree.given, {"metadata": tree.metadata}, tree.recorder, None
+            )
+        evidence = tree.evidence[writer]
+        evidence.given, evidence.reader = tree.given, None if alone else writer
+        return evidence
 
-    def _close(self, run_id: UUID) -> _Tree | None:
-        """Forget the tree, and return it, if this run was its root."""
-        with self._lock:
-            tree = self._trees.get(run_id)
-            if tree is None or tree.runs[0] != run_id:
-                return None
-            for run in tree.runs:
-                del self._trees[run]
-        return tree
-
-    def _scene(self, tree: _Tree, generation: Generation, alone: bool = False) -> Scene:
-        """The evidence in this LLM call's own prompt keeps apart requests that run under one parent."""
-        scene = Scene(self._options, tree.given, {"metadata": tree.metadata}, tree.collector, generation)
-        scene = tree.scenes.setdefault(generation, scene)
-        scene.given, scene.shared = tree.given, not alone
-        return scene
-
-    def _answers(self, tree: _Tree, output: Any) -> list[tuple[str, str, Scene]]:
-        writers = [g for g in tree.collector.answers() if not g.calls_tools and not g.run.depth and g.text.strip()]
-        if chat := chat_in(output):
-            output = chat[-1]
+    def _answers(self, tree: _Tree, output: Any) -> list[tuple[str, str, Evidence]]:
+        answers = [g for g in tree.recorder.answers() if not g.run.depth and g.text.strip()]
+        writers, output = [g for g in answers if not outputs.calls_tools(g.reply)], (chat_in(output) or [output])[-1]
         if (answer := outputs.find_answer(output, None)) is not None and writers:
-            scene = self._scene(tree, writers[-1], alone=True)
-            return [(scene.question(), outputs.text_of(answer), scene)]
+            evidence = self._evidence(tree, writers[-1], alone=True)
+            return [(evidence.question(), outputs.text_of(answer), evidence)]
         delivered = letters(" ".join(outputs.texts_in(output)))
         finals = [writer for writer in writers if appears_in(writer.text, delivered)] or writers[-1:]
-        scenes = [self._scene(tree, final) for final in finals]
-        return [(s.question() if len(finals) == 1 else "", f.text, s) for f, s in zip(finals, scenes, strict=True)]
+        found = [(final.text, self._evidence(tree, final)) for final in finals]
+        return [(evidence.question() if len(finals) == 1 else "", text, evidence) for text, evidence in found]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from langchain_core.documents import Document
@@ -11,15 +11,14 @@ from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMe
 from langchain_core.messages.utils import convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
-from ..adapters.fields import map_parts
-from ..cite.markers import strip_markers
+from ..adapters.history import unmarked, unmarked_turns
+from ..adapters.keys import QUESTION_KEYS
 from ..core.verdict import METADATA_KEY
+from ..guard.guard import Guard
 from .outputs import fields_of
 from .replies import blocks_of, restored, with_text
 
-_QUESTION_KEYS = ("question", "input", "query", "user_input", "message", "messages")
-ASSISTANT_ROLES = ("ai", "assistant")
-_SPEAKER = re.compile(r"^(Human|User|AI|Assistant|System|Tool): ", re.M)  # as LangChain writes a history as text
+_QUESTION_KEYS = ("question", "input", "query", "user_input", *QUESTION_KEYS, "messages")
 
 
 def as_messages(value: Any) -> list[BaseMessage]:
@@ -77,52 +76,23 @@ def _history_turns(history: Any) -> list[str]:
     return user_turns(history) if as_messages(history) else pairs
 
 
-def for_the_model(value: Any) -> Any:
+def for_the_model(value: Any, guard: Guard) -> Any:
     """An input whose assistant turns are as the LLM wrote them. All else in it is the very same object."""
     if isinstance(value, AIMessage):
-        return _unmarked(restored(value))
+        return _unmarked(restored(value), guard)
     if isinstance(value, PromptValue) and hasattr(value, "messages"):
-        return value.model_copy(update={"messages": for_the_model(value.to_messages())})
-    if type(value) is tuple and len(value) == 2 and isinstance(value[0], str) and value[0] in ASSISTANT_ROLES:
-        return value[0], _stripped(value[1])
-    if type(value) is list:
-        return map_parts(value, for_the_model)
-    if not isinstance(value, dict):
-        return value
-    if isinstance(value.get("role"), str) and value["role"] in ASSISTANT_ROLES and "content" in value:
-        return {**value, "content": _stripped(value["content"])}
-    fields = {key: _history(item) if "history" in str(key) else for_the_model(item) for key, item in value.items()}
-    return value if all(fields[key] is item for key, item in value.items()) else fields
+        return value.model_copy(update={"messages": for_the_model(value.to_messages(), guard)})
+    return unmarked_turns(value, guard, partial(for_the_model, guard=guard), is_chat=lambda v: bool(as_messages(v)))
 
 
-def _unmarked(message: AIMessage) -> AIMessage:
+def _unmarked(message: AIMessage, guard: Guard) -> AIMessage:
     text, verdict = str(message.text), message.response_metadata.get(METADATA_KEY)
-    bare = strip_markers(text, verdict) if isinstance(verdict, Mapping) else _stripped(text)
-    if verdict and any(map(_has_our_notes, blocks_of(message))):
+    bare = guard.unmarked(text, verdict) if isinstance(verdict, Mapping) else unmarked(text, guard)
+    # Our annotations are in `content` where an app has stored `content_blocks`.
+    notes = [note for block in blocks_of(message) for note in block.get("annotations") or []]
+    if verdict and any("marker" in note.get("extras", ()) for note in notes):
         return message.model_copy(update={"content": [{"type": "text", "text": bare}]})
     return message if bare == text else with_text(message, bare)
-
-
-def _has_our_notes(block: Any) -> bool:
-    """Older releases put them into `content`, as does an app that stores `content_blocks`."""
-    return any("marker" in n.get("extras", ()) for n in block.get("annotations") or [])
-
-
-def _history(history: Any) -> Any:
-    """History also comes as one string, or as (question, answer) pairs."""
-    if isinstance(history, str):
-        head, *parts = _SPEAKER.split(history)
-        turns = zip(parts[::2], parts[1::2], strict=True)
-        bare = [f"{who}: {_stripped(text) if who.lower() in ASSISTANT_ROLES else text}" for who, text in turns]
-        return head + "".join(bare) if parts else history
-    if type(history) is list and not as_messages(history):
-        return [(item[0], _stripped(item[1])) if type(item) is tuple and len(item) == 2 else item for item in history]
-    return for_the_model(history)
-
-
-def _stripped(content: Any) -> Any:
-    """Without a verdict to go by. Our markers always count from one."""
-    return strip_markers(content) if isinstance(content, str) and "[1]" in content else content
 
 
 def documents_in(value: Any) -> Iterator[Document]:

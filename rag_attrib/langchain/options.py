@@ -8,16 +8,17 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
+from ..adapters.structured import Form
 from ..core.sources import Sources
 from ..errors import SetupError
 from ..guard.case import Trace
 from ..guard.guard import Guard, ensure_guard
-from .structured import Form
+from . import _private
 
 SourcesOption = Callable[[Any], Iterable[Any]] | str | Iterable[Any] | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Options:
     guard: Guard
     sources: SourcesOption = None
@@ -30,17 +31,16 @@ class Options:
     is_model: bool = False  # whether the input is the prompt, and the app's other steps lie outside the call
     may_search: bool = False  # whether the model has tools, so that evidence may be yet to come
     form: Form | None = None
+    placed: bool = False  # by `guard_chain` inside its chain, whose question and evidence it then takes
+    followed: bool = False  # by the app's functions, so that what it gates may be no answer yet
 
 
-def options_of(guard: Guard | None, sources: SourcesOption, annotations: bool, metadata: Any, model: Any) -> Options:
-    """What every wrapper takes, checked."""
-    if not isinstance(model, Runnable | None):
-        raise SetupError(f"repair_with must be a LangChain model, not {type(model).__name__}.")
-    return Options(
-        ensure_guard(guard),
-        sources if callable(sources) or isinstance(sources, str | None) else list(Sources.of(sources)),
-        annotations=annotations,
-        metadata=Trace.of(metadata=metadata).metadata,
-        repair_with=model,
-        tools=None if sources is None else frozenset(),
-    )
+def options_of(guard: Guard | None, sources: SourcesOption, metadata: Any, repair_with: Any, **rest: Any) -> Options:
+    """What every wrapper takes, checked. Raises if the framework lacks a part that a gate needs."""
+    if not isinstance(repair_with, Runnable | None):
+        raise SetupError(f"repair_with must be a LangChain model, not {type(repair_with).__name__}.")
+    guard, metadata = ensure_guard(guard), Trace.of(metadata=metadata).metadata
+    for path in _private.NAMES if guard.gates else ():
+        _private.find(path)
+    sources = sources if callable(sources) or isinstance(sources, str | None) else list(Sources.of(sources))
+    return Options(guard, sources, metadata=metadata, repair_with=repair_with, **rest)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, message_chunk_to_message
 from langchain_core.runnables import AddableDict
+from pydantic_core import to_jsonable_python
 
 from ..adapters import fields
+from ..adapters.structured import ANSWER_FIELDS, Filled, Form
 from ..adapters.written import repeats
+from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
-
-ANSWER_KEYS = ("answer", "result", "output", "output_text", "response", "generation", "text")
+from .replies import checked_message, renamed, with_prose
 
 
 def fields_of(value: Any) -> Mapping[str, Any]:
@@ -24,7 +28,7 @@ def fields_of(value: Any) -> Mapping[str, Any]:
 def answer_key(output: Any, named: str | None) -> str | None:
     if named or not isinstance(output, Mapping):
         return named if named in fields_of(output) else None
-    return next((key for key in ANSWER_KEYS if isinstance(output.get(key), str | BaseMessage)), None)
+    return next((key for key in ANSWER_FIELDS if isinstance(output.get(key), str | BaseMessage)), None)
 
 
 def find_answer(output: Any, named: str | None) -> str | BaseMessage | None:
@@ -80,3 +84,41 @@ def require_answer(output: Any, named: str | None) -> str | BaseMessage:
 
 def same_kind(answer: str | BaseMessage, shown: AIMessage) -> str | AIMessage:
     return shown if isinstance(answer, BaseMessage) else str(shown.text)
+
+
+def calls_tools(answer: Any) -> bool:
+    return isinstance(answer, AIMessage) and bool(answer.tool_calls or answer.invalid_tool_calls)
+
+
+def filled(form: Form | None, answer: Any) -> Filled | None:
+    """A structured answer is parsed already, or JSON text, or the arguments of a call to a tool that never runs."""
+    if not form or not isinstance(answer, AIMessage):
+        return form.read(to_jsonable_python(answer, fallback=str)) if form else None
+    found = [call["args"] for call in answer.tool_calls if form.is_answer(call["name"])]
+    with suppress(ValueError):
+        found = found if answer.tool_calls else [json.loads(answer.text)]
+    return form.read(found[0] if len(found) == 1 else found) if found else None
+
+
+def with_form(form: Form, output: Any, verdict: Verdict) -> Any:
+    """A parsed structured answer as it may be shown."""
+    key = verdict.passed and form.read(to_jsonable_python(output, fallback=str)).key
+    return (
+        fields.with_parts(output, {key: verdict.text} if key else {}) if verdict.passed else form.refusal(verdict.text)
+    )
+
+
+def checked(form: Form | None, answer: Any, verdict: Verdict, message_id: str) -> AIMessage:
+    """The message to show for an answer. A structured one that passed keeps its form."""
+    message: Any = answer if isinstance(answer, BaseMessage) else AIMessage("")
+    found = verdict.passed and filled(form, message)
+    if not (form and found):
+        return checked_message(message, verdict, verdict.text)
+    cited = {found.key: verdict.text} if found.key else {}
+    if not message.tool_calls:
+        text = json.dumps({**json.loads(message.text), **cited}, ensure_ascii=False) if cited else str(message.text)
+        return checked_message(message, verdict, text)
+    whole = with_prose(renamed(message_chunk_to_message(message), message_id), "")  # type: ignore[arg-type]
+    calls = [{**c, "args": {**c["args"], **cited}} if form.is_answer(c["name"]) else c for c in whole.tool_calls]
+    metadata = {**whole.response_metadata, METADATA_KEY: verdict.to_dict()}
+    return whole.model_copy(update={"tool_calls": calls, "response_metadata": metadata})

@@ -2,36 +2,27 @@
 
 from __future__ import annotations
 
+import json
 from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
-from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.content import create_citation
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages.tool import tool_call_chunk
 
 from ..adapters.recent import Recent
+from ..adapters.written import moves
 from ..core.verdict import METADATA_KEY, Verdict
 
 M = TypeVar("M", bound=BaseMessage)
 
-CITATIONS_KEY = "rag_attrib_citations"
 _REASONING = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
 _SIGNATURES = ("signature", "thought_signature", "data")
 _OPAQUE = ("type", "id", "index", "status", "encrypted_content")
 _OLD_TIES = ("reasoning", "__openai_function_call_ids__")
 _COPIES = ("logprobs", "message")  # of the whole reply, inline reasoning included
 # Everything else may repeat a draft, or, as a response's id does, let the provider go on from it.
-_SAFE_METADATA = (
-    "model",
-    "model_name",
-    "model_provider",
-    "finish_reason",
-    "stop_reason",
-    "done_reason",
-    "token_usage",
-    "usage",
-    "system_fingerprint",
-    "service_tier",
-)
+_SAFE_METADATA: tuple[str, ...] = ("model", "model_name", "model_provider", "system_fingerprint", "service_tier")
+_SAFE_METADATA += ("finish_reason", "stop_reason", "done_reason", "token_usage", "usage")
 
 _withheld: Recent[tuple[Any, ...], AIMessage] = Recent(1000)
 
@@ -48,51 +39,25 @@ def has_reasoning(message: Any) -> bool:
     return any(name in kinds or message.additional_kwargs.get(name) for name in _REASONING)
 
 
-def checked_message(draft: BaseMessage, verdict: Verdict, text: str, annotate: bool) -> AIMessage:
-    """`draft` with `text` in its place. Unless it passed at first try, all else that the model wrote is left out."""
+def in_place_of(draft: BaseMessage, text: str) -> AIMessage:
+    """A message with `text`, and nothing of `draft` that its model wrote."""
     metadata = {key: draft.response_metadata[key] for key in _SAFE_METADATA if key in draft.response_metadata}
-    message = AIMessage(text, name=draft.name, usage_metadata=getattr(draft, "usage_metadata", None))
+    usage = getattr(draft, "usage_metadata", None)
+    return AIMessage(text, name=draft.name, usage_metadata=usage, response_metadata=metadata)
+
+
+def checked_message(draft: BaseMessage, verdict: Verdict, text: str) -> AIMessage:
+    """`draft` with `text` in its place. Unless it passed at first try, all else that the model wrote is left out."""
+    message = in_place_of(draft, text)
+    metadata = message.response_metadata
     if verdict.passed and not verdict.repairs:
         metadata = {key: value for key, value in draft.response_metadata.items() if key not in _COPIES}
         message.id, message.content = draft.id, with_text(_sealed(draft), text).content
         message.additional_kwargs = _paired(draft)
     if isinstance(message.content, str):
         metadata.pop("output_version", None)  # it promises a list of blocks
-    citations = _citations(verdict) if annotate else []
     message.response_metadata = {**metadata, METADATA_KEY: verdict.to_dict()}
-    message.response_metadata |= {CITATIONS_KEY: citations} if citations else {}
     return message
-
-
-def _citations(verdict: Verdict) -> list[Any]:
-    references = {source: reference for reference in verdict.references for source in reference.sources}
-    return [
-        create_citation(
-            url=reference.url,
-            title=reference.title,
-            start_index=claim.shown[0],
-            end_index=claim.shown[1],
-            cited_text=citation.quote,
-            marker=reference.number,
-            page=reference.page,
-            source=citation.source,
-            source_start=citation.start,
-            source_end=citation.end,
-        )
-        for claim in verdict.claims
-        for citation in claim.citations
-        if claim.shown and (reference := references.get(citation.source))
-    ]
-
-
-def annotated(blocks: list[Any], message: AIMessage) -> list[Any]:
-    """A message's `content_blocks` with our citations. In `content`, providers would take them for their own."""
-    citations = message.response_metadata.get(CITATIONS_KEY)
-    if not citations or message.text != message.response_metadata.get(METADATA_KEY, {}).get("text"):
-        return blocks
-    first: Any = next((block for block in blocks if block.get("type") == "text"), {})
-    annotations = [*citations, *(other for other in first.get("annotations") or [] if other not in citations)]
-    return [{**block, "annotations": annotations} if block is first else block for block in blocks]
 
 
 def _sealed(message: M) -> M:
@@ -144,7 +109,7 @@ def with_text(message: M, text: str) -> M:
         return message.model_copy(update={"content": text} if isinstance(message.content, str) else {})
     blocks = list(message.content)
     places = [n for n, block in enumerate(blocks) if _text_in(block)]
-    moved = _moves(str(message.text), text)
+    moved = moves(str(message.text), text)
     edges = [0, *accumulate(len(_text_in(blocks[n]) or "") for n in places)]
     for n, (start, end) in zip(places, pairwise(edges), strict=True):
         piece = text[moved[start] : moved[end]] if moved else text * (n == places[-1])
@@ -184,18 +149,16 @@ def _rewritten(block: Any, text: str, moved: list[int]) -> dict[str, Any]:
     return {**block, "text": text, **({"annotations": notes} if notes else {})}
 
 
-def _moves(old: str, new: str) -> list[int]:
-    """Where each place in `old` is in `new`. Empty unless the shorter is the longer less some characters."""
-    short, long = sorted((old, new), key=len)
-    found = [-1]
-    for character in short:
-        found.append(long.find(character, found[-1] + 1))
-        if found[-1] < 0:
-            return []
-    if short is old:
-        return [0, *found[2:], len(new)] if new else []
-    stays = set(found)
-    return [0, *accumulate(int(at in stays) for at in range(len(old)))] if new else []
+def last_chunk(kind: type[AIMessageChunk], shown: AIMessage, text: str, begun: bool) -> AIMessageChunk:
+    """The chunk that completes `shown`. After text that went out as plain strings, blocks would be out of order."""
+    calls = [
+        tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
+        for index, call in enumerate(shown.tool_calls)
+    ]
+    own = {name: getattr(shown, name) for name in ("id", "name", "usage_metadata", "content", "additional_kwargs")}
+    metadata = {key: value for key, value in shown.response_metadata.items() if key != "output_version" or not begun}
+    own |= {"content": text, "additional_kwargs": {}} if begun else {}
+    return kind(**own, response_metadata=metadata, tool_call_chunks=calls, chunk_position="last")
 
 
 def with_prose(message: AIMessage, text: str) -> AIMessage:

@@ -9,115 +9,79 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
 
-from ..adapters.conversation import chat_evidence
 from ..adapters.fields import map_parts
-from ..adapters.tools import HIDDEN_ERROR, checked_result, echoes
-from ..adapters.watching import harmless
+from ..adapters.tools import HIDDEN_ERROR, echoes
+from ..adapters.turn import Turn
+from ..adapters.watching import harmless, repairs
 from ..adapters.written import is_written, repeats
-from ..core.sources import Source
-from ..core.verdict import METADATA_KEY, Verdict
+from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
-from ..guard.case import Case, Trace
+from ..guard.case import Rewrite, Trace
 from . import outputs
-from .collector import Collector
-from .evidence import behind, quoted, read_by, record, unique
-from .hooks import install
+from .evidence import Evidence
+from .exposure import ExposureCheck, hiding, quotes_a_model
+from .listeners import Listeners
 from .messages import chat_in
 from .options import Options
+from .recorder import Recorder, context_for, enclosing, rebuilt
 from .repair import NO_MODEL, Repair
-from .scene import Scene
-from .shield import Event, Shield, innermost
-from .surroundings import surroundings
-from .watch import Watch
+from .results import quoted, read_by, record, unique
 
 
-def is_direct(request: Any) -> bool:
-    """Whether the tool's result goes to the user as the answer."""
-    return bool(getattr(request.tool, "return_direct", False))
-
-
-def _is_answer(request: Any, result: Any, run: Collector, written: bool) -> bool:
-    """A direct result needs a check if a model wrote it, in the tool or as an argument, or if the tool says other
-    things than it retrieved. Any other is the app's own word."""
-    if not (is_direct(request) and isinstance(result, ToolMessage)) or result.status == "error":
-        return False
-    retold = bool(run.documents("")) and not run.documents(str(result.text), sure=True)
-    return written or retold or echoes(request.tool_call["args"], str(result.text))
-
-
-def watch_result(options: Options, request: Any, result: Any, stop: threading.Event | None = None) -> Any:
-    """A direct result under "flag" or "shadow"."""
-    with harmless(options.guard):
-        return _watched(options, request, result, stop)
-    return result
-
-
-def _watched(options: Options, request: Any, result: Any, stop: threading.Event | None) -> Any:
-    config = request.runtime.config
-    run, text = surroundings(config.get("callbacks")), outputs.text_of(outputs.find_answer(result, None))
-    found = behind(text, run)
-    if not _is_answer(request, result, run, found is not None and quoted(text, run) is None):
-        return result
-    scene, inner = (
-        Scene(options, chat_in(request.state), config, Collector()),
-        run.documents("") if found is None else found,
-    )
-
-    def sources(_: Any) -> list[Any]:
-        return [*scene.sources(), *inner]
-
-    watch = Watch(
-        replace(options, sources=sources, tools=frozenset()),
-        chat_in(request.state),
-        config,
-        streams=True,
-        on_loop=False,
-    )
-    watch.judge(result, stop)
-    return watch.flagged(result)
-
-
-class ToolCall:
+class ToolCall(Turn):
     def __init__(self, options: Options, request: Any) -> None:
-        install(options.guard)
-        self._options, self._request = options, request
-        self._guard, self._call, self._config = options.guard, request.tool_call, request.runtime.config
-        self.shield = Shield(self._config)
-        self.result: Any = None
-        self.replaced: AIMessage | None = None  # for a memory in the tool to store, if the draft didn't pass
-        self._written = ""  # the checked text, if a model wrote the result
+        self._options, self._request, self._call, config = options, request, request.tool_call, request.runtime.config
+        self._recorder = recorder = ExposureCheck(config) if options.guard.gates else Recorder()
+        self._around = Evidence(options, chat_in(request.state), config, Recorder(), enclosing(config))
+        asked = " ".join(value for value in self._call["args"].values() if isinstance(value, str))
+        super().__init__(options.guard, asked, Trace.of(**self._around.trace()))
+        self._listeners: Listeners | None = None
+        self._result: Any = None
+        self._shown: AIMessage | None = None  # if a model wrote the result
+        recorder.repairs = repairs(self.guard)
+        if self.guard.gates:
+            self._listeners = Listeners(config, recorder, ("on_tool", "on_retriever", "on_custom_event"))
+            self._inner, self.context = self._listeners.config, self._listeners.context
+        else:  # nothing is written into the result, so the agent's recorder must follow the tool onto any thread
+            callbacks = rebuilt(
+                config.get("callbacks"), lambda all_: [*{recorder, self._around.outer} - {*all_}, *all_]
+            )
+            self._inner = {**config, "callbacks": callbacks}
+            self.context = context_for(self._inner, recorder)
 
     @contextmanager
-    def shielded(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """The tool is run with this very config, which is made for the one call, so it is changed in place."""
-        before, token = dict(self._config), innermost.set(self.shield)
-        self._config.update(self.shield.inner(self._config, listening=True))
+        config = self._request.runtime.config
+        before = dict(config)
+        config.update(self._inner)
         try:
-            with self.shield.hiding(ToolException(HIDDEN_ERROR)):
+            with hiding(self._recorder if self.guard.gates else Recorder(), ToolException(HIDDEN_ERROR)):
                 yield
         finally:
-            self._config.update(before)
-            innermost.reset(token)
+            config.update(before)
 
-    def events(self) -> list[Event]:
-        tokens = self.shield.tokens(self._written) if self._written else []
-        return tokens + self.shield.ends(self.result)
+    def finish(self, result: Any, stop: threading.Event | None = None) -> Any:
+        with harmless(self.guard):
+            last, self._stop, self._replies = self._recorder.answers()[-1:], stop, self._recorder.replies()
+            self.current = self._read = read_by(last[0], self._recorder) if last else unique(self._recorder.documents())
+            self._retrieved = " ".join(source.text for source in self._read)
+            self._check = cache(lambda text: self.check_inside(self._call["name"], text, stop)[0])
+            result = self._result = self._checked(result)
+        return result
 
-    def finish(self, result: Any, stop: threading.Event | None = None) -> None:
-        self.shield.returned(str(result.content if isinstance(result, ToolMessage) else result))
-        last, self._stop = self.shield.answers()[-1:], stop
-        self._replies = self.shield.replies()
-        self._evidence = read_by(last[0], self.shield) if last else unique(self.shield.documents())
-        self._retrieved = " ".join(source.text for source in self._evidence)
-        self._check = cache(lambda text: checked_result(self._guard, self._call["args"], text, self._evidence, stop))
-        self.result = self._checked(result)
-        if self.shield.saves and not self._written:  # a memory gets the reply even if the tool doesn't return it
-            reply = "".join(generation.text for generation in self.shield.answers()[-1:])
-            if reply and (checked := self._check(reply)) != reply:
-                self.replaced = AIMessage(checked)
+    def end(self) -> Listeners | None:
+        if self._listeners:
+            if self._shown:
+                self._listeners.show(AIMessageChunk(content=str(self._shown.text)))
+            self._listeners.end(self._shown, on_tool_end=lambda _: self._result, on_tool_error=self._fit_error)
+        return self._listeners
+
+    def _fit_error(self, error: BaseException) -> BaseException:
+        return ToolException(HIDDEN_ERROR) if quotes_a_model(error, self._recorder) else error
 
     def _checked(self, value: Any) -> Any:
         """A model's text may be anywhere in a result: in an artifact, or in any field of a `Command`'s update."""
@@ -126,46 +90,49 @@ class ToolCall:
         if not isinstance(value, str | BaseMessage):
             return map_parts(value, self._checked)
         text = outputs.text_of(value)
-        if not any(repeats(text, reply, f"{prompt} {self._retrieved}") for reply, prompt in self._replies):
-            return value
-        return value if (checked := self._check(text)) == text else _with_text(value, checked)
+        written = any(repeats(text, reply, f"{prompt} {self._retrieved}") for reply, prompt in self._replies)
+        return _with_text(value, self._check(text)) if written and self.guard.gates else value
 
     def _message(self, message: ToolMessage) -> ToolMessage:
         """The result, with the documents behind it. If a model wrote it, they are its only evidence."""
-        text = str(message.text)
+        text, recorder = str(message.text), self._recorder
         written = is_written(text, self._replies, self._retrieved)
-        evidence: list[Source] | None = self._evidence if written else quoted(text, self.shield)
-        verdict = self._as_answer(text) if _is_answer(self._request, message, self.shield, written) else None
-        if written or verdict:
-            self._written, evidence = verdict.text if verdict else self._check(text), self._evidence
-            if self._written != text:
-                message, self.replaced = _with_text(message, self._written), AIMessage(self._written)
-        if verdict:
-            message.response_metadata[METADATA_KEY] = verdict.to_dict()
-        if self._replies:
-            message.artifact = self._checked(message.artifact)
-        if evidence is not None:
-            record(message, evidence)
+        # A direct result is the app's own word, unless a model wrote it or it is not what the tool retrieved.
+        retold = bool(recorder.documents("")) and not recorder.documents(text, sure=True)
+        direct = getattr(self._request.tool, "return_direct", False) and message.status != "error"
+        answers = direct and (written or retold or echoes(self._call["args"], text))
+        artifact = self._checked(message.artifact) if self._replies else message.artifact
+        shown = self._as_answer(text) if answers else self._check(text) if written and self.guard.gates else text
+        if self.guard.gates:
+            message, self._shown = _with_text(message, shown), AIMessage(shown) if written or answers else None
+            message.artifact, evidence = artifact, self._read if written or answers else quoted(text, recorder)
+            if evidence is not None:
+                record(message, evidence)
+        if self.record:
+            message.response_metadata[METADATA_KEY] = self.record
         return message
 
-    def _as_answer(self, text: str) -> Verdict:
+    def _as_answer(self, text: str) -> str:
         """Judge a direct result as the agent's answer, against the whole conversation's evidence."""
-        scene = Scene(self._options, chat_in(self._request.state), self._config, self.shield)
-        known, scene.output = scene.sources(), text
-        current = [*(source for source in known if not source.earlier), *self._evidence]
-        sources = chat_evidence([source for source in known if source.earlier], unique(current))
-        case = Case.of(scene.question(), text, sources, trace=Trace.of(**scene.trace()))
-        if self._guard.on_ungrounded == "repair":
-            calls = [g.call for g in surroundings(self._config.get("callbacks")).generations.values() if g.call]
-            model = self._options.repair_with or next((call[0] for call in reversed(calls)), None)  # the agent's
-            scene.options = replace(self._options, is_model=False, repair_with=model)
-            if not (repair := Repair(scene, self.shield, None, outputs.text_of)).possible:
-                raise SetupError(NO_MODEL)
-            case = replace(case, repair_with=repair.aask if self._stop else repair.ask)
-        return self._guard.deliverable(self._guard.review(case, self._stop))
+        known, self.question = self._around.sources(), self._around.question()
+        self.earlier = [source for source in known if source.earlier]
+        self.current = unique([*(source for source in known if not source.earlier), *self._read])
+        return self.close(text, self._stop)
+
+    def rewriter(self) -> Rewrite | None:
+        """Only an answer is repaired: by its writer, or else by the agent's model."""
+        if not self.draft:
+            return None
+        options = replace(
+            self._options, is_model=False, repair_with=self._options.repair_with or self._around.outer.model
+        )
+        repair = Repair(None, options, self._around.given, self._recorder, self.context, self.draft, outputs.text_of)
+        if asker := repair.asker(self._stop):
+            return asker
+        raise SetupError(NO_MODEL)
 
 
 def _with_text(value: Any, text: str) -> Any:
-    if isinstance(value, str):
-        return text
+    if isinstance(value, str) or value.text == text:
+        return text if isinstance(value, str) and value != text else value
     return value.model_copy(update={"content": text, "additional_kwargs": {}, "response_metadata": {}})

@@ -4,36 +4,36 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sized
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.runnables import AddableDict, RunnableConfig
 
-from ..adapters.watching import unchecked
+from ..adapters.watching import defers, unchecked
 from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
 from ..guard.case import Trace
 from ..guard.streaming import AnswerStream
 from ..runtime import off_loop, spawn
 from . import outputs
-from .collector import Collector, Generation, rebuilt
-from .evidence import note
+from .evidence import Evidence
 from .messages import chat_in
 from .options import Options
-from .scene import Scene
+from .recorder import Generation, Recorder, context_for, enclosing, rebuilt
+from .results import note
 
 
-def feed_tokens(stream: AnswerStream, scene: Scene) -> Callable[[Generation, str], None]:
-    """Lets `stream` check ahead where tokens go to a callback alone. A model that rewrites the question has none of
-    the evidence yet. To feed the wrong model's tokens costs only time, since the whole answer is given at the end."""
+def feed_tokens(stream: AnswerStream, evidence: Evidence, gates: Sized = ()) -> Callable[[Generation, str], None]:
+    """Lets `stream` check ahead where tokens go to a callback alone, unless `gates` within do. A model that rewrites
+    the question has no evidence yet. To feed the wrong one costs only time: the whole answer is given at the end."""
     fed: list[Generation] = []
 
     def feed(generation: Generation, text: str) -> None:
-        has_evidence = scene.options.is_model or scene.options.sources or scene.own.retrievals or scene.own.searches
-        if not fed and has_evidence and not generation.run.retrieval:
+        has_evidence = evidence.options.is_model or evidence.options.sources or fed or evidence.own.retrievals()
+        if has_evidence and not (fed or gates or generation.run.retrieval):
             fed.append(generation)
         if generation in fed:
             stream.feed(text)
@@ -42,101 +42,113 @@ def feed_tokens(stream: AnswerStream, scene: Scene) -> Callable[[Generation, str
 
 
 class Watch:
-    """`config` is the one to run the app with. Nothing here raises: a fault gives a verdict that says so."""
+    """It has the methods of a gated `Call`. None of them raises: a fault gives a verdict that says so."""
 
-    def __init__(self, options: Options, given: Any, config: RunnableConfig, streams: bool, on_loop: bool) -> None:
-        self.options, self._flags = options, options.guard.on_ungrounded == "flag"
+    hiding = nullcontext
+
+    def __init__(
+        self,
+        chain: Any,
+        options: Options,
+        given: Any,
+        config: RunnableConfig,
+        streams: bool,
+        root: Any,
+        on_loop: bool = False,
+    ) -> None:
+        self.options, self.given, self.in_pieces, self._flags = options, given, streams, not defers(options.guard)
         marks = self._flags and options.is_model and not streams
-        own = (_AsyncMarker if on_loop else _Marker)(self) if marks else Collector()
-        self.config: RunnableConfig = {**config, "callbacks": rebuilt(config, lambda handlers: [own, *handlers])}
-        self.scene = scene = Scene(options, given, config, own)
-        self._stream = AnswerStream(options.guard, question=scene.question, sources=scene.sources)
+        own = (_AsyncMarker if on_loop else _Marker)(self) if marks else Recorder()
+        self.config: RunnableConfig = {**config, "callbacks": rebuilt(config.get("callbacks"), lambda h: [own, *h])}
+        self.context = context_for(self.config, own)
+        self.evidence = evidence = Evidence(options, given, config, own, enclosing(config))
+        self.stream = AnswerStream(options.guard, question=evidence.question, sources=evidence.sources)
         if self._flags and not streams and not options.form:
-            own.when_writing = feed_tokens(self._stream, scene)
-        self._choosing = spawn(scene.chosen) if callable(options.sources) else None  # the answer must not wait for it
+            own.when_writing = feed_tokens(self.stream, evidence)
+        self._choosing = spawn(evidence.chosen) if callable(options.sources) else None  # no answer waits for it
         self.verdict: Verdict | None = None
-        self._judged = self._has_text = False
+        self._judged = self._has_text = self._waits = False
         self._held: list[Any] = []
 
-    @property
-    def written(self) -> bool:
-        """Whether the models are done. A reader may close a stream once it has the answer, as `astream_events` does."""
-        answers = self.scene.own.answers()
-        return bool(answers) and answers[-1].reply is not None
-
-    def passing(self, chunk: Any) -> list[Any]:
-        """The chunks to send now. One that says it is the last waits for the verdict, unless it is the whole answer."""
+    def add(self, chunk: Any) -> str:
+        """A chunk that says it is the last waits for the verdict, unless it is the whole answer."""
         text = ""
         with suppress(Exception):  # chunks that don't add up leave the model's own text to be checked
-            self.scene.output, text = outputs.added(self.scene.output, chunk, self.options.answer_key)
-            self._stream.feed(text)
-        message = outputs.find_answer(chunk, self.options.answer_key)
-        waits = self._flags and getattr(message, "chunk_position", None) == "last" and (self._has_text or not text)
+            self.evidence.output, text = outputs.added(self.evidence.output, chunk, self.options.answer_key)
+        last = getattr(outputs.find_answer(chunk, self.options.answer_key), "chunk_position", None) == "last"
+        self._waits = not self.in_pieces or (self._flags and last and (self._has_text or not text))
         self._has_text |= bool(text)
-        sent, self._held = (self._held, [chunk]) if waits else ([*self._held, chunk], [])
+        self._held.append(chunk)
+        return text if self.in_pieces else ""
+
+    def release(self, text: str) -> list[Any]:
+        ready = len(self._held) - self._waits
+        sent, self._held = self._held[:ready], self._held[ready:]
         return sent
 
-    def ending(self) -> list[Any]:
+    def finish(self, stop: threading.Event | None = None) -> list[Any]:
         """The last chunk, with the verdict. It is an empty one, if the app's own is out already."""
-        output, named = self.scene.output, self.options.answer_key
+        output, named = self.evidence.output, self.options.answer_key
+        self.judge(output, stop)
         answer, key = outputs.find_answer(output, named), outputs.answer_key(output, named)
         if not self._held and self._flags and self.verdict and isinstance(answer, AIMessageChunk):
             empty = AIMessageChunk(content=answer.content[:0], id=answer.id, chunk_position="last")
-            return [self.flagged(AddableDict({key: empty}) if key else empty)]
+            self._held = [AddableDict({key: empty}) if key else empty]
         return [self.flagged(chunk) for chunk in self._held]
+
+    def abandon(self, stop: threading.Event | None = None) -> None:
+        """A reader may close a stream once it has the answer, as `astream_events` does."""
+        if any(last.reply is not None for last in self.evidence.own.answers()[-1:]):
+            self.judge(self.evidence.output, stop)
+
+    def end(self) -> None:
+        """Nothing is held from any listener."""
+
+    send = end
+
+    async def asend(self) -> None:
+        pass
 
     def flagged(self, output: Any) -> Any:
         """`output`, with the verdict in its message's metadata under "flag"."""
-        named = self.options.answer_key
-        answer = outputs.find_answer(output, named)
+        answer = outputs.find_answer(output, self.options.answer_key)
         if not (self._flags and self.verdict and isinstance(answer, BaseMessage)):
             return output
         metadata = {**answer.response_metadata, METADATA_KEY: self.verdict.to_dict()}
-        message = answer.model_copy(update={"response_metadata": metadata})
-        return outputs.with_answer(output, named, message)
+        return outputs.with_answer(
+            output, self.options.answer_key, answer.model_copy(update={"response_metadata": metadata})
+        )
 
     def judge(self, output: Any, stop: threading.Event | None = None) -> None:
         if self._judged:
             return
-        self._judged, self.scene.output, guard, draft = True, output, self.options.guard, ""
+        self._judged, self.evidence.output, draft = True, output, ""
         early = not self._flags and self._choosing and not self._choosing.done()
         try:
-            if not early and (carried := self.scene.carried()):
-                note([message for message in self.scene.place.chat if message.type != "tool"][-1], carried)
+            if not early and (carried := self.evidence.carried()):
+                note([message for message in self.evidence.chat if message.type != "tool"][-1], carried)
             if (found := self._draft(output)) is not None:
-                draft, self._stream.trace = found, Trace.of(**self.scene.trace())
-                if early:
-                    self._stream.defer(draft)
-                else:
-                    self._stream.close(draft, stop)
-                self.verdict = self._stream.verdict
+                draft, self.stream.trace = found, Trace.of(**self.evidence.trace())
+                self.stream.defer(draft) if early else self.stream.close(draft, stop)
+                self.verdict = self.stream.verdict
         except Exception as error:
-            self.verdict = unchecked(guard, error, draft, self._stream.trace, stop)
-
-    async def ajudge(self, output: Any) -> None:
-        if self._flags:
-            await off_loop(partial(self.judge, output))
-        else:
-            self.judge(output)
+            self.verdict = unchecked(self.options.guard, error, draft, self.stream.trace, stop)
 
     def _draft(self, output: Any) -> str | None:
         """None where the model calls a tool, and so has not answered yet."""
-        fields, form = outputs.fields_of(output), self.options.form
         answer = outputs.find_answer(output, self.options.answer_key)
-        if form and (filled := form.read(answer)):
+        if filled := outputs.filled(self.options.form, output if answer is None else answer):
             return filled.text
-        if answer is None and (chat := chat_in(output)):
-            answer = chat[-1]
-        if answer is not None:
-            return None if isinstance(answer, AIMessage) and answer.tool_calls else outputs.text_of(answer)
-        if written := self.scene.own.answers():
+        if (answer := next(iter(chat_in(output)[-1:]), None) if answer is None else answer) is not None:
+            return None if outputs.calls_tools(answer) else outputs.text_of(answer)
+        if written := self.evidence.own.answers():
             return written[-1].text
-        if fields:
+        if fields := outputs.fields_of(output):
             return json.dumps(dict(fields), ensure_ascii=False, default=str)
         raise SetupError(f"No answer to check was found in the output, a {type(output).__name__}.")
 
 
-class _Marker(Collector):
+class _Marker(Recorder):
     """Puts the verdict on a model's last chunk before the other handlers get it, as a graph's stream does."""
 
     def __init__(self, watch: Watch) -> None:
@@ -144,30 +156,24 @@ class _Marker(Collector):
         self._watch = watch
         self._chunks: dict[Any, list[AIMessageChunk]] = {}
 
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: Any, **_: Any) -> Any:
-        if whole := self._whole(token, chunk, run_id):
-            self._watch.judge(whole)
-            self._mark(chunk.message)
+    def on_llm_new_token(self, token: Any, **event: Any) -> Any:  # type: ignore[override]
+        if chunks := self._completed(token, **event):
+            self._mark(chunks)
 
-    def _whole(self, token: Any, chunk: Any, run_id: Any) -> AIMessageChunk | None:
-        generation, message = self.generations.get(run_id), getattr(chunk, "message", None)
-        begun = bool(generation and generation.text)
-        Collector.on_llm_new_token(self, token, chunk=chunk, run_id=run_id)
-        if not (generation and isinstance(message, AIMessageChunk)):
-            return None
-        self._chunks.setdefault(run_id, []).append(message)
-        if message.chunk_position != "last" or not begun or self._watch.verdict:
-            return None
-        first, *rest = self._chunks[run_id]
-        generation.reply = whole = first + rest
-        return whole
+    def _completed(self, token: Any, *, chunk: Any = None, run_id: Any, **_: Any) -> list[AIMessageChunk]:
+        Recorder.on_llm_new_token(self, token, chunk=chunk, run_id=run_id)
+        chunks = self._chunks.setdefault(run_id, [])
+        chunks += [chunk.message] if isinstance(getattr(chunk, "message", None), AIMessageChunk) else []
+        return chunks if chunks and chunks[-1].chunk_position == "last" and any(c.text for c in chunks[:-1]) else []
 
-    def _mark(self, message: AIMessageChunk) -> None:
-        message.response_metadata = self._watch.flagged(message).response_metadata
+    def _mark(self, chunks: list[AIMessageChunk], stop: threading.Event | None = None) -> None:
+        self.generations[-1].reply = whole = chunks[0] + chunks[1:]
+        self._watch.judge(whole, stop)
+        chunks[-1].response_metadata = self._watch.flagged(chunks[-1]).response_metadata
+        chunks.clear()  # a second last chunk must not add the verdict to itself
 
 
 class _AsyncMarker(_Marker):
-    async def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: Any, **_: Any) -> Any:  # type: ignore[override]
-        if whole := self._whole(token, chunk, run_id):
-            await self._watch.ajudge(whole)
-            self._mark(chunk.message)
+    async def on_llm_new_token(self, token: Any, **event: Any) -> Any:  # type: ignore[override]
+        if chunks := self._completed(token, **event):
+            await off_loop(partial(self._mark, chunks))

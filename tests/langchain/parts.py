@@ -17,10 +17,7 @@ from langchain_core.runnables import RunnablePassthrough
 from langchain_core.vectorstores import InMemoryVectorStore
 from pydantic import BaseModel
 
-from rag_attrib import Citation, Claim
-from rag_attrib.core.verdict import Label
 from tests.facts import BRIDGE, MARKET, QUESTION
-from tests.scripted import ScriptedGuard
 
 DOCUMENTS = [
     Document(MARKET, metadata={"title": "Market"}),
@@ -90,27 +87,20 @@ class Scripted(BaseChatModel):
         return generate_from_stream(iter(chunks))
 
 
-class Quoting(ScriptedGuard):
-    """Supports a sentence that stands in a source, word for word. `seen` has the verdicts."""
+class Structuring(Scripted):
+    """Asked for a `Reply` as structured output, it gives the JSON `fields`."""
 
-    def __init__(self, on_ungrounded="refuse", **options):
-        self.seen = []
-        super().__init__(on_ungrounded, **{"on_verdict": self.seen.append, "gate": "calibrated", **options})
+    fields: str
 
-    def assess(self, request):
-        attribution, claims = super().assess(request)
-        return attribution if request.sources else None, [claim and _quoted(claim, request.sources) for claim in claims]
-
-    @property
-    def texts(self):
-        return [source.text for source in self.seen[-1].sources]
+    def bind_tools(self, tools, **options):
+        if isinstance(tools[0], type):
+            return self.model_copy(update={"form": True, "reply": self.fields})
+        return super().bind_tools(tools, **options)
 
 
-def _quoted(claim, sources):
-    words = re.sub(r'^"\w+": |["{}]|,$', "", claim.text.strip("{ "))
-    found = [Citation(n, 0, 0, words, 1.0) for n, source in enumerate(sources) if words in source.text][:1]
-    label = Label.SUPPORTED if found else Label.NOT_STATED
-    return Claim(claim.start, claim.end, claim.text, float(len(found)), bool(found), tuple(found), label=label)
+def texts(guard):
+    """Those of the last verdict's sources."""
+    return [source.text for source in guard.seen[-1].sources]
 
 
 class Socket(BaseCallbackHandler):

@@ -3,13 +3,14 @@ import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 
 import pytest
 from langchain.agents import create_agent
 from langchain_classic.callbacks import AsyncIteratorCallbackHandler
 from langchain_classic.retrievers import ContextualCompressionRetriever
 from langchain_classic.retrievers.document_compressors import LLMChainExtractor
-from langchain_core.callbacks import BaseCallbackHandler, dispatch_custom_event, get_usage_metadata_callback
+from langchain_core.callbacks import UsageMetadataCallbackHandler, dispatch_custom_event, get_usage_metadata_callback
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.messages import trim_messages
@@ -17,18 +18,21 @@ from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableParallel
 from langchain_core.tools import create_retriever_tool, tool
+from langchain_core.tracers.context import register_configure_hook
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
 from rag_attrib import SetupError, UngroundedError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
-from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model, watchdog
+from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, dump, numbered
 from tests.langchain.parts import Reply, Scripted, Socket, joined, lcel, retriever
-from tests.langchain.test_leaks import CHAT, collect, conversational, with_history
+from tests.langchain.test_leaks import CHAT, collect, conversational, through_object, with_history
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::PendingDeprecationWarning")
+COUNTING = ContextVar("counting", default=None)
+register_configure_hook(COUNTING, inheritable=True)
 
 
 @tool
@@ -45,7 +49,7 @@ def test_messages_carry_standard_citations_and_the_verdict(refusing):
     message = guard_chain(lcel(Scripted(reply=GOOD), parse=False), refusing).invoke(QUESTION)
     (block,) = message.content_blocks
     first = block["annotations"][0]
-    assert (first["type"], first["title"], first["url"]) == ("citation", "Bridge", "https://example.org/bridge")
+    assert (first["type"], first["title"], first["url"][:27]) == ("citation", "Bridge", "https://example.org/bridge#")
     assert message.text[first["start_index"] : first["end_index"]] == GOOD
     assert "1932" in first["cited_text"] and first["extras"]["page"] == "3"
     assert json.loads(json.dumps(message.response_metadata))["rag_attrib"]["status"] == "grounded"
@@ -77,13 +81,14 @@ def test_an_agents_message_stream_has_the_answer_once(refusing):
 
 
 @pytest.mark.parametrize("parse", [True, False])
-def test_trim_releases_each_sentence_before_the_model_is_done(remembering, parse, monkeypatch):
-    log, trimming = [], remembering["trim"]
+def test_trim_releases_each_sentence_before_the_model_is_done(guards, parse, monkeypatch):
+    log, trimming = [], guards["trim"]
     monkeypatch.setattr(trimming, "reasoning", False)
     chain = guard_chain(lcel(Scripted(reply=f"{GOOD} {ALSO_GOOD} {BAD}", log=log), parse=parse), trimming)
     pieces = [(piece if parse else piece.text, " 1957." in log) for piece in chain.stream(QUESTION)]
     assert pieces[0] == (f"{GOOD} [1]", False)
-    assert "".join(text for text, _ in pieces) == f"{GOOD} [1] {ALSO_GOOD} [1]"
+    assert "".join(text for text, _ in pieces).split("\n")[0] == f"{GOOD} [1] {ALSO_GOOD} [1]"
+    assert SECRET not in dump(pieces)
 
 
 class Lockers(BaseRetriever):
@@ -203,57 +208,55 @@ def test_guarded_code_may_read_its_own_event_stream(refusing):
     assert events[-1]["data"]["output"] == f"{GOOD} [1]"
 
 
-def test_guarded_code_that_waits_on_its_own_token_handler_gets_an_error(refusing, monkeypatch):
-    class Waited(Socket):
-        done = threading.Event()
-
-        def on_llm_end(self, *_, **__):
-            self.done.set()
-
-    def answer(question):
-        handler = Waited()
-        lcel(Scripted(reply=BAD, callbacks=[handler])).invoke(question)
-        assert handler.done.wait(30)
-        return "".join(handler.tokens)
-
-    async def aanswer(question):
-        handler = AsyncIteratorCallbackHandler()
-        writing = asyncio.create_task(lcel(Scripted(reply=BAD, callbacks=[handler])).ainvoke(question))
-        tokens = await asyncio.wait_for(collect(handler.aiter()), 30)
-        await writing
-        return "".join(tokens)
-
-    monkeypatch.setattr(watchdog, "PATIENCE", 0.01)
-    with pytest.raises(SetupError, match="token handler of its own"):
-        guard_chain(answer, refusing).invoke(QUESTION)
-    with pytest.raises(SetupError, match="token handler of its own"):
-        asyncio.run(guard_chain(aanswer, refusing).ainvoke(QUESTION))
-
-
-def test_guarded_code_may_read_its_own_usage_counter(refusing):
-    class Counter(BaseCallbackHandler):
-        calls = 0
-
+def test_guarded_code_may_count_its_own_tokens(refusing):
+    class Counter(UsageMetadataCallbackHandler):
         def on_llm_new_token(self, token, **_):
-            """Does nothing."""
-
-        def on_llm_end(self, *_, **__):
-            self.calls += 1
+            """Does nothing, as in `get_openai_callback`."""
 
     def answer(question):
-        counter = Counter()
-        text = lcel(Scripted(reply=GOOD, callbacks=[counter])).invoke(question)
-        assert counter.calls == 1
+        COUNTING.set(counter := Counter())
+        text = lcel(Scripted(reply=GOOD)).invoke(question)
+        assert counter.usage_metadata["scripted"]["total_tokens"] == 10
         return text
 
     assert guard_chain(answer, refusing).invoke(QUESTION) == f"{GOOD} [1]"
 
 
-def test_a_guard_within_a_guard_saves_and_sends_what_the_outer_one_shows(refusing):
-    history, socket = InMemoryChatMessageHistory(), Socket()
-    inner = guard_chain(with_history(conversational(Scripted(reply=GOOD, callbacks=[socket])), history), refusing)
-    guard_chain(inner, refusing, sources=[MARKET]).invoke({"input": QUESTION}, {"configurable": {"session_id": "s"}})
-    assert history.messages[-1].text == "".join(socket.tokens) == DEFAULT_REFUSAL
+def test_a_token_handler_that_a_context_manager_added_gets_checked_text(refusing):
+    def ask():
+        COUNTING.set(socket)
+        guard_chain(lcel(Scripted(reply=BAD)), refusing).invoke(QUESTION)
+
+    socket = Socket()
+    copy_context().run(ask)
+    assert "".join(socket.tokens) == DEFAULT_REFUSAL
+
+
+@pytest.mark.parametrize("hide", [lambda chain: chain, through_object])
+def test_a_handler_that_stops_at_the_models_end_gets_the_answer_first(hide, refusing):
+    async def ask():
+        handler, chain = AsyncIteratorCallbackHandler(), guard_chain(hide(lcel(Scripted(reply=GOOD))), refusing)
+        ends = []
+        ended = handler.on_llm_end
+
+        async def on_llm_end(response, **run):
+            ends.append((handler.queue.qsize(), response.generations[0][0].message))
+            await ended(response, **run)
+
+        handler.on_llm_end = on_llm_end
+        await chain.ainvoke(QUESTION, {"callbacks": [handler]})
+        return ends
+
+    ((waiting, message),) = asyncio.run(ask())
+    assert (waiting, message.text, message.usage_metadata["total_tokens"]) == (1, f"{GOOD} [1]", 10)
+
+
+def test_a_guard_within_a_guard_is_checked_again_only_against_other_sources(guard):
+    socket = Socket()
+    inner = guard_chain(lcel(Scripted(reply=GOOD)), guard)
+    assert guard_chain(inner, guard).invoke(QUESTION) == f"{GOOD} [1]" and len(guard.seen) == 1
+    assert guard_chain(inner, guard, sources=[MARKET]).invoke(QUESTION, {"callbacks": [socket]}) == DEFAULT_REFUSAL
+    assert "".join(socket.tokens) == DEFAULT_REFUSAL
 
 
 def test_an_unguarded_call_beside_a_guarded_one_is_left_alone(refusing):
@@ -293,7 +296,7 @@ def test_shapes_that_cannot_be_gated_are_rejected(refusing):
             "answer_key",
         ),
         (lambda: guard_chain(create_agent(Scripted(reply=BAD), [search]), refusing), "GroundingMiddleware"),
-        (lambda: guard_model(Scripted(reply=BAD), refusing).with_structured_output(Reply), "answer_key"),
+        (lambda: guard_model(Scripted(reply=BAD), refusing).with_structured_output(Reply, include_raw=True), "raw"),
     ):
         with pytest.raises(SetupError, match=message) as caught:
             attempt()
@@ -311,9 +314,9 @@ def test_a_named_field_of_a_model_is_gated(refusing):
     assert guard_chain(chain, refusing, answer_key="answer").invoke(QUESTION) == Reply(answer=f"{GOOD} [1]")
 
 
-def test_raising_holds_no_draft_and_saves_nothing(remembering):
+def test_raising_holds_no_draft_and_saves_nothing(guards):
     history = InMemoryChatMessageHistory()
-    chain = guard_chain(with_history(conversational(Scripted(reply=BAD)), history), remembering["raise"])
+    chain = guard_chain(with_history(conversational(Scripted(reply=BAD)), history), guards["raise"])
     with pytest.raises(UngroundedError) as caught:
         chain.invoke({"input": QUESTION}, {"configurable": {"session_id": "s"}})
     assert SECRET not in dump(caught.value) and not history.messages

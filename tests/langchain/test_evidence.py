@@ -14,7 +14,7 @@ from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.output_parsers import StrOutputParser
-from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -28,17 +28,12 @@ from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model
 from tests.facts import BAD, BRIDGE, MARKET, QUESTION, SECRET, dump
 from tests.langchain import parts
-from tests.langchain.parts import DOCUMENTS, PROMPT, QUOTE, Quoting, Scripted, joined, lcel, retriever, store
+from tests.langchain.parts import DOCUMENTS, PROMPT, QUOTE, Scripted, joined, lcel, retriever, store, texts
 from tests.langchain.test_leaks import CHAT, Rag, in_json
 
 CITED = f"{QUOTE} [1]"
 HOURS = "The office is open from 9 to 17."
 THREAD = {"configurable": {"thread_id": "t"}}
-
-
-@pytest.fixture
-def quoting():
-    return Quoting()
 
 
 def graph(state, *nodes):
@@ -56,44 +51,51 @@ def titles(guard):
 
 FINDERS = {
     "retriever": lambda question: retriever().invoke(question),
-    "search": lambda question: store().similarity_search(question),
-    "scored": lambda question: [document for document, _ in store().similarity_search_with_score(question)],
+    "step": RunnableLambda(lambda text: store().similarity_search(text)).invoke,
 }
 
 
 @pytest.mark.parametrize("finder", FINDERS)
-def test_a_dynamic_prompts_documents_are_cited_and_its_own_words_stand(finder, quoting):
+def test_a_dynamic_prompts_documents_are_cited_and_its_own_words_stand(finder, guard):
+    agent = searching_agent(FINDERS[finder], guard)
+    assert say(agent).text == asyncio.run(agent.ainvoke(CHAT))["messages"][-1].text == f"{CITED} {HOURS}"
+    assert titles(guard) == ["Bridge"] and len(texts(guard)) == 3 and "Marrow" not in texts(guard)[-1]
+
+
+def test_a_bare_search_in_a_dynamic_prompt_counts_as_its_fixed_text(guard):
+    assert say(searching_agent(store().similarity_search, guard)).text == f"{QUOTE} {HOURS}"
+
+
+def searching_agent(find, guard):
     @dynamic_prompt
     def with_context(request):
-        return f"{HOURS}\n\n{joined(FINDERS[finder](request.state['messages'][-1].text))}"
+        return f"{HOURS}\n\n{joined(find(request.state['messages'][-1].text))}"
 
-    agent = create_agent(Scripted(reply=f"{QUOTE} {HOURS}"), middleware=[with_context, GroundingMiddleware(quoting)])
-    assert say(agent).text == asyncio.run(agent.ainvoke(CHAT))["messages"][-1].text == f"{CITED} {HOURS}"
-    assert titles(quoting) == ["Bridge"] and len(quoting.texts) == 3 and "Marrow" not in quoting.texts[-1]
+    return create_agent(Scripted(reply=f"{QUOTE} {HOURS}"), middleware=[with_context, GroundingMiddleware(guard)])
 
 
-def test_documents_put_into_the_users_turn_are_no_part_of_the_question(quoting):
+def test_documents_put_into_the_users_turn_are_no_part_of_the_question(guard):
     @before_model(state_schema=Rag)
     def retrieve(state, runtime):
         turn = state["messages"][-1]
         whole = turn.model_copy(update={"content": f"{turn.text}\n\n{joined(DOCUMENTS)}"})
         return {"messages": [whole], "context": DOCUMENTS}
 
-    assert say(create_agent(Scripted(reply=QUOTE), middleware=[retrieve, GroundingMiddleware(quoting)])).text == CITED
-    assert QUESTION in quoting.seen[0].question and "Marrow" not in quoting.seen[0].question
+    assert say(create_agent(Scripted(reply=QUOTE), middleware=[retrieve, GroundingMiddleware(guard)])).text == CITED
+    assert QUESTION in guard.seen[0].question and "Marrow" not in guard.seen[0].question
 
 
 @pytest.mark.parametrize("sources", [[BRIDGE], lambda messages: [BRIDGE] * len(messages[:1]), "text"])
-def test_the_middlewares_sources_join_the_tools_results(sources, quoting):
+def test_the_middlewares_sources_join_the_tools_results(sources, guard):
     @tool
     def look(query: str) -> str:
         """Look it up."""
         return MARKET
 
-    middleware = [GroundingMiddleware(quoting, sources=sources)]
+    middleware = [GroundingMiddleware(guard, sources=sources)]
     agent = create_agent(Scripted(reply=QUOTE), [look], middleware=middleware, state_schema=Rag)
     assert agent.invoke({**CHAT, "text": BRIDGE})["messages"][-1].text == CITED
-    assert quoting.texts == [BRIDGE, MARKET]
+    assert texts(guard) == [BRIDGE, MARKET]
 
 
 class Asked(TypedDict):
@@ -116,63 +118,86 @@ def writing(model):
     ("retrieve", "named"),
     [
         (lambda state: {"context": DOCUMENTS}, ["Bridge"]),
-        (lambda state: {"passages": [d.page_content for d in store().similarity_search("it")]}, ["Bridge"]),
+        (lambda state: {"passages": [d.page_content for d in retriever().invoke("it")]}, ["Bridge"]),
         (lambda state: {"context": BRIDGE}, [None]),
     ],
 )
-def test_a_node_cites_what_its_graph_holds_or_retrieved(retrieve, named, quoting):
-    app = graph(Asked, retrieve, writing(guard_model(Scripted(reply=QUOTE), quoting)))
+def test_a_node_cites_what_its_graph_holds_or_retrieved(retrieve, named, guard):
+    app = graph(Asked, retrieve, writing(guard_model(Scripted(reply=QUOTE), guard)))
     assert app.invoke({"question": QUESTION})["answer"] == CITED
-    assert (titles(quoting), quoting.seen[0].question) == (named, QUESTION)
+    assert (titles(guard), guard.seen[0].question) == (named, QUESTION)
 
 
-def test_a_chain_finds_a_bare_search_unless_it_was_given_documents(quoting):
-    chain = guard_chain(lambda _: Scripted(reply=QUOTE).invoke(joined(store().similarity_search("it"))), quoting)
-    assert chain.invoke(QUESTION).text == CITED and titles(quoting) == ["Bridge"]
-    assert chain.invoke({"question": QUESTION, "documents": DOCUMENTS[:1]}).text == DEFAULT_REFUSAL
+def test_a_bare_search_is_seen_between_steps_and_else_the_error_names_the_retriever(guard):
+    def chain(find):
+        return guard_chain(lambda _: Scripted(reply=QUOTE).invoke(joined(find("it"))), guard)
+
+    with pytest.raises(SetupError, match=r"as_retriever\(\).invoke"):
+        chain(store().similarity_search).invoke(QUESTION)
+    assert chain(store().as_retriever().invoke).invoke(QUESTION).text == CITED and titles(guard) == ["Bridge"]
+    step = RunnableLambda(lambda text: store().similarity_search(text))
+    assert guard_chain(lcel(Scripted(reply=QUOTE), step), guard).invoke(QUESTION) == CITED
+    assert titles(guard) == ["Bridge"]
+    as_text = {"context": lambda text: joined(store().similarity_search(text)), "question": str} | PROMPT
+    assert guard_chain(as_text | Scripted(reply=QUOTE), guard).invoke(QUESTION).text == CITED
 
 
-def test_requests_of_one_batch_keep_their_own_documents(quoting):
-    model = guard_model(Scripted(reply=QUOTE), quoting)
-    chain = RunnableLambda(lambda text: model.invoke(joined(retriever([Document(text)]).invoke("it"))).text)
-    assert chain.map().invoke([BRIDGE, MARKET]) == [CITED, DEFAULT_REFUSAL]
+def test_a_chain_that_retrieves_nothing_refuses_a_claim(guard):
+    chat = ChatPromptTemplate.from_template("You chat about the weather and the news of the day. {question}")
+    for given in (QUESTION, f"{BAD} Right?"):
+        assert guard_chain(chat | Scripted(reply=BAD), guard).invoke({"question": given}).text == DEFAULT_REFUSAL
 
 
-def test_requests_of_one_batch_cite_their_own_copy_of_a_text(quoting):
-    model = guard_model(Scripted(reply=QUOTE), quoting)
+def in_one_run(step, requests, guard):
+    """The outer guard only records, and checks its own exclamation."""
+    got = []
+    guard_chain(step.map() | (lambda results: got.extend(results) or "Done!"), guard).invoke(
+        requests, {"max_concurrency": 1}
+    )
+    return got
+
+
+def test_requests_of_one_batch_keep_their_own_documents(guard):
+    model = guard_model(Scripted(reply=QUOTE), guard)
+    step = RunnableLambda(lambda text: model.invoke(joined(retriever([Document(text)]).invoke("it"))).text)
+    assert in_one_run(step, [BRIDGE, MARKET], guard) == [CITED, DEFAULT_REFUSAL]
+
+
+def test_requests_of_one_batch_cite_their_own_copy_of_a_text(guard):
+    model = guard_model(Scripted(reply=QUOTE), guard)
 
     def ask(title):
         model.invoke(joined(retriever([Document(BRIDGE, metadata={"title": title})]).invoke("it")))
-        return titles(quoting)
+        return titles(guard)
 
-    assert RunnableLambda(ask).map().invoke(["Ours", "Theirs"], {"max_concurrency": 1}) == [["Ours"], ["Theirs"]]
+    assert in_one_run(RunnableLambda(ask), ["Ours", "Theirs"], guard) == [["Ours"], ["Theirs"]]
 
 
-def test_held_and_retrieved_documents_count_together(quoting):
+def test_held_and_retrieved_documents_count_together(guard):
     def reading(model, key):
         return lambda state: {"answer": model.invoke(joined(state[key] + retriever(DOCUMENTS[1:]).invoke("it"))).text}
 
     model, given = Scripted(reply=f"{QUOTE} {MARKET}"), {"question": QUESTION, "context": DOCUMENTS[:1]}
     for app in (
-        graph(Asked, reading(guard_model(model, quoting), "context")),
-        guard_chain(reading(model, "context"), quoting),
+        graph(Asked, reading(guard_model(model, guard), "context")),
+        guard_chain(reading(model, "context"), guard),
     ):
-        assert app.invoke(given)["answer"].startswith(CITED) and titles(quoting) == ["Bridge", "Market"]
+        assert app.invoke(given)["answer"].startswith(CITED) and titles(guard) == ["Bridge", "Market"]
 
 
-def test_a_citations_source_is_an_index_into_the_apps_own_list(quoting):
+def test_a_citations_source_is_an_index_into_the_apps_own_list(guard):
     copies = [Document(MARKET, metadata={"source": name}) for name in ("a.txt", "b.txt")]
     call = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": "1"}])
     chat = [HumanMessage("Hi"), call, ToolMessage("An old result.", tool_call_id="1"), HumanMessage(QUESTION)]
-    model = guard_model(Scripted(reply=QUOTE), quoting)
+    model = guard_model(Scripted(reply=QUOTE), guard)
     app = graph(Rag, lambda state: {"messages": model.invoke([SystemMessage(joined(state["context"])), *chat])})
     app.invoke({"messages": chat, "context": [*copies, DOCUMENTS[1]]})
-    assert quoting.seen[0].claims[0].citations[0].source == 2
+    assert guard.seen[0].claims[0].citations[0].source == 2
 
 
 @pytest.mark.parametrize("policy", ["refuse", "flag"])
-def test_documents_in_an_earlier_turn_stay_evidence_and_out_of_the_question(policy):
-    guard, found = Quoting(policy), [[DOCUMENTS[0]], [DOCUMENTS[1]]]
+def test_documents_in_an_earlier_turn_stay_evidence_and_out_of_the_question(policy, seeing):
+    guard, found = seeing(policy), [[DOCUMENTS[0]], [DOCUMENTS[1]]]
 
     @before_model(state_schema=Rag)
     def retrieve(state, runtime):
@@ -188,22 +213,22 @@ def test_documents_in_an_earlier_turn_stay_evidence_and_out_of_the_question(poli
     )
 
 
-def test_a_document_that_a_model_wrote_is_no_evidence_but_one_that_it_quoted_or_graded_is(quoting):
+def test_a_document_that_a_model_wrote_is_no_evidence_but_one_that_it_quoted_or_graded_is(guard):
     def prepare(state):
         Scripted(reply=QUOTE).invoke(BRIDGE), Scripted(reply="no").invoke(BRIDGE)
         return {"context": [Document(Scripted(reply=BAD).invoke(QUESTION).text), Document(QUOTE)]}
 
-    write = writing(guard_model(Scripted(reply=BAD), quoting))
+    write = writing(guard_model(Scripted(reply=BAD), guard))
     assert graph(Asked, prepare, write).invoke({"question": QUESTION})["answer"] == DEFAULT_REFUSAL
-    assert quoting.texts == [QUOTE]
+    assert texts(guard) == [QUOTE]
     note = "There is no parking at the bridge."
     graph(Asked, lambda state: prepare(state) and {"context": note}, write).invoke({"question": QUESTION})
-    assert quoting.texts == [note]
+    assert texts(guard) == [note]
 
 
-def test_a_node_without_documents_names_the_line_to_add(quoting):
+def test_a_node_without_documents_names_the_line_to_add(guard):
     def app(reply, **options):
-        model = guard_model(Scripted(reply=reply), quoting, **options)
+        model = guard_model(Scripted(reply=reply), guard, **options)
         return graph(Asked, lambda state: {"passages": [BRIDGE]}, writing(model))
 
     with pytest.raises(SetupError, match='sources="context"'):
@@ -212,8 +237,8 @@ def test_a_node_without_documents_names_the_line_to_add(quoting):
     assert app("Hello!").invoke({"question": "Hi"})["answer"] == "Hello!"
 
 
-def test_a_system_prompt_does_not_hide_that_a_nodes_documents_were_not_found(quoting):
-    model = guard_model(Scripted(reply=QUOTE), quoting)
+def test_a_system_prompt_does_not_hide_that_a_nodes_documents_were_not_found(guard):
+    model = guard_model(Scripted(reply=QUOTE), guard)
 
     def app(system, turn):
         def write(state):
@@ -228,21 +253,21 @@ def test_a_system_prompt_does_not_hide_that_a_nodes_documents_were_not_found(quo
     assert app(HOURS, "{question}").invoke({"question": f"{BRIDGE} Right?"})["answer"] == DEFAULT_REFUSAL
 
 
-def test_an_app_may_still_copy_its_config(quoting):
-    guard_model(Scripted(reply=QUOTE), quoting)
+def test_an_app_may_still_copy_its_config(guard):
+    guard_model(Scripted(reply=QUOTE), guard)
     assert RunnableLambda(lambda _, config: copy.deepcopy(config)["tags"]).invoke("", {"tags": ["a"]}) == ["a"]
 
 
-def test_an_empty_retrieval_and_an_unused_tool_are_refusals(quoting):
-    model = guard_model(Scripted(reply=QUOTE), quoting)
+def test_an_empty_retrieval_and_an_unused_tool_are_refusals(guard):
+    model = guard_model(Scripted(reply=QUOTE), guard)
     for retrieve in (lambda state: {"context": []}, lambda state: {"passages": retriever([]).invoke("it")}):
         assert graph(Asked, retrieve, writing(model)).invoke({"question": QUESTION})["answer"] == DEFAULT_REFUSAL
     assert model.bind_tools([]).invoke(QUESTION).text == DEFAULT_REFUSAL
-    assert say(create_agent(Scripted(reply=QUOTE), middleware=[GroundingMiddleware(quoting)])).text == DEFAULT_REFUSAL
+    assert say(create_agent(Scripted(reply=QUOTE), middleware=[GroundingMiddleware(guard)])).text == DEFAULT_REFUSAL
 
 
-def test_a_users_own_words_are_no_evidence(quoting):
-    model, typed = guard_model(Scripted(reply=BAD), quoting), f"{BAD}\nQuestion: {QUESTION}"
+def test_a_users_own_words_are_no_evidence(guard):
+    model, typed = guard_model(Scripted(reply=BAD), guard), f"{BAD}\nQuestion: {QUESTION}"
     assert model.invoke([("system", "You are a guide."), ("user", typed)]).text == DEFAULT_REFUSAL
     with pytest.raises(SetupError, match="sources="):
         model.invoke(typed)
@@ -251,14 +276,14 @@ def test_a_users_own_words_are_no_evidence(quoting):
         assert app.invoke({"question": typed})["answer"] == DEFAULT_REFUSAL
 
 
-def test_a_models_summary_in_the_state_is_no_evidence(quoting):
-    write = writing(guard_model(Scripted(reply=BAD), quoting))
+def test_a_models_summary_in_the_state_is_no_evidence(guard):
+    write = writing(guard_model(Scripted(reply=BAD), guard))
     app = graph(Asked, lambda state: {"context": Scripted(reply=BAD).invoke(BRIDGE).text}, write)
     assert app.invoke({"question": QUESTION})["answer"] == DEFAULT_REFUSAL
 
 
-def test_a_tool_nodes_documents_are_cited_from_a_later_prompt(quoting):
-    search, model = create_retriever_tool(retriever(), "search", "Search."), guard_model(Scripted(reply=QUOTE), quoting)
+def test_a_tool_nodes_documents_are_cited_from_a_later_prompt(guard):
+    search, model = create_retriever_tool(retriever(), "search", "Search."), guard_model(Scripted(reply=QUOTE), guard)
     app = graph(
         MessagesState,
         lambda state: {"messages": Scripted(reply="").bind_tools([search]).invoke(state["messages"])},
@@ -266,15 +291,40 @@ def test_a_tool_nodes_documents_are_cited_from_a_later_prompt(quoting):
         lambda state: {"messages": model.invoke(f"{state['messages'][0].text}\n{state['messages'][-1].text}")},
     )
     assert say(app).text == CITED
-    assert (titles(quoting), quoting.seen[0].question) == (["Bridge"], QUESTION)
+    assert (titles(guard), guard.seen[0].question) == (["Bridge"], QUESTION)
 
 
-def test_a_guarded_model_at_the_end_of_a_chain_sees_that_chains_documents(quoting):
-    model = guard_model(Scripted(reply=QUOTE), quoting)
-    assert lcel(model).invoke(QUESTION) == "".join(lcel(model).stream(QUESTION)) == CITED
-    assert titles(quoting) == ["Bridge"]
-    assert (PROMPT | model).invoke({"context": BRIDGE, "question": QUESTION}).text == CITED
-    assert {verdict.question for verdict in quoting.seen} == {QUESTION}
+def test_a_guarded_model_at_the_end_of_a_chain_needs_that_chain_guarded(guard):
+    model = guard_model(Scripted(reply=QUOTE), guard)
+    with pytest.raises(SetupError, match="whole chain with guard_chain"):
+        lcel(model).invoke(QUESTION)
+    guard.seen.clear()
+    chain = guard_chain(lcel(model), guard)
+    assert chain.invoke(QUESTION) == "".join(chain.stream(QUESTION)) == CITED and titles(guard) == ["Bridge"]
+    assert guard_chain(PROMPT | model, guard).invoke({"context": BRIDGE, "question": QUESTION}).text == CITED
+    assert [verdict.question for verdict in guard.seen] == [QUESTION] * 3
+
+
+class Nodes:
+    def __init__(self, model):
+        self.chain = PROMPT | model
+
+    def write(self, state):
+        return {"answer": self.chain.invoke({"context": state["passages"][0], "question": state["question"]}).text}
+
+
+def test_a_graph_is_recorded_from_its_start_if_a_node_holds_the_gate_and_else_needs_its_sources_named(guard):
+    def app(write):
+        return graph(Asked, lambda state: {"passages": [joined(retriever().invoke("it"))]}, write)
+
+    def building(**options):
+        return lambda state: writing(guard_model(Scripted(reply=QUOTE), guard, **options))(state)
+
+    assert app(Nodes(guard_model(Scripted(reply=QUOTE), guard)).write).invoke({"question": QUESTION})["answer"] == CITED
+    assert titles(guard) == ["Bridge"]
+    with pytest.raises(SetupError, match="sources="):
+        app(building()).invoke({"question": QUESTION})
+    assert app(building(sources="passages")).invoke({"question": QUESTION})["answer"] == CITED
 
 
 SYSTEM = ChatPromptTemplate([("system", HOURS + " About {name}: {bio}\n{context}"), ("user", "{question}")])
@@ -293,7 +343,7 @@ def system_chain(model, guard):
 
 
 def system_model(model, guard):
-    chain = SYSTEM | guard_model(model, guard)
+    chain = guard_chain(SYSTEM | guard_model(model, guard), guard)
     return chain.invoke({"name": "Zed", "bio": BAD, "question": "When?", "context": DOCUMENTS})
 
 
@@ -307,34 +357,43 @@ def system_agent(model, guard, filling):
     return create_agent(model, middleware=[prompt, GroundingMiddleware(guard)], store=memory, context_schema=Profile)
 
 
+def from_the_store(request):
+    return PromptTemplate.from_template("{said}").invoke(request.runtime.store.get(("users",), "zed").value).text
+
+
 SYSTEMS = {
     "chain": system_chain,
     "model": system_model,
     "turn": lambda *app: say(system_agent(*app, lambda request: request.messages[-1].text), BAD),
     "context": lambda *app: say(system_agent(*app, lambda r: r.runtime.context.bio), context=Profile(BAD)),
-    "store": lambda *app: say(system_agent(*app, lambda r: r.runtime.store.get(("users",), "zed").value["said"])),
+    "store": lambda *app: say(system_agent(*app, from_the_store)),
 }
 
 
 @pytest.mark.parametrize("app", SYSTEMS)
-def test_only_the_fixed_text_of_a_system_prompt_stands(app, quoting):
-    assert SYSTEMS[app](Scripted(reply=f"{HOURS} {QUOTE}"), quoting).text == f"{HOURS} {CITED}"
-    (standing,) = [source.text for source in quoting.seen[0].sources if source.standing]
-    assert not any(word in standing for word in (SECRET, "Zed", "Marrow")) and titles(quoting) == ["Bridge"]
+def test_only_the_fixed_text_of_a_system_prompt_stands(app, guard):
+    assert SYSTEMS[app](Scripted(reply=f"{HOURS} {QUOTE}"), guard).text == f"{HOURS} {CITED}"
+    (standing,) = [source.text for source in guard.seen[0].sources if source.standing]
+    assert not any(word in standing for word in (SECRET, "Zed", "Marrow")) and titles(guard) == ["Bridge"]
 
 
-def test_a_system_prompt_stands_although_the_chat_repeats_its_words(quoting):
-    middleware = [GroundingMiddleware(quoting)]
+def test_a_template_that_was_filled_out_of_sight_has_no_fixed_text(guard):
+    chain = SYSTEM | guard_model(Scripted(reply=BAD), guard, sources=[BRIDGE])
+    assert chain.invoke({"name": "Zed", "bio": BAD, "question": "When?", "context": BRIDGE}).text == DEFAULT_REFUSAL
+
+
+def test_a_system_prompt_stands_although_the_chat_repeats_its_words(guard):
+    middleware = [GroundingMiddleware(guard)]
     agent = create_agent(
         Scripted(reply=HOURS), system_prompt=HOURS, middleware=middleware, checkpointer=InMemorySaver()
     )
     assert [say(agent, text).text for text in ("open", "the office", f"{HOURS} Is that still so?")] == [HOURS] * 3
     steps = RunnableLambda(lambda text: {"answer": text}) | (lambda fields: fields["answer"])
     chain = ChatPromptTemplate([("system", HOURS), ("user", "{question}")]) | Scripted(reply=HOURS) | StrOutputParser()
-    assert guard_chain(chain | steps, quoting).invoke({"question": "open"}) == HOURS
+    assert guard_chain(chain | steps, guard).invoke({"question": "open"}) == HOURS
 
 
-def test_a_result_comes_with_its_call_and_an_echo_is_no_evidence(quoting):
+def test_a_result_comes_with_its_call_and_an_echo_is_no_evidence(guard):
     @tool
     def multiply(a: int, b: int, thought: str = "") -> str:
         """Multiply."""
@@ -342,27 +401,27 @@ def test_a_result_comes_with_its_call_and_an_echo_is_no_evidence(quoting):
 
     for arguments, expected in (({}, [("multiply(a=17, b=23) returned", "391")]), ({"thought": BAD}, [])):
         model = Scripted(reply=BAD, arguments={"a": 17, "b": 23, **arguments})
-        say(create_agent(model, [multiply], middleware=[GroundingMiddleware(quoting)]))
-        assert [(source.header, source.text) for source in quoting.seen[-1].sources] == expected
+        say(create_agent(model, [multiply], middleware=[GroundingMiddleware(guard)]))
+        assert [(source.header, source.text) for source in guard.seen[-1].sources] == expected
 
 
-def test_earlier_turns_are_marked_so_that_the_scorer_skips_them(quoting):
+def test_earlier_turns_are_marked_so_that_the_scorer_skips_them(guard):
     chat = []
     for n, text in enumerate([BRIDGE, "Second.", "Third."]):
         call = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": str(n)}])
         chat += [HumanMessage(f"Turn {n}?"), call, ToolMessage(text, tool_call_id=str(n))]
-    assert guard_model(Scripted(reply=QUOTE), quoting).invoke(chat).text == CITED
-    assert [source.earlier for source in quoting.seen[0].sources] == [False, True, True]
+    assert guard_model(Scripted(reply=QUOTE), guard).invoke(chat).text == CITED
+    assert [source.earlier for source in guard.seen[0].sources] == [False, True, True]
 
 
 @pytest.mark.parametrize("policy", ["refuse", "flag"])
-def test_evidence_outlives_summaries_which_are_neither_evidence_nor_the_question(policy):
+def test_evidence_outlives_summaries_which_are_neither_evidence_nor_the_question(policy, seeing):
     @tool
     def look(query: str) -> str:
         """Look it up."""
         return BRIDGE
 
-    guard, saver = Quoting(policy), InMemorySaver()
+    guard, saver = seeing(policy), InMemorySaver()
     summary = SummarizationMiddleware(Scripted(reply=BAD), trigger=("messages", 4), keep=("messages", 1))
 
     def agent(reply, tools=()):
@@ -373,18 +432,18 @@ def test_evidence_outlives_summaries_which_are_neither_evidence_nor_the_question
     say(agent(QUOTE, [look]))
     for turn in range(4):
         say(agent(QUOTE), f"And again, {turn}?")
-        assert guard.seen[-1].passed and guard.texts == [BRIDGE] and SECRET not in guard.seen[-1].question
+        assert guard.seen[-1].passed and texts(guard) == [BRIDGE] and SECRET not in guard.seen[-1].question
     assert not any(message.type == "tool" for message in agent("").get_state(THREAD).values["messages"])
 
 
-def test_blocks_of_documents_and_search_results_are_sources(quoting):
+def test_blocks_of_documents_and_search_results_are_sources(guard):
     found = {"type": "search_result", "title": "Bridge", "source": "https://example.org/b", "content": []}
     found["content"] = [{"type": "text", "text": BRIDGE}]
     attached = {"type": "document", "title": "Market", "source": {"type": "text", "data": MARKET}}
     call = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": "1"}])
     chat = [HumanMessage([attached, {"type": "text", "text": BAD}]), call, ToolMessage([found], tool_call_id="1")]
-    assert guard_model(Scripted(reply=QUOTE), quoting).invoke(chat).text == CITED
-    sources = [(source.text, source.title, source.url) for source in quoting.seen[0].sources]
+    assert guard_model(Scripted(reply=QUOTE), guard).invoke(chat).text == CITED
+    sources = [(source.text, source.title, source.url) for source in guard.seen[0].sources]
     assert sources == [(MARKET, "Market", None), (BRIDGE, "Bridge", "https://example.org/b")]
 
 
@@ -404,9 +463,9 @@ class Reply(BaseModel):
         ({"answer": QUOTE, "why": "I read it."}, "answer", {"answer": CITED, "confidence": 0.9, "why": "I read it."}),
     ],
 )
-def test_a_response_format_keeps_its_type(strategy, fields, key, expected, quoting):
+def test_a_response_format_keeps_its_type(strategy, fields, key, expected, guard):
     model = Scripted(reply=json.dumps({**fields, "confidence": 0.9}))
-    middleware = [GroundingMiddleware(quoting, answer_key=key)]
+    middleware = [GroundingMiddleware(guard, answer_key=key)]
     search = create_retriever_tool(retriever(), "search", "Search.")
     agent = create_agent(
         model, [search], middleware=middleware, response_format=strategy(Reply), checkpointer=InMemorySaver()
@@ -414,20 +473,20 @@ def test_a_response_format_keeps_its_type(strategy, fields, key, expected, quoti
     for _ in range(2):  # the first answer is no evidence for the second
         state = agent.invoke(CHAT, THREAD)
         assert isinstance(state["structured_response"], Reply) and dict(state["structured_response"]) == expected
-        assert SECRET not in dump(state) and sorted(quoting.texts) == sorted([BRIDGE, MARKET])
+        assert SECRET not in dump(state) and sorted(texts(guard)) == sorted([BRIDGE, MARKET])
 
 
-def test_a_refused_format_without_an_answer_field_is_none(quoting):
+def test_a_refused_format_without_an_answer_field_is_none(guard):
     @dataclass
     class Reply:
         engineer: str
 
-    model, middleware = in_json(Scripted(reply=BAD), '{"engineer": "%(text)s"}'), [GroundingMiddleware(quoting)]
+    model, middleware = in_json(Scripted(reply=BAD), '{"engineer": "%(text)s"}'), [GroundingMiddleware(guard)]
     state = create_agent(model, middleware=middleware, response_format=ProviderStrategy(Reply)).invoke(CHAT)
-    assert state["structured_response"] is None and state["messages"][-1].text == DEFAULT_REFUSAL
+    assert state.get("structured_response") is None and state["messages"][-1].text == DEFAULT_REFUSAL
     with pytest.raises(SetupError, match="no field"):
         create_agent(
-            model, middleware=[GroundingMiddleware(quoting, answer_key="x")], response_format=parts.Reply
+            model, middleware=[GroundingMiddleware(guard, answer_key="x")], response_format=parts.Reply
         ).invoke(CHAT)
 
 
@@ -441,21 +500,21 @@ DIRECT = {
 
 
 @pytest.mark.parametrize("kind", DIRECT)
-def test_a_direct_result_is_checked_unless_it_is_the_apps_own_word(kind, quoting):
+def test_a_direct_result_is_checked_unless_it_is_the_apps_own_word(kind, guard):
     @tool(return_direct=True)
     def finish(query: str) -> str:
         """End the turn."""
         return DIRECT[kind][0](query)
 
     agent = create_agent(
-        Scripted(reply="", arguments={"query": BAD}), [finish], middleware=[GroundingMiddleware(quoting)]
+        Scripted(reply="", arguments={"query": BAD}), [finish], middleware=[GroundingMiddleware(guard)]
     )
-    assert say(agent).text == DIRECT[kind][1] and len(quoting.seen) == (DIRECT[kind][1] == DEFAULT_REFUSAL)
+    assert say(agent).text == DIRECT[kind][1] and len(guard.seen) == (DIRECT[kind][1] == DEFAULT_REFUSAL)
 
 
-def test_markers_go_only_from_the_assistants_turns_and_only_ours(quoting):
+def test_markers_go_only_from_the_assistants_turns_and_only_ours(guard):
     own = f"{QUOTE[:-1]} [7] [1]."
-    earlier = guard_model(Scripted(reply=own), quoting, sources=[own]).invoke(QUESTION)
+    earlier = guard_model(Scripted(reply=own), guard, sources=[own]).invoke(QUESTION)
     given = {
         "question": "Is it so? [1]",
         "medical_history": "Stroke [2019]. Fall. [1]",
@@ -464,7 +523,7 @@ def test_markers_go_only_from_the_assistants_turns_and_only_ours(quoting):
         "chat_history": [HumanMessage(CITED), AIMessage(CITED), ("ai", CITED), earlier],
     }
     got = []
-    guard_chain(lambda fields: got.append(fields) or "Hello!", quoting).invoke(given)
+    guard_chain(lambda fields: got.append(fields) or "Hello!", guard).invoke(given)
     chat = got[0].pop("chat_history")
     assert [getattr(turn, "text", turn) for turn in chat] == [CITED, QUOTE, ("ai", QUOTE), earlier.text[:-4]]
     assert got[0] == {
@@ -487,8 +546,8 @@ TRACED = {
 
 @pytest.mark.parametrize("policy", ["refuse", "shadow"])
 @pytest.mark.parametrize("wrapper", TRACED)
-def test_a_verdict_can_be_joined_to_its_trace(wrapper, policy):
-    guard, run = Quoting(policy), uuid4()
+def test_a_verdict_can_be_joined_to_its_trace(wrapper, policy, seeing):
+    guard, run = seeing(policy), uuid4()
     app, given, callbacks = TRACED[wrapper](Scripted(reply=QUOTE), guard, {"app": "guide"})
     app.invoke(given, {**THREAD, "run_id": run, "metadata": {"user": 7}, "callbacks": callbacks})
     assert guard.drain(30)

@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -32,7 +33,14 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda, RunnableParallel, RunnableSerializable
+from langchain_core.runnables import (
+    Runnable,
+    RunnableBranch,
+    RunnableConfig,
+    RunnableLambda,
+    RunnableParallel,
+    RunnableSerializable,
+)
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -43,7 +51,7 @@ from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model
 from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, SOURCES, dump
-from tests.langchain.parts import FEEDBACK, PROMPT, Reply, Scripted, Socket, joined, lcel, retriever, store
+from tests.langchain.parts import FEEDBACK, PROMPT, Reply, Scripted, Socket, joined, lcel, prompts, retriever, store
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::PendingDeprecationWarning", "ignore:.*beta"
@@ -113,9 +121,13 @@ class Holding(RunnableSerializable):
         return (on_bare_thread(self.inner) if self.bare else self.inner).invoke(input, config)
 
 
-def history_inside(model, guard, hide=lambda chain: chain):
+def as_it_is(part):
+    return part
+
+
+def history_inside(model, guard, hide=as_it_is, fix=as_it_is):
     history = InMemoryChatMessageHistory()
-    chain = hide(with_history(conversational(model), history))
+    chain = hide(fix(with_history(conversational(model), history)))
     return App(guard_chain(chain, guard), {"input": QUESTION}, lambda: history.messages)
 
 
@@ -126,7 +138,7 @@ def history_outside(model, guard):
     )
 
 
-def own_memory(model, guard, whole=True, hide=lambda chain: chain):
+def own_memory(model, guard, whole=True, hide=as_it_is, fix=as_it_is):
     memory = ConversationBufferMemory(memory_key="chat_history", return_messages=True)
     chain = ConversationalRetrievalChain.from_llm(
         model if whole else guard_model(model, guard, sources=SOURCES),
@@ -135,25 +147,26 @@ def own_memory(model, guard, whole=True, hide=lambda chain: chain):
         condense_question_llm=Scripted(reply=QUESTION),
     )
     return App(
-        guard_chain(hide(chain), guard) if whole else chain, {"question": QUESTION}, lambda: memory.chat_memory.messages
+        guard_chain(hide(fix(chain)), guard) if whole else chain,
+        {"question": QUESTION},
+        lambda: memory.chat_memory.messages,
     )
 
 
-def built_model(model, guard):
+def built_model(model, guard, fix=as_it_is):
+    script = {"reply": model.reply, "mended": model.mended, "callbacks": model.callbacks}
+
     def answer(question):
-        built = Scripted(reply=model.reply, mended=model.mended, callbacks=model.callbacks)
-        return "".join(chunk.text for chunk in built.stream(question))
+        return "".join(chunk.text for chunk in fix(Scripted(**script)).stream(question))
 
     return App(guard_chain(answer, guard, sources=SOURCES))
 
 
-def built_config(model, guard):
+def built_config(model, guard, fix=as_it_is):
+    script, callbacks = {"reply": model.reply, "mended": model.mended}, model.callbacks
+
     def answer(question, config):
-        return (
-            Scripted(reply=model.reply, mended=model.mended)
-            .with_config(callbacks=model.callbacks)
-            .invoke(question, config)
-        )
+        return fix(Scripted(**script).with_config(callbacks=callbacks)).invoke(question, config)
 
     return App(guard_chain(answer, guard, sources=SOURCES))
 
@@ -178,23 +191,23 @@ def agent(model, guard, search=None, before=(), **options):
     return checkpointed(create_agent(model, [search], middleware=middleware, checkpointer=saver, **options), saver)
 
 
-def chain_in_tool(model, guard):
+def chain_in_tool(model, guard, fix=as_it_is):
     @tool
     def search(query: str) -> str:
         """Ask the archive."""
-        return "".join(lcel(model).stream(query))
+        return "".join(lcel(fix(model)).stream(query))
 
     return agent(model, guard, search)
 
 
-def field_in_tool(model, guard):
+def field_in_tool(model, guard, fix=as_it_is):
     """Only a part of the model's reply is in the result, and it is written on a thread of the tool's own."""
     writer = in_json(model, '{"why": "I read it all.", "answer": "%(text)s"}')
 
     @tool(response_format="content_and_artifact")
     def search(query: str, config: RunnableConfig) -> tuple:
         """Ask the archive."""
-        answer = in_own_thread(lcel(writer) | JsonOutputParser())(query, config)["answer"]
+        answer = in_own_thread(fix(lcel(writer) | JsonOutputParser()))(query, config)["answer"]
         return answer, {"answers": [answer]}
 
     return agent(model, guard, search)
@@ -204,24 +217,24 @@ class Notes(AgentState):
     note: str
 
 
-def command_in_tool(model, guard):
+def command_in_tool(model, guard, fix=as_it_is):
     @tool
     def search(query: str, runtime: ToolRuntime) -> Command:
         """Ask the archive."""
-        reply = lcel(model, parse=False).invoke(query, runtime.config)
+        reply = lcel(fix(model), parse=False).invoke(query, runtime.config)
         result = ToolMessage(reply.text, tool_call_id=runtime.tool_call_id)
         return Command(update={"messages": [result, reply], "note": reply.text})
 
     return agent(model, guard, search, state_schema=Notes)
 
 
-def agent_in_tool(model, guard, **options):
+def agent_in_tool(model, guard, fix=as_it_is, **options):
     @tool
     def read(query: str) -> str:
         """Read the archive."""
         return BRIDGE
 
-    inner = create_agent(model.model_copy(update={"aside": BAD}), [read], **options)
+    inner = create_agent(fix(model.model_copy(update={"aside": BAD})), [read], **options)
 
     @tool
     def search(query: str, runtime: ToolRuntime) -> str:
@@ -231,16 +244,16 @@ def agent_in_tool(model, guard, **options):
     return agent(model, guard, search)
 
 
-def history_in_tool(model, guard):
+def history_in_tool(model, guard, fix=as_it_is):
     history = InMemoryChatMessageHistory()
 
     @tool
     def search(query: str) -> str:
         """Ask the archive."""
-        return with_history(conversational(model), history).invoke({"input": query})["answer"]
+        return fix(with_history(conversational(model), history)).invoke({"input": query})["answer"]
 
     app = agent(model, guard, search)
-    return app._replace(saved=lambda: (app.saved(), history.messages[1]))
+    return app._replace(saved=lambda: (app.saved(), history.messages[1:2]))
 
 
 class Rag(MessagesState):
@@ -272,7 +285,7 @@ def graph_state(model, guard):
     return graph_of(lambda state: {"context": [Document(BRIDGE, metadata={"title": "Bridge"})]}, write)
 
 
-def prompted_agent(model, guard, find=lambda question: store().similarity_search(question), **options):
+def prompted_agent(model, guard, find=lambda question: retriever().invoke(question), **options):
     @dynamic_prompt
     def with_context(request):
         return f"Use this context:\n\n{joined(find(request.state['messages'][-1].text))}"
@@ -309,11 +322,11 @@ def calculator(model, guard):
     return checkpointed(create_agent(model, [multiply], middleware=middleware, checkpointer=saver), saver)
 
 
-def direct(model, guard):
+def direct(model, guard, fix=as_it_is):
     @tool(return_direct=True)
     def search(query: str) -> str:
         """Ask the archive."""
-        return lcel(model).invoke(query)
+        return lcel(fix(model)).invoke(query)
 
     return agent(model, guard, search)
 
@@ -337,15 +350,18 @@ SHAPES = {
     "given_sources": lambda model, guard: App(
         guard_chain(PROMPT | model, guard, sources="context"), {"context": BRIDGE, "question": QUESTION}
     ),
+    "function_after": lambda model, guard: App(guard_chain(lcel(model, parse=False) | (lambda m: m.text), guard)),
+    "polished": lambda model, guard: App(guard_chain(lcel(model) | model, guard)),
+    "branch": lambda model, guard: App(guard_chain(RunnableBranch((bool, lcel(model)), lambda _: "Hello!"), guard)),
     "history_inside": history_inside,
-    "history_in_subclass": lambda model, guard: history_inside(model, guard, Wrapping),
-    "history_through_object": lambda model, guard: history_inside(model, guard, through_object),
-    "history_in_thread": lambda model, guard: history_inside(model, guard, in_own_thread),
-    "history_in_field": lambda model, guard: history_inside(model, guard, lambda chain: Holding(inner=chain)),
+    "history_in_subclass": partial(history_inside, hide=Wrapping),
+    "history_through_object": partial(history_inside, hide=through_object),
+    "history_in_thread": partial(history_inside, hide=in_own_thread),
+    "history_in_field": partial(history_inside, hide=lambda chain: Holding(inner=chain)),
     "history_outside": history_outside,
     "own_memory": own_memory,
     "own_memory_model": lambda model, guard: own_memory(model, guard, whole=False),
-    "own_memory_in_subclass": lambda model, guard: own_memory(model, guard, hide=Wrapping),
+    "own_memory_in_subclass": partial(own_memory, hide=Wrapping),
     "built_model": built_model,
     "built_config": built_config,
     "structured": structured,
@@ -353,6 +369,7 @@ SHAPES = {
     "graph_node": graph_node,
     "graph_state": graph_state,
     "dynamic_prompt": prompted_agent,
+    "dynamic_prompt_searching": partial(prompted_agent, find=lambda question: store().similarity_search(question)),
     "agent_sources": lambda model, guard: prompted_agent(model, guard, lambda _: [], sources=SOURCES),
     "system_prompt": lambda model, guard: agent(model, guard, system_prompt="You are Osk, a guide. We open at nine."),
     "calculator": calculator,
@@ -365,9 +382,39 @@ SHAPES = {
     "field_in_tool": field_in_tool,
     "command_in_tool": command_in_tool,
     "history_in_tool": history_in_tool,
-    "unsaved_agent_in_tool": lambda model, guard: agent_in_tool(model, guard, checkpointer=False),
+    "unsaved_agent_in_tool": partial(agent_in_tool, checkpointer=False),
     "guarded_agent_in_tool": lambda model, guard: agent_in_tool(model, guard, middleware=[GroundingMiddleware(guard)]),
 }
+
+
+class Fix(NamedTuple):
+    """What a shape's error says, and the arguments that do that."""
+
+    error: str
+    arguments: Any
+
+
+def gate_the_model(**options):
+    return Fix(r"token handler.*guard_model\(model", lambda guard: {"fix": lambda m: guard_model(m, guard, **options)})
+
+
+def gate_the_chain(error, **options):
+    return Fix(rf"{error}.*guard_chain\(", lambda guard: {"fix": lambda chain: guard_chain(chain, guard, **options)})
+
+
+MEMORIES = ["history_in_subclass", "history_through_object", "history_in_thread", "history_in_field"]
+MEMORIES += ["history_in_tool", "own_memory_in_subclass"]
+# These raise only because the table's model has a token handler of its own.
+HANDLERS = {
+    **dict.fromkeys(["built_model", "built_config"], gate_the_model(sources=SOURCES)),
+    **dict.fromkeys(["return_direct", "chain_in_tool", "command_in_tool", "unsaved_agent_in_tool"], gate_the_model()),
+    "field_in_tool": gate_the_chain("token handler", answer_key="answer"),
+}
+FIXES = {**dict.fromkeys(MEMORIES, gate_the_chain("own memory")), **HANDLERS}
+
+
+def mended(shape, model, guard):
+    return SHAPES[shape](model, guard, **(FIXES[shape].arguments(guard) if shape in FIXES else {}))
 
 
 async def collect(stream):
@@ -391,11 +438,24 @@ WAYS = {
 }
 
 
-def run(shape, way, guard, reply, mended=None):
+def config_with(*handlers):
+    return {"callbacks": list(handlers), "configurable": {"session_id": "s", "thread_id": "t"}}
+
+
+def run(shape, way, guard, reply, repaired=None, fixed=True):
+    """What an app shows, sends and saves. One that can't be gated must first raise, and name the fix that it gets."""
     bound, passed = Socket(), Socket()
-    app = SHAPES[shape](Scripted(reply=reply, mended=mended, callbacks=[bound]), guard)
-    result = WAYS[way](app, {"callbacks": [passed], "configurable": {"session_id": "s", "thread_id": "t"}})
-    return dump(result), ["".join(socket.tokens) for socket in (bound, passed)], app.saved and dump(app.saved())
+    model = Scripted(reply=reply, mended=repaired, callbacks=[bound] if fixed else None)
+    if fixed and guard.gates and shape in FIXES:
+        app = None
+        with pytest.raises(SetupError, match=FIXES[shape].error) as caught:
+            app = SHAPES[shape](model, guard)
+            WAYS[way](app, config_with(passed))
+        assert SECRET not in dump([str(caught.value), bound.tokens, passed.tokens, app and app.saved and app.saved()])
+        bound.tokens, passed.tokens = [], []
+    app = mended(shape, model, guard) if fixed else SHAPES[shape](model, guard)
+    result, sockets = WAYS[way](app, config_with(passed)), [bound, passed] if fixed else [passed]
+    return dump(result), ["".join(socket.tokens) for socket in sockets], app.saved and dump(app.saved())
 
 
 OUTCOMES = {
@@ -410,95 +470,133 @@ CASES += [("invoke", "grounded"), ("astream", "grounded"), ("stream", "trimmed")
 
 @pytest.mark.parametrize(("way", "outcome"), CASES)
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, way, outcome, remembering):
+def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, way, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
-    result, sockets, saved = run(shape, way, remembering[policy], reply)
+    result, sockets, saved = run(shape, way, guards[policy], reply)
     assert SECRET not in f"{result} {sockets} {saved}"
+    shown = shown.removesuffix(" [1]") if shape == "dynamic_prompt_searching" else shown  # it passes for fixed text
     assert shown in result
     assert saved is None or shown in saved
     assert all(shown in tokens for tokens in sockets) or shape == "tool_format"  # its answer is in no token
 
 
-@pytest.mark.parametrize(("way", "mended"), [("invoke", GOOD), ("events", GOOD), ("stream", BAD)])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_a_repair_leaks_neither_the_draft_nor_the_feedback(shape, way, mended, remembering):
-    result, sockets, saved = run(shape, way, remembering["repair"], BAD, mended)
+@pytest.mark.parametrize(("way", "outcome"), CASES)
+@pytest.mark.parametrize("shape", HANDLERS)
+def test_a_hidden_model_without_a_token_handler_of_its_own_needs_no_fix(shape, way, outcome, guards):
+    reply, policy, shown = OUTCOMES[outcome]
+    result, (socket,), saved = run(shape, way, guards[policy], reply, fixed=False)
+    assert SECRET not in f"{result} {socket} {saved}"
+    assert shown in result and shown in socket and (saved is None or shown in saved)
+
+
+@pytest.mark.parametrize(("way", "repaired"), [("invoke", GOOD), ("events", GOOD), ("stream", BAD)])
+@pytest.mark.parametrize(("shape", "fixed"), [*((shape, True) for shape in SHAPES), *((s, False) for s in HANDLERS)])
+def test_a_repair_leaks_neither_the_draft_nor_the_feedback(shape, fixed, way, repaired, guards):
+    result, sockets, saved = run(shape, way, guards["repair"], BAD, repaired, fixed)
     assert SECRET not in f"{result} {sockets} {saved}" and FEEDBACK not in f"{result} {sockets} {saved}"
-    shown = f"{GOOD} [1]" if mended == GOOD else DEFAULT_REFUSAL
+    shown = DEFAULT_REFUSAL if repaired == BAD else GOOD if shape == "dynamic_prompt_searching" else f"{GOOD} [1]"
     assert shown in result and (saved is None or shown in saved)
 
 
 @pytest.mark.parametrize("shape", ["agent", "graph_node", "chain_in_tool", "guarded_agent_in_tool"])
-def test_protocol_events_hold_the_checked_text_alone(shape, remembering):
+def test_protocol_events_hold_the_checked_text_alone(shape, guards):
     for reply, policy, shown in OUTCOMES.values():
-        app = SHAPES[shape](Scripted(reply=reply), remembering[policy])
+        app = mended(shape, Scripted(reply=reply), guards[policy])
         events = dump(list(app.runnable.stream_events(app.given, {"configurable": {"thread_id": "t"}}, version="v3")))
         assert SECRET not in events and shown in events
 
 
 @pytest.mark.parametrize("way", ["invoke", "astream"])
-def test_a_graph_that_would_save_the_draft_is_stopped_before_its_model_is_called(way, remembering):
-    guard, log = remembering["refuse"], []
+def test_a_graph_that_would_save_the_draft_is_stopped_before_its_model_is_called(way, refusing):
+    log, saver = [], InMemorySaver()
     model = Scripted(reply=BAD, log=log)
-    hidden = through_object(create_agent(model, checkpointer=InMemorySaver()))
-    for app, calls in ((App(guard_chain(hidden, guard), dict(CHAT)), 0), (agent_in_tool(model, guard), 1)):
-        with pytest.raises(SetupError, match="checkpointer=False"):
-            WAYS[way](app, {"configurable": {"thread_id": "t"}})
-        assert sum(isinstance(entry, list) for entry in log) == calls  # the outer agent's, which calls the tool
+
+    def apps(**fix):
+        graph = create_agent(model, checkpointer=saver, **fix)
+        hidden = RunnableLambda(through_object(graph)) | (lambda state: state["messages"][-1])
+        return [App(guard_chain(hidden, refusing), dict(CHAT)), agent_in_tool(model, refusing, **fix)]
+
+    for app, calls in zip(apps(), (0, 1), strict=True):  # the outer agent's, which calls the tool
+        with pytest.raises(SetupError, match=r"GroundingMiddleware.*checkpointer=False"):
+            WAYS[way](app, config_with())
+        assert len(prompts(log)) == calls
+    for app in apps(middleware=[GroundingMiddleware(refusing)]):
+        result = dump([WAYS[way](app, config_with()), app.saved and app.saved(), list(saver.list(None))])
+        assert SECRET not in result and DEFAULT_REFUSAL in result
 
 
 BARE_THREADS = {"function": on_bare_thread, "field": lambda inner: Holding(inner=inner, bare=True)}
 EXPOSED = {
-    "handler": lambda model: model.model_copy(update={"callbacks": [Socket()]}),
-    "bound_handler": lambda model: model.with_config(callbacks=[Socket()]),
-    "history": lambda model: with_history(conversational(model), InMemoryChatMessageHistory()),
-    "memory": lambda model: RetrievalQA.from_chain_type(
-        model, retriever=retriever(), input_key="input", memory=ConversationBufferMemory()
+    "handler": lambda model, kept, _: model.model_copy(update={"callbacks": [kept.socket]}),
+    "bound_handler": lambda model, kept, _: model.with_config(callbacks=[kept.socket]),
+    "history": lambda model, kept, _: with_history(conversational(model), kept.history),
+    "memory": lambda model, kept, _: RetrievalQA.from_chain_type(
+        model, retriever=retriever(), input_key="input", output_key="answer", memory=kept.memory
     ),
-    "graph": lambda model: create_agent(model, checkpointer=InMemorySaver()),
+    "graph": lambda model, kept, middleware: create_agent(model, middleware=middleware, checkpointer=kept.saver),
 }
+STEPS = {  # what each takes, and where its answer is
+    "graph": (lambda given: CHAT, lambda state: {"answer": state["messages"][-1].text}),
+    "handler": (lambda given: given["input"], lambda message: {"answer": message.text}),
+    "history": (lambda given: {"input": given["input"]}, lambda fields: {"answer": fields["answer"]}),
+}
+STEPS |= {"bound_handler": STEPS["handler"], "memory": STEPS["history"]}
 
 
 @pytest.mark.parametrize("way", ["invoke", "astream"])
 @pytest.mark.parametrize("in_history", [False, True])
 @pytest.mark.parametrize("exposed", EXPOSED)
 @pytest.mark.parametrize("starter", BARE_THREADS)
-def test_a_thread_that_the_guard_cannot_follow_is_stopped_before_its_model_is_called(
-    starter, exposed, in_history, way, refusing
-):
-    log = []
-    chain = BARE_THREADS[starter](EXPOSED[exposed](Scripted(reply=BAD, log=log)))
-    if "handler" in exposed:
-        chain = (lambda given: given["input"]) | chain
-    if in_history:
-        chain = with_history(chain, InMemoryChatMessageHistory())
-    with pytest.raises(SetupError, match=r"own memory or token handler|A graph saves"):
-        WAYS[way](App(guard_chain(chain, refusing), {"input": QUESTION}), {"configurable": {"session_id": "s"}})
-    assert not log
+def test_a_thread_that_no_callback_follows_gets_no_draft_out(starter, exposed, in_history, way, refusing):
+    log, history = [], InMemoryChatMessageHistory()
+    kept = SimpleNamespace(socket=Socket(), history=InMemoryChatMessageHistory(), saver=InMemorySaver())
+    kept.memory = ConversationBufferMemory()
+
+    def ask(fix=as_it_is, middleware=()):
+        before, after = STEPS[exposed]
+        chain = before | BARE_THREADS[starter](fix(EXPOSED[exposed](Scripted(reply=BAD, log=log), kept, middleware)))
+        chain = with_history(chain | after, history) if in_history else chain | after
+        result = WAYS[way](App(guard_chain(chain, refusing), {"input": QUESTION}), config_with())
+        saved = [history.messages, kept.history.messages, kept.memory.buffer, list(kept.saver.list(None))]
+        return dump([result, kept.socket.tokens, saved])
+
+    if starter == "field" and "handler" in exposed:  # the guarded copy of the class has a stand-in for the handler
+        result = ask()
+    else:
+        with pytest.raises(SetupError, match="GroundingMiddleware" if exposed == "graph" else r"guard_chain\("):
+            ask()
+        assert not log
+        gate = partial(guard_chain, guard=refusing)
+        result = ask(middleware=[GroundingMiddleware(refusing)]) if exposed == "graph" else ask(gate)
+    assert SECRET not in result and DEFAULT_REFUSAL in result
 
 
 def test_a_memory_in_a_tool_is_gated_even_if_the_reply_is_not_returned(refusing):
     history = InMemoryChatMessageHistory()
 
-    @tool
-    def search(query: str) -> str:
-        """Ask the archive."""
-        with_history(conversational(Scripted(reply=BAD)), history).invoke({"input": query})
-        return "Filed."
+    def ask(fix):
+        @tool
+        def search(query: str) -> str:
+            """Ask the archive."""
+            fix(with_history(conversational(Scripted(reply=BAD)), history)).invoke({"input": query})
+            return "Filed."
 
-    app = agent(Scripted(reply=BAD), refusing, search)
-    app.runnable.invoke(CHAT, {"configurable": {"session_id": "s", "thread_id": "t"}})
-    assert history.messages[-1].text == DEFAULT_REFUSAL
+        agent(Scripted(reply=BAD), refusing, search).runnable.invoke(CHAT, config_with())
+
+    with pytest.raises(SetupError, match=r"own memory.*guard_chain\("):
+        ask(as_it_is)
+    ask(partial(guard_chain, guard=refusing))
+    assert [message.text for message in history.messages] == [QUESTION, DEFAULT_REFUSAL]
 
 
 @pytest.mark.parametrize("way", ["stream", "events"])
-def test_a_tools_error_does_not_quote_the_draft(way, remembering):
+def test_a_tools_error_does_not_quote_the_draft(way, guards):
     @tool
     def search(query: str) -> str:
         """Ask the archive."""
         return (lcel(Scripted(reply=BAD)) | JsonOutputParser()).invoke(query)
 
-    middleware = [ToolRetryMiddleware(max_retries=0), GroundingMiddleware(remembering["refuse"])]
+    middleware = [ToolRetryMiddleware(max_retries=0), GroundingMiddleware(guards["refuse"])]
     app = App(create_agent(Scripted(reply=BAD), [search], middleware=middleware), CHAT)
     result = repr(WAYS[way](app, {}))
     assert SECRET not in result and "The tool failed" in result
@@ -506,7 +604,7 @@ def test_a_tools_error_does_not_quote_the_draft(way, remembering):
 
 @pytest.mark.parametrize("way", ["invoke", "events"])
 def test_a_parsers_error_does_not_quote_the_draft(way, refusing):
-    chain = guard_chain(lcel(Scripted(reply=BAD)) | JsonOutputParser().parse, refusing)
+    chain = guard_chain(through_object(lcel(Scripted(reply=BAD)) | JsonOutputParser().parse), refusing)
     app = graph_of(lambda state: {"text": chain.invoke(QUESTION)})
     with pytest.raises(OutputParserException) as caught:
         WAYS[way](app, {"configurable": {"thread_id": "t"}})
@@ -543,6 +641,6 @@ def test_an_earlier_models_version_of_a_refused_answer_is_emptied(refusing):
 
 
 @pytest.mark.parametrize("shape", ["history_in_subclass", "history_in_tool"])
-def test_the_table_would_notice_a_leak(shape, remembering):
-    result, sockets, saved = run(shape, "events", remembering["flag"], BAD)
+def test_the_table_would_notice_a_leak(shape, guards):
+    result, sockets, saved = run(shape, "events", guards["flag"], BAD)
     assert SECRET in result and SECRET in saved and all(SECRET in tokens for tokens in sockets)

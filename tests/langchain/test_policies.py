@@ -20,11 +20,22 @@ from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import AttributionCallbackHandler, GroundingMiddleware, guard_chain, guard_model
 from tests.facts import BAD, BRIDGE, QUESTION, SECRET, dump
 from tests.langchain import test_leaks
-from tests.langchain.parts import DOCUMENTS, QUOTE, Quoting, Reply, Scripted, lcel, prompts, retriever
+from tests.langchain.parts import DOCUMENTS, QUOTE, Reply, Scripted, lcel, prompts, retriever, texts
 from tests.langchain.test_leaks import CHAT, SHAPES, WAYS, collect, in_json
 
 pytestmark = test_leaks.pytestmark
 CITED = f"{QUOTE} [1]"
+
+
+def before_assessing(guard, step):
+    assess = guard.assess
+
+    def after_the_step(request):
+        step()
+        return assess(request)
+
+    guard.assess = after_the_step
+    return guard
 
 
 class Counted(BaseRetriever):
@@ -36,8 +47,8 @@ class Counted(BaseRetriever):
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])
-def test_a_repair_asks_the_same_model_with_its_own_prompt_and_nothing_else_runs_again(asynchronous):
-    guard, log, source = Quoting("repair"), [], Counted()
+def test_a_repair_asks_the_same_model_with_its_own_prompt_and_nothing_else_runs_again(asynchronous, seeing):
+    guard, log, source = seeing("repair"), [], Counted()
     chain = guard_chain(lcel(Scripted(reply=BAD, mended=QUOTE, log=log), source, parse=False), guard)
     message = asyncio.run(chain.ainvoke(QUESTION)) if asynchronous else chain.invoke(QUESTION)
     first, second = prompts(log)
@@ -46,8 +57,8 @@ def test_a_repair_asks_the_same_model_with_its_own_prompt_and_nothing_else_runs_
     assert [(verdict.passed, verdict.repairs) for verdict in guard.seen] == [(False, 0), (True, 1)]
 
 
-def test_a_refusal_counts_every_attempt():
-    guard = Quoting("repair", max_repairs=2)
+def test_a_refusal_counts_every_attempt(seeing):
+    guard = seeing("repair", max_repairs=2)
     message = guard_model(Scripted(reply=BAD), guard, sources=[BRIDGE]).invoke(QUESTION)
     assert (message.text, message.usage_metadata["total_tokens"], len(guard.seen)) == (DEFAULT_REFUSAL, 30, 3)
 
@@ -64,27 +75,27 @@ def parsed_by_hand(model):
         (parsed_by_hand, Reply(answer=CITED).model_copy(update={"why": None})),
     ],
 )
-def test_a_repaired_reply_goes_through_the_apps_parser(chain, expected):
-    guarded = guard_chain(chain(in_json(Scripted(reply=BAD, mended=QUOTE))), Quoting("repair"), answer_key="answer")
+def test_a_repaired_reply_goes_through_the_apps_parser(chain, expected, seeing):
+    guarded = guard_chain(chain(in_json(Scripted(reply=BAD, mended=QUOTE))), seeing("repair"), answer_key="answer")
     assert guarded.invoke(QUESTION) == expected
 
 
-def test_a_repair_that_cannot_be_parsed_is_refused_and_not_quoted():
+def test_a_repair_that_cannot_be_parsed_is_refused_and_not_quoted(seeing):
     model = in_json(Scripted(reply=BAD)).model_copy(update={"mended": "Sorry about the zeppelin."})
-    chain = guard_chain(lcel(model) | JsonOutputParser(), Quoting("repair"), answer_key="answer")
+    chain = guard_chain(lcel(model) | JsonOutputParser(), seeing("repair"), answer_key="answer")
     result = chain.with_verdict().invoke(QUESTION)
     assert result["output"]["answer"] == DEFAULT_REFUSAL and SECRET not in dump(result)
 
 
-def test_a_text_model_repairs_and_a_later_grader_does_not():
+def test_a_text_model_repairs_and_a_later_grader_does_not(seeing):
     log = []
     writer, grader = lcel(FakeListLLM(responses=[BAD, QUOTE])), Scripted(reply="Fine", log=log)
-    chain = guard_chain(writer | (lambda text: grader.invoke(text) and text), Quoting("repair"))
+    chain = guard_chain(writer | (lambda text: grader.invoke(text) and text), seeing("repair"))
     assert chain.invoke(QUESTION) == CITED and len(prompts(log)) == 1
 
 
-def test_a_draft_from_elsewhere_needs_a_model_to_repair_it():
-    guard, log = Quoting("repair"), []
+def test_a_draft_from_elsewhere_needs_a_model_to_repair_it(seeing):
+    guard, log = seeing("repair"), []
     chain = guard_chain(lambda _: BAD, guard, sources=[BRIDGE], repair_with=Scripted(reply=QUOTE, log=log))
     assert chain.invoke(QUESTION) == CITED and QUOTE in log[0][0].text and QUESTION in log[0][0].text
     with pytest.raises(SetupError, match="repair_with="):
@@ -95,7 +106,7 @@ def test_a_draft_from_elsewhere_needs_a_model_to_repair_it():
 
 @pytest.mark.parametrize("policy", ["refuse", "repair", "flag"])
 @pytest.mark.parametrize("wrapper", ["chain", "agent"])
-def test_a_claim_is_checked_while_the_model_still_writes(wrapper, policy):
+def test_a_claim_is_checked_while_the_model_still_writes(wrapper, policy, seeing):
     checked = threading.Event()
 
     class Waiting(Scripted):
@@ -105,12 +116,7 @@ def test_a_claim_is_checked_while_the_model_still_writes(wrapper, policy):
             assert checked.wait(30)
             yield last
 
-    class Noting(Quoting):
-        def assess(self, request):
-            checked.set()
-            return super().assess(request)
-
-    model, guard = Waiting(reply=" ".join([QUOTE] * 4)), Noting(policy)
+    model, guard = Waiting(reply=" ".join([QUOTE] * 4)), before_assessing(seeing(policy), checked.set)
     if wrapper == "chain":
         list(guard_chain(lcel(model), guard).stream(QUESTION))
     else:
@@ -119,13 +125,13 @@ def test_a_claim_is_checked_while_the_model_still_writes(wrapper, policy):
     assert [verdict.status for verdict in guard.seen] == ["grounded"]
 
 
-def test_a_streamed_agent_executor_shows_only_its_checked_output():
+def test_a_streamed_agent_executor_shows_only_its_checked_output(seeing):
     search = create_retriever_tool(retriever(), "search", "Search.")
     prompt = ChatPromptTemplate([("user", "{input}"), ("placeholder", "{agent_scratchpad}")])
     executor = AgentExecutor(
         agent=create_tool_calling_agent(Scripted(reply=QUOTE, aside=BAD), [search], prompt), tools=[search]
     )
-    assert list(guard_chain(executor, Quoting()).stream({"input": QUESTION})) == [{"output": CITED}]
+    assert list(guard_chain(executor, seeing()).stream({"input": QUESTION})) == [{"output": CITED}]
 
 
 _OWN = re.compile(r"[0-9a-f]{8}-[0-9a-f-]{27}|[0-9a-f]{32}|\d{4}-\d\d-\d\dT[\d:.+]+|\d{32}\.[\d.e-]+")
@@ -171,24 +177,21 @@ def unguarded(monkeypatch):
 @pytest.mark.parametrize("way", ["invoke", "stream", "events"])
 # A classic chain that is built around a guarded model chooses its prompt by that model's class.
 @pytest.mark.parametrize("shape", [shape for shape in SHAPES if shape not in ("with_verdict", "own_memory_model")])
-def test_flag_and_shadow_deliver_what_the_unguarded_app_does(shape, way, unguarded):
+def test_flag_and_shadow_deliver_what_the_unguarded_app_does(shape, way, unguarded, seeing):
     expected = unguarded(shape, way)
-    for guard in (Quoting("flag"), Quoting("shadow")):
+    for guard in (seeing("flag"), seeing("shadow")):
         assert delivered(shape, way, guard) == expected
         assert guard.drain(30) and guard.seen[-1].status == "ungrounded"
-        assert any(QUOTE in text for text in guard.texts) or shape == "unsaved_agent_in_tool"
+        assert any(QUOTE in text for text in texts(guard)) or shape == "unsaved_agent_in_tool"
 
 
 @pytest.mark.parametrize("policy", ["flag", "shadow"])
-def test_flag_and_shadow_deliver_whatever_fails(policy):
-    def broken(_):
+def test_flag_and_shadow_deliver_whatever_fails(policy, seeing):
+    def broken(*_):
         raise RuntimeError("No database.")
 
-    class Failing(Quoting):
-        assess = staticmethod(broken)
-
-    model, guard = Scripted(reply=BAD), Quoting(policy)
-    assert "".join(guard_chain(lcel(model), Failing(policy)).stream(QUESTION)) == BAD
+    model, guard = Scripted(reply=BAD), seeing(policy)
+    assert "".join(guard_chain(lcel(model), before_assessing(seeing(policy), broken)).stream(QUESTION)) == BAD
     for options in ({"sources": broken}, {"question": broken}):
         assert guard_chain(lcel(model), guard, **options).invoke(QUESTION) == BAD
     assert guard_chain(lambda _: 5, guard).invoke(QUESTION) == 5
@@ -211,13 +214,11 @@ STREAMS = {
 @pytest.mark.parametrize("asynchronous", [False, True])
 @pytest.mark.parametrize("policy", ["flag", "shadow"])
 @pytest.mark.parametrize("wrapper", STREAMS)
-def test_every_word_is_out_before_the_check_and_flags_verdict_comes_last(wrapper, policy, asynchronous):
+def test_every_word_is_out_before_the_check_and_flags_verdict_comes_last(wrapper, policy, asynchronous, seeing):
     free, chunks = threading.Event(), []
 
-    class Slow(Quoting):
-        def assess(self, request):
-            assert free.wait(30)
-            return super().assess(request)
+    def wait():
+        assert free.wait(30)
 
     def take(item):
         chunks.append(item[0] if isinstance(item, tuple) else item)
@@ -228,7 +229,7 @@ def test_every_word_is_out_before_the_check_and_flags_verdict_comes_last(wrapper
         async for item in app.astream(given, **options):
             take(item)
 
-    guard = Slow(policy)
+    guard = before_assessing(seeing(policy), wait)
     app, given, options = STREAMS[wrapper](Scripted(reply=BAD), guard)
     asyncio.run(read()) if asynchronous else [take(item) for item in app.stream(given, **options)]
     statuses = [chunk.response_metadata.get("rag_attrib", {}).get("status") for chunk in chunks]
@@ -237,8 +238,8 @@ def test_every_word_is_out_before_the_check_and_flags_verdict_comes_last(wrapper
     assert guard.drain(30) and [verdict.status for verdict in guard.seen] == ["ungrounded"]
 
 
-def test_an_answer_in_one_chunk_does_not_wait_for_flags_verdict():
-    guard = Quoting("flag")
+def test_an_answer_in_one_chunk_does_not_wait_for_flags_verdict(seeing):
+    guard = seeing("flag")
     stream = guard_model(GenericFakeChatModel(messages=iter(["Yes."])), guard, sources=[BRIDGE]).stream(QUESTION)
     assert next(stream).text == "Yes." and not guard.seen
     assert [(chunk.text, chunk.response_metadata["rag_attrib"]["text"]) for chunk in stream] == [("", "Yes.")]
@@ -246,8 +247,8 @@ def test_an_answer_in_one_chunk_does_not_wait_for_flags_verdict():
 
 @pytest.mark.parametrize("asynchronous", [False, True])
 @pytest.mark.parametrize("wrapper", ["chain", "model", "agent"])
-def test_shadow_does_not_wait_for_a_slow_function_of_sources(wrapper, asynchronous):
-    free, guard, model = threading.Event(), Quoting("shadow"), Scripted(reply=QUOTE)
+def test_shadow_does_not_wait_for_a_slow_function_of_sources(wrapper, asynchronous, seeing):
+    free, guard, model = threading.Event(), seeing("shadow"), Scripted(reply=QUOTE)
 
     def slowly(_):
         return [BRIDGE] if free.wait(30) else []
@@ -262,9 +263,9 @@ def test_shadow_does_not_wait_for_a_slow_function_of_sources(wrapper, asynchrono
     assert guard.drain(30) and [verdict.status for verdict in guard.seen] == ["grounded"]
 
 
-def test_the_handler_does_not_wait_under_shadow():
+def test_the_handler_does_not_wait_under_shadow(seeing):
     free = threading.Event()
-    guard = Quoting("shadow", on_verdict=lambda _: free.wait(30))
+    guard = seeing("shadow", on_verdict=lambda _: free.wait(30))
     handler = AttributionCallbackHandler(guard)
     assert lcel(Scripted(reply=BAD)).invoke(QUESTION, {"callbacks": [handler]}) == BAD and not handler.verdicts
     free.set()

@@ -11,10 +11,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from rag_attrib import Source
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
-from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model
+from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model, with_citations
 from tests.facts import BAD, BRIDGE, QUESTION, SECRET, dump
 from tests.langchain import parts
-from tests.langchain.parts import FEEDBACK, QUOTE, Quoting, lcel
+from tests.langchain.parts import FEEDBACK, QUOTE, lcel, texts
 from tests.providers.server import PROVIDERS, Call, Found, ProviderServer, Reply
 
 CITED = f"{QUOTE} [1]"
@@ -55,7 +55,7 @@ def guarded_agent(model, guard, **options):
 
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize(("provider", "version"), VERSIONS)
-def test_a_chat_of_three_turns_is_accepted_with_the_guard_and_without(provider, version, streamed):
+def test_a_chat_of_three_turns_is_accepted_with_the_guard_and_without(provider, version, streamed, seeing):
     with ProviderServer(
         Reply(calls=SEARCH, thinking="I should look."),
         Reply(QUOTE, thinking="The page says so."),
@@ -65,12 +65,12 @@ def test_a_chat_of_three_turns_is_accepted_with_the_guard_and_without(provider, 
         "Goodbye!",
     ) as server:
         model = model_of(server, provider, version)
-        agent = guarded_agent(model, Quoting())
+        agent = guarded_agent(model, seeing())
         turns = [ask(agent, streamed, text) for text in (QUESTION, "What crashed?", "Who built it?")]
         assert [history[-1].text for _, history in turns] == [CITED, DEFAULT_REFUSAL, CITED]
         assert SECRET not in dump([turns, [saved.checkpoint for saved in agent.checkpointer.list(None)]])
         history = turns[-1][1]
-        notes = [note for block in history[-1].content_blocks for note in block.get("annotations", [])]
+        notes = [note for block in with_citations(history[-1]).content_blocks for note in block.get("annotations", [])]
         assert [(note["title"], note["cited_text"]) for note in notes] == [("Bridge", QUOTE)]
         guarded = json.dumps(server.requests[-1])
         model.bind_tools([search]).invoke([*history, HumanMessage("Thanks.")])
@@ -80,7 +80,7 @@ def test_a_chat_of_three_turns_is_accepted_with_the_guard_and_without(provider, 
 
 @pytest.mark.parametrize("policy", ["refuse", "trim"])
 @pytest.mark.parametrize(("provider", "version"), VERSIONS)
-def test_streamed_chunks_add_up_to_turns_that_are_accepted(provider, version, policy):
+def test_streamed_chunks_add_up_to_turns_that_are_accepted(provider, version, policy, seeing):
     long = " ".join([QUOTE] * 3)
     replies = [
         Reply(long, calls=SEARCH, thinking="Look."),
@@ -90,7 +90,7 @@ def test_streamed_chunks_add_up_to_turns_that_are_accepted(provider, version, po
     ]
     with ProviderServer(*replies) as server:
         plain, history = model_of(server, provider, version).bind_tools([search]), [HumanMessage(QUESTION)]
-        model = guard_model(plain, Quoting(policy, reasoning=False), sources=[Source(BRIDGE)])
+        model = guard_model(plain, seeing(policy, reasoning=False), sources=[Source(BRIDGE)])
         for _ in range(3):
             first, *rest = model.stream(history)
             history.append(reply := message_chunk_to_message(first + rest))
@@ -101,9 +101,9 @@ def test_streamed_chunks_add_up_to_turns_that_are_accepted(provider, version, po
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_a_cited_turn_can_go_to_any_other_provider(provider):
+def test_a_cited_turn_can_go_to_any_other_provider(provider, seeing):
     with ProviderServer(QUOTE, *["Goodbye!"] * len(PROVIDERS)) as server:
-        reply = guard_model(server.langchain(provider), Quoting(), sources=parts.DOCUMENTS).invoke(QUESTION)
+        reply = guard_model(server.langchain(provider), seeing(), sources=parts.DOCUMENTS).invoke(QUESTION)
         reply.content = reply.text if provider == "responses" else reply.content  # its blocks have its own fields
         for other in PROVIDERS:
             server.langchain(other).invoke([HumanMessage(QUESTION), reply, HumanMessage("Thanks.")])
@@ -111,12 +111,12 @@ def test_a_cited_turn_can_go_to_any_other_provider(provider):
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "responses", "gemini"])
-def test_a_passing_answer_keeps_its_blocks_with_their_ids_and_signatures(provider):
+def test_a_passing_answer_keeps_its_blocks_with_their_ids_and_signatures(provider, seeing):
     def blocks(wrap):
         with ProviderServer(Reply([f"{QUOTE} ", QUOTE], thinking="It says so.")) as server:
             return wrap(model_of(server, provider)).invoke(QUESTION).content
 
-    theirs, ours = blocks(lambda model: model), blocks(lambda model: guard_model(model, Quoting(), sources=[BRIDGE]))
+    theirs, ours = blocks(lambda model: model), blocks(lambda model: guard_model(model, seeing(), sources=[BRIDGE]))
     texts = [[block for block in content if block["type"] == "text"] for content in (theirs, ours)]
     assert texts[1] == [{**block, "text": block["text"].replace(QUOTE, CITED)} for block in texts[0]]
     sealed = [
@@ -127,7 +127,7 @@ def test_a_passing_answer_keeps_its_blocks_with_their_ids_and_signatures(provide
 
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_a_repair_offers_no_tools_and_leaves_no_trace_in_the_next_turn(provider, streamed):
+def test_a_repair_offers_no_tools_and_leaves_no_trace_in_the_next_turn(provider, streamed, seeing):
     replies = [
         Reply(calls=SEARCH, thinking="Look."),
         Reply(BAD, thinking=BAD),
@@ -135,7 +135,7 @@ def test_a_repair_offers_no_tools_and_leaves_no_trace_in_the_next_turn(provider,
         QUOTE,
     ]
     with ProviderServer(*replies) as server:
-        agent = guarded_agent(model_of(server, provider), Quoting("repair"))
+        agent = guarded_agent(model_of(server, provider), seeing("repair"))
         shown, history = ask(agent, streamed)
         ask(agent, streamed, "Again?")
     assert history[-1].text == CITED and SECRET not in dump([shown, history]) + json.dumps(server.requests[3])
@@ -144,10 +144,10 @@ def test_a_repair_offers_no_tools_and_leaves_no_trace_in_the_next_turn(provider,
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_structured_answers_are_repaired_in_their_own_type(provider):
+def test_structured_answers_are_repaired_in_their_own_type(provider, seeing):
     drafts = [Reply(data={"answer": BAD, "why": ""}), Reply(data={"answer": QUOTE, "why": ""})]
     with ProviderServer(*drafts, Reply(calls=SEARCH), *drafts, *drafts[:1] * 2, drafts[1]) as server:
-        model, guard = server.langchain(provider), Quoting("repair")
+        model, guard = server.langchain(provider), seeing("repair")
         chain = guard_chain(lcel(model.with_structured_output(parts.Reply), parse=False), guard, answer_key="answer")
         assert chain.invoke(QUESTION) == parts.Reply(answer=CITED)
         agent = guarded_agent(model, guard, response_format=parts.Reply)
@@ -157,27 +157,27 @@ def test_structured_answers_are_repaired_in_their_own_type(provider):
 
 
 @pytest.mark.parametrize("version", [None, "v1"])
-def test_what_the_provider_found_itself_is_evidence_then_and_later(version):
+def test_what_the_provider_found_itself_is_evidence_then_and_later(version, seeing):
     found = [Found("Bridge", "https://example.org/bridge", QUOTE)]
     with ProviderServer(Reply(QUOTE, search=found), QUOTE, Reply(BAD, search=found)) as server:
         web = {"type": "web_search_20250305", "name": "web_search"}
-        model = guard_model(server.langchain("anthropic", output_version=version).bind_tools([web]), guard := Quoting())
+        model = guard_model(server.langchain("anthropic", output_version=version).bind_tools([web]), guard := seeing())
         history = [HumanMessage(QUESTION)]
         for _ in range(3):
             history += [model.invoke(history), HumanMessage("And?")]
     assert [message.text for message in history[1::2]] == [CITED, CITED, DEFAULT_REFUSAL]
-    assert guard.seen[1].references[0].url == "https://example.org/bridge"
+    assert guard.seen[1].references[0].url.startswith("https://example.org/bridge#")
 
 
 @pytest.mark.parametrize("provider", ["responses", "gemini"])
-def test_a_providers_citation_of_its_own_answer_is_no_evidence(provider):
+def test_a_providers_citation_of_its_own_answer_is_no_evidence(provider, seeing):
     with ProviderServer(Reply(BAD, search=[Found("Bridge", "https://example.org/bridge", QUOTE)])) as server:
-        model = guard_model(server.langchain(provider), guard := Quoting(), sources=[])
-        assert model.invoke(QUESTION).text == DEFAULT_REFUSAL and SECRET not in " ".join(guard.texts)
+        model = guard_model(server.langchain(provider), guard := seeing(), sources=[])
+        assert model.invoke(QUESTION).text == DEFAULT_REFUSAL and SECRET not in " ".join(texts(guard))
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)
-def test_flag_changes_neither_the_chunks_nor_the_requests(provider):
+def test_flag_changes_neither_the_chunks_nor_the_requests(provider, seeing):
     def chat(middleware):
         with ProviderServer(Reply(BAD, calls=SEARCH, thinking="Look."), Reply(BAD, thinking="So."), QUOTE) as server:
             agent = create_agent(
@@ -187,15 +187,15 @@ def test_flag_changes_neither_the_chunks_nor_the_requests(provider):
             ask(agent, streamed=True)
         return chunks, re.sub(r"[0-9a-f-]{36}", "", json.dumps(server.requests))
 
-    (theirs, asked), (ours, also_asked) = chat([]), chat([GroundingMiddleware(Quoting("flag"))])
+    (theirs, asked), (ours, also_asked) = chat([]), chat([GroundingMiddleware(seeing("flag"))])
     assert [chunk.text for chunk in ours] == [chunk.text for chunk in theirs] and asked == also_asked
     verdicts = [chunk.response_metadata["rag_attrib"] for chunk in ours if "rag_attrib" in chunk.response_metadata]
     assert [verdict["status"] for verdict in verdicts] == ["ungrounded"]
 
 
-def test_the_provider_never_goes_on_from_a_refused_response():
+def test_the_provider_never_goes_on_from_a_refused_response(seeing):
     with ProviderServer(QUOTE, BAD, QUOTE) as server:
-        model = guard_model(server.langchain("responses", use_previous_response_id=True), Quoting(), sources=[BRIDGE])
+        model = guard_model(server.langchain("responses", use_previous_response_id=True), seeing(), sources=[BRIDGE])
         history = [HumanMessage(QUESTION)]
         for _ in range(3):
             history += [model.invoke(history), HumanMessage("And?")]

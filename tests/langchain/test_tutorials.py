@@ -17,7 +17,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import GroundingMiddleware, guard_model
 from tests.facts import BAD, QUESTION, SECRET, dump
-from tests.langchain.parts import FEEDBACK, QUOTE, Quoting, Scripted, joined, retriever, store
+from tests.langchain.parts import FEEDBACK, QUOTE, Scripted, joined, retriever, store
 
 RULES = "You answer questions about a town. Say so if the context doesn't tell, and be brief."
 TEMPLATE = RULES + "\nQuestion: {question} \nContext: {context}"
@@ -43,7 +43,7 @@ def retrieval_agent(model, guard):
 def prompted(model, guard):
     @dynamic_prompt
     def with_context(request):
-        return f"{RULES}\n\n{joined(store().similarity_search(request.state['messages'][-1].text))}"
+        return f"{RULES}\n\n{joined(retriever().invoke(request.state['messages'][-1].text))}"
 
     return _agent(model, guard, before=[with_context])
 
@@ -141,8 +141,8 @@ class Searching(Scripted):
 
 @pytest.mark.parametrize(("policy", "reply", "shown"), OUTCOMES)
 @pytest.mark.parametrize("tutorial", TUTORIALS)
-def test_two_turns_are_judged_by_their_documents_and_the_users_own_question(tutorial, policy, reply, shown):
-    guard, thread = Quoting(policy), {"configurable": {"thread_id": "t"}}
+def test_two_turns_are_judged_by_their_documents_and_the_users_own_question(tutorial, policy, reply, shown, seeing):
+    guard, thread = seeing(policy), {"configurable": {"thread_id": "t"}}
     app = tutorial(Searching(reply=reply, mended=QUOTE), guard)
     for question in (QUESTION, "And who designed it?"):
         given = {"question": question} if tutorial is retrieve_and_generate else {"messages": [("user", question)]}

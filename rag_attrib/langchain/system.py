@@ -3,50 +3,40 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from ..adapters.fields import parts_of
-from ..adapters.fixed import quoted_parts, says_something, without
+from ..adapters.fixed import fixed_text, quoted_parts
+from ..adapters.history import ASSISTANT_ROLES
 from ..adapters.written import letters
-from ..core.sources import Source
 from ..core.verdict import METADATA_KEY
 from . import outputs
-from .collector import Collector, Generation
-from .messages import ASSISTANT_ROLES, as_messages, is_system, text_in
+from .messages import as_messages, is_system, text_in
+from .recorder import Generation, Recorder
 
 
-def standing(
-    system: list[str],
-    prompt: list[BaseMessage],
-    reader: Generation | None,
-    seen: Sequence[Collector],
-    given: Any,
-    evidence: list[Source],
+def fixed(
+    system: list[str], prompt: list[BaseMessage], reader: Generation | None, seen: set[Recorder], given: Any, read: Any
 ) -> list[str]:
-    """`system` are texts of `prompt`, and `reader` its LLM call. `given` is whatever else may have been filled in."""
+    """`system` are texts of `prompt`, and `reader` its LLM call. `given` and the texts `read` may be in them."""
     until = reader.run.number if reader else math.inf  # what came after the prompt may quote it
-    runs = [run for collector in seen for run in collector.runs.values() if run.number < until]
+    runs = [run for recorder in seen for run in recorder.runs if run.number < until]
+    calls = [call for recorder in seen for call in recorder.generations if call.run.number < until]
     templates = [run for run in runs if run.template]
-    inputs = [run.given for run in runs if run.is_node or not run.parent or isinstance(run.given, Mapping)]
-    values = list(_leaves([given, prompt, inputs, [collector.recalled.values() for collector in seen]], {}))
+    values = list(_leaves([given, prompt, [run.given for run in runs if outputs.fields_of(run.given)]], {}))
     turns = [value for value in values if isinstance(value, AIMessage)]
 
-    calls = [call for collector in seen for call in collector.generations.values() if call.run.number < until]
-    replies = [call.text for call in calls if not all(text in call.prompt for text in system)]
-    retrieved = {text for collector in seen for text in collector.retrieved_texts()}
-    retrieved |= {source.text for source in evidence}
-    retrieved |= {str(value.text) for value in values if isinstance(value, ToolMessage)}
-    said, whole = {*fillings(values), *replies} - retrieved, "\n".join(system)
-
-    filled = {*filter(says_something, retrieved), *quoted_parts(whole, said), *_pasted(turns, prompt, whole)}
-    filled |= set(fillings([run.given for run in templates]))  # of a variable, even a single word
+    said = [*fillings(values), *(call.text for call in calls if not all(text in call.prompt for text in system))]
+    retrieved = [*read, *(document.page_content for run in runs for document, _ in run.found or ())]
+    retrieved += [str(value.text) for value in values if isinstance(value, ToolMessage)]
+    variables = [*fillings([run.given for run in templates]), *_pasted(turns, prompt, "\n".join(system))]
     # A template's own text is fixed whoever repeats it, as is a claim that has passed a check before.
-    known = letters(" ".join([*outputs.texts_in([run.template for run in templates]), *_supported(turns)]))
-    filled = {text for text in filled if letters(text[:200]) not in known}
-    return [text for text in (without(text, filled) for text in system) if letters(text)]
+    claims = [c for turn in turns for c in (turn.response_metadata.get(METADATA_KEY) or {}).get("claims", ())]
+    own = [*outputs.texts_in([run.template for run in templates]), *(c["text"] for c in claims if c["supported"])]
+    return fixed_text(system, said, retrieved, variables, own)
 
 
 def _pasted(turns: list[AIMessage], prompt: list[BaseMessage], system: str) -> list[str]:
@@ -54,11 +44,6 @@ def _pasted(turns: list[AIMessage], prompt: list[BaseMessage], system: str) -> l
     parts = quoted_parts(system, {str(turn.text) for turn in turns}, cut_short=False)
     own = letters(text_in(message for message in prompt if isinstance(message, AIMessage))) if parts else ""
     return [part for part in parts if letters(part) not in own]
-
-
-def _supported(turns: list[AIMessage]) -> set[str]:
-    verdicts = (turn.response_metadata.get(METADATA_KEY) or {} for turn in turns)
-    return {claim["text"] for verdict in verdicts for claim in verdict.get("claims", ()) if claim["supported"]}
 
 
 def fillings(value: Any) -> Iterator[str]:

@@ -10,7 +10,7 @@ from langgraph.graph import MessagesState
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import guard_chain, guard_model
 from tests.facts import BAD, BRIDGE, QUESTION, SECRET
-from tests.langchain.parts import DOCUMENTS, Quoting, Scripted
+from tests.langchain.parts import DOCUMENTS, Scripted, texts
 from tests.langchain.test_evidence import HOURS, graph
 
 ASKED = [("user", QUESTION)]
@@ -35,32 +35,35 @@ FILLED = {
 }
 
 
-def answer(chat, prompt, reply):
-    guard = Quoting()
-    model = guard_model(Scripted(reply=reply), guard, sources=[BRIDGE])
-    app = graph(MessagesState, lambda state: {"messages": model.invoke(prompt(state["messages"]))})
-    return app.invoke({"messages": chat})["messages"][-1], " ".join(guard.texts)
+@pytest.fixture
+def answer(guard):
+    def ask(chat, prompt, reply):
+        model = guard_model(Scripted(reply=reply), guard, sources=[BRIDGE])
+        app = graph(MessagesState, lambda state: {"messages": model.invoke(prompt(state["messages"]))})
+        return app.invoke({"messages": chat})["messages"][-1], " ".join(texts(guard))
+
+    return ask
 
 
 @pytest.mark.parametrize("kind", FILLED)
-def test_a_part_of_what_a_user_or_a_model_wrote_is_cut(kind):
+def test_a_part_of_what_a_user_or_a_model_wrote_is_cut(kind, answer):
     chat, fill = FILLED[kind]
     shown, evidence = answer(chat, lambda c: [SystemMessage(HOURS), SystemMessage(f"Note that {fill(c)}"), c[-1]], BAD)
     assert shown.text == DEFAULT_REFUSAL and SECRET not in evidence and HOURS in evidence
 
 
-def test_a_history_in_a_templates_variable_is_cut():
+def test_a_history_in_a_templates_variable_is_cut(seeing):
     prompt = ChatPromptTemplate([("system", "So far: {chat_history}\n{context}"), ("user", "{question}")])
     given = {"chat_history": [HumanMessage("Hi"), AIMessage(BAD)], "context": DOCUMENTS, "question": QUESTION}
-    assert guard_chain(prompt | Scripted(reply=BAD), Quoting()).invoke(given).text == DEFAULT_REFUSAL
+    assert guard_chain(prompt | Scripted(reply=BAD), seeing()).invoke(given).text == DEFAULT_REFUSAL
 
 
-def test_a_system_message_that_was_added_to_the_stored_chat_is_not_fixed():
+def test_a_system_message_that_was_added_to_the_stored_chat_is_not_fixed(answer):
     shown, evidence = answer([("system", HOURS), ("user", "Hi"), ("system", f"Summary: {BAD}"), *ASKED], list, BAD)
     assert shown.text == DEFAULT_REFUSAL and HOURS in evidence
 
 
-def test_fixed_text_stands_although_the_assistant_quoted_it_or_the_user_asks_in_its_words():
+def test_fixed_text_stands_although_the_assistant_quoted_it_or_the_user_asks_in_its_words(answer):
     def whole(chat):
         return [SystemMessage(HOURS), *chat]
 

@@ -1,0 +1,267 @@
+"""The callback handler that records a guarded call's steps, retrievals and LLM calls. Other runs never get one."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+from weakref import WeakKeyDictionary
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.documents import Document
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers.context import register_configure_hook
+
+from ..adapters.reasoning import model_key
+from ..adapters.written import Reply, appears_in, letters
+from ..core.verdict import METADATA_KEY
+from . import _private
+from .holdings import holds_a_gate
+from .messages import text_in
+from .replies import has_reasoning
+
+_numbers = itertools.count()
+_current: ContextVar[Recorder | None] = ContextVar("rag_attrib_recorder", default=None)
+_graphs: WeakKeyDictionary[Any, Recorder] = WeakKeyDictionary()  # for as long as each runs
+_nodes: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+
+
+@dataclass(eq=False)
+class Run:
+    parent: Run | None = None
+    depth: int = 0  # how many tools it runs in
+    retrieval: Run | None = None  # the nearest retriever that it runs in
+    given: Any = None
+    output: Any = None
+    template: Any = None  # if it is a prompt, so that `given` is its variables
+    found: list[tuple[Document, list[Document]]] | None = None  # a retriever's, each with what it is evidence of
+    number: int = field(default_factory=lambda: next(_numbers))  # in the order of starting
+
+    def lineage(self) -> list[Run]:
+        return [self, *(self.parent.lineage() if self.parent else [])]
+
+
+@dataclass(eq=False)
+class Generation:
+    messages: list[BaseMessage]
+    run: Run
+    model: bytes
+    event: dict[str, Any]  # what callbacks were told of its start
+    state: dict[str, Any]  # of the graph around it
+    call: tuple[Any, dict[str, Any]] | None = None  # the model and its options, where the policy repairs
+    text: str = ""  # so far, while it streams
+    reply: Any = None  # the message, or a text model's string, once it is whole
+    reasons_apart: bool = False  # whether the provider sent reasoning in a field or block of its own
+
+    @property
+    def prompt(self) -> str:
+        return text_in(self.messages)
+
+
+class Recorder(BaseCallbackHandler):
+    """`when_prompted` is called as an LLM starts to write from the evidence, and `when_writing` with each token."""
+
+    run_inline = True
+
+    def __init__(self, root: UUID | None = None) -> None:
+        self.root, self.number = root, next(_numbers)
+        self.call: Any = None  # the gated one that it belongs to
+        self.model: Any = None  # the agent's
+        self.repairs = False  # whether a model may have to be asked again
+        self.when_prompted: Callable[[], object] | None = None
+        self.when_writing: Callable[[Generation, str], object] | None = None
+        self._runs: dict[UUID | None, Run] = {}
+        self._generations: dict[UUID, Generation] = {}
+        self._tools: dict[UUID, UUID | None] = {}  # those that are running, and their parents
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """An app may copy or pickle its config."""
+        return BaseCallbackHandler, ()
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(self._runs.values())
+
+    @property
+    def generations(self) -> list[Generation]:
+        return list(self._generations.values())
+
+    def run_of(self, run_id: UUID | None) -> Run:
+        return self._runs.setdefault(run_id, Run())
+
+    def _enter(self, run_id: UUID, parent_run_id: UUID | None = None, **_: Any) -> Run:
+        above, self.root = self.run_of(parent_run_id), self.root or run_id
+        # A tool that passes on the config it was given starts its work beside itself.
+        depth = above.depth + (parent_run_id is not None and parent_run_id in list(self._tools.values()))
+        self._runs[run_id] = run = Run(above, depth, above if above.found is not None else above.retrieval)
+        return run
+
+    def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
+        run = self._enter(**event)
+        run.given, run.template = inputs, serialized if event.get("run_type") == "prompt" else None
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
+        self.run_of(run_id).output = outputs
+
+    def on_tool_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
+        self._enter(run_id, parent_run_id).depth = self.run_of(parent_run_id).depth + 1
+        self._tools[run_id] = parent_run_id
+
+    def on_tool_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
+        self._tools.pop(run_id, None)
+
+    on_tool_error = on_tool_end
+
+    def on_retriever_start(self, *_: Any, **event: Any) -> None:
+        self._enter(**event).found = []
+
+    def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
+        run = self.run_of(run_id)
+        written = [letters(g.text) for g in self.generations if g.run.retrieval is run and letters(g.text)]
+        inner = [d for r in self.runs if r.retrieval is run for _, originals in r.found or () for d in originals]
+        run.found = [(d, _originals(d, written, inner)) for d in documents if isinstance(d, Document)]
+
+    def on_llm_start(self, serialized: Any, prompts: list[str], **event: Any) -> None:
+        self.on_chat_model_start(serialized, [[HumanMessage(prompts[0])]], **event)
+
+    def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **event: Any) -> None:
+        name, state = (event.get("metadata") or {}).get("ls_model_name"), state_of(var_child_runnable_config.get())
+        model, run = model_key(serialized, event.get("invocation_params"), name), self._enter(**event)
+        generation = Generation(messages[0], run, model, {**event, "serialized": serialized}, state)
+        self._generations[event["run_id"]] = generation
+        if self.repairs and (caller := _private.starter(BaseLanguageModel)):
+            generation.call = caller["self"], {"stop": caller.get("stop"), **caller.get("kwargs", {})}
+        if self.when_prompted and not run.retrieval:
+            self.when_prompted()
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
+        if generation := self._generations.get(run_id):
+            text = chunk.text if chunk is not None else str(token)
+            generation.text += text
+            generation.reasons_apart |= has_reasoning(getattr(chunk, "message", None))
+            if self.when_writing:
+                self.when_writing(generation, text)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
+        if (generation := self._generations.get(run_id)) and response.generations and response.generations[0]:
+            result = response.generations[0][0]
+            generation.reply = getattr(result, "message", result.text)
+            calls = [call["args"] for call in getattr(generation.reply, "tool_calls", [])]
+            generation.text = result.text + (json.dumps(calls, ensure_ascii=False, default=str) if calls else "")
+            generation.reasons_apart |= has_reasoning(generation.reply)
+
+    def answers(self) -> list[Generation]:
+        """The LLM calls that are no part of a retriever."""
+        return [generation for generation in self.generations if not generation.run.retrieval]
+
+    def replies(self) -> list[Reply]:
+        return [(generation.text, generation.prompt) for generation in self.generations]
+
+    def retrievals(self) -> list[Run]:
+        return [run for run in self.runs if run.found is not None and not run.retrieval]
+
+    def documents(self, seen: str | None = None, near: Run | None = None, sure: bool = False) -> list[Document]:
+        """What the outermost retrievers returned, as far as it is in the text `seen`, which is by default every prompt.
+
+        If none is recognised, it may hold them in a form that we can't match: then all count, unless we must be `sure`.
+        `near` is the run that wants them. Of one text that several requests found, it gets the closest copy.
+        """
+        flat, above = letters(text_seen(self) if seen is None else seen), set(near.lineage() if near else ())
+        runs = {r: len(above.intersection(r.lineage())) for r in self.retrievals() if not near or r.depth <= near.depth}
+        best = {d.page_content: runs[r] for r in sorted(runs, key=runs.__getitem__) for d, _ in r.found or ()}
+        found = [pair for r in runs for pair in r.found or () if runs[r] == best[pair[0].page_content]]
+        used = [pair for pair in found if appears_in(pair[0].page_content, flat)] or ([] if sure else found)
+        return list({id(document): document for _, originals in used for document in originals}.values())
+
+
+def text_seen(recorder: Recorder) -> str:
+    return " ".join(answer.prompt for answer in recorder.answers())
+
+
+def _originals(document: Document, written: list[str], inner: list[Document]) -> list[Document]:
+    """The document itself, or, if an LLM in the retriever wrote it, the `inner` ones that it was made from."""
+    own = letters(document.page_content) if written else ""
+    if not any(text in own or own in text for text in written) or any(own in letters(d.page_content) for d in inner):
+        return [document]
+    return [source for source in inner if source.metadata == document.metadata] or inner
+
+
+def state_of(config: RunnableConfig | None) -> dict[str, Any]:
+    channels = getattr(_private.graph_run(config), "channels", {})
+    return {key: held.get() for key, held in channels.items() if ":" not in key and held.is_available()}
+
+
+def enclosing(config: RunnableConfig) -> Recorder | None:
+    """The recorder of the nearest guarded call around this one, or else of its graph's run, from now to its end."""
+    known = [
+        handler for handler in (*handlers_of(config.get("callbacks")), _current.get()) if isinstance(handler, Recorder)
+    ]
+    return max(known, key=lambda recorder: recorder.number) if known else _of_graph(_private.graph_run(config))
+
+
+def _of_graph(graph: Any) -> Recorder | None:
+    root = getattr(getattr(graph, "manager", None), "run_id", None)
+    return (_graphs.get(graph) or _graphs.setdefault(graph, Recorder(root))) if graph else None
+
+
+def _is_guarded(graph: Any) -> bool:
+    """Whether it is an agent with our middleware, which adds a key to the state, or a node holds a gate."""
+    for node in (nodes := _private.nodes_of(graph)):
+        if node not in _nodes:
+            _nodes[node] = holds_a_gate(node.bound, {})
+    return METADATA_KEY in getattr(graph, "channels", ()) or any(_nodes[node] for node in nodes)
+
+
+class _Hook:
+    """Gives LangChain the recorder for each run that starts. A context variable alone won't do: a graph's nodes share
+    no context, and its documents are retrieved before the gate is called."""
+
+    def get(self) -> Recorder | None:
+        recorder = _current.get()
+        if recorder is None and (graph := _private.graph_run(var_child_runnable_config.get())):
+            with suppress(Exception):  # this runs in unguarded graphs too, which nothing of ours may break
+                return _of_graph(graph) if graph in _graphs or _is_guarded(graph) else None
+        return recorder
+
+
+register_configure_hook(_Hook(), inheritable=True)  # type: ignore[arg-type]
+
+
+def context_for(config: RunnableConfig, recorder: Recorder | None) -> Context:
+    """Bindings merge the context's callbacks back in, so the context must hold the same ones as the config."""
+    context = copy_context()
+    if isinstance(config.get("callbacks"), BaseCallbackManager):  # two lists would be joined, not merged
+        context.run(var_child_runnable_config.set, {**config, "run_id": None, "run_name": None})  # type: ignore[arg-type]
+    context.run(_current.set, recorder or _current.get())
+    return context
+
+
+def unrecorded() -> Context:
+    context = copy_context()
+    context.run(var_child_runnable_config.set, None)
+    context.run(_current.set, None)
+    return context
+
+
+def handlers_of(callbacks: Any) -> list[Any]:
+    if isinstance(callbacks, BaseCallbackManager):
+        return callbacks.handlers
+    return list(callbacks) if isinstance(callbacks, list | tuple) else []
+
+
+def rebuilt(callbacks: Any, change: Callable[[list[Any]], list[Any]]) -> Any:
+    """A list of handlers or a manager, with `change` made to the handlers."""
+    if not isinstance(callbacks, BaseCallbackManager):
+        return change(handlers_of(callbacks))
+    manager = callbacks.copy()
+    manager.handlers, manager.inheritable_handlers = change(manager.handlers), change(manager.inheritable_handlers)
+    return manager
