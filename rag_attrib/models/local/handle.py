@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from ...errors import ScoringError, SetupError
 from ...runtime import giving_way, model_thread
 from ..memory import release_freed
+from ..pins import SCORER
 from . import kernel_caches  # noqa: F401 (as early as can be)
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_MODEL = SCORER
 _SMALLEST_STEP = 8
 _PACKABLE = {"llama", "mistral", "qwen2", "qwen3", "gemma2"}
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from contextlib import nullcontext
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -15,7 +17,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import find_adapter_config_file, is_peft_available
 
 from ...errors import SetupError
+from .. import hub
 from .._private import loader_for
+from ..pins import PINS
+from . import repository
 from .devices import best_dtype, usable_device
 
 _FACTORIES = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.tensor}
@@ -24,26 +29,53 @@ _REBUILDS_BUFFERS = not transformers.__version__.startswith("4.")
 
 def load(name: str, device: str | None, dtype: Any, trust_remote_code: bool) -> Any:
     place = usable_device(device)
-    model = _fetch(_from_pretrained, name, trust_remote_code, dtype=dtype or best_dtype(place))
+    loader = partial(_from_pretrained, trust_remote_code=trust_remote_code, dtype=dtype or best_dtype(place))
+    with _explained(name), _no_loading_bars():
+        model = loader(name) if os.path.isdir(name) else repository.load_model(name, loader)
+    model.name_or_path = model.config.name_or_path = os.fspath(name)
     return model.to(place).eval()
 
 
 def load_tokenizer(name: str, trust_remote_code: bool) -> Any:
-    return _fetch(AutoTokenizer.from_pretrained, name, trust_remote_code)
+    loader = partial(AutoTokenizer.from_pretrained, trust_remote_code=trust_remote_code)
+    with _explained(name):
+        return loader(name) if os.path.isdir(name) else repository.load_tokenizer(name, loader)
 
 
-def _fetch(loader: Callable[..., Any], name: str, trust_remote_code: bool, **options: Any) -> Any:
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
     try:
-        return loader(name, trust_remote_code=trust_remote_code, **options)
+        yield
     except Exception as error:
-        cause = str(error).strip().split("\n")[0]
-        fix = (
-            "It ships its own code: pass trust_remote_code=True (--trust-remote-code) if you trust its authors."
-            if "trust_remote_code" in str(error)
-            else "Check the name and the network. Without a network, run `hf download NAME --local-dir FOLDER` "
-            "elsewhere and pass that folder as the model."
-        )
-        raise SetupError(f"Could not load the model {name!r} ({cause}). {fix}") from error
+        if "trust_remote_code" in str(error):
+            raise SetupError(
+                f"Could not load the model {name!r}. It ships its own code: "
+                "pass trust_remote_code=True (--trust-remote-code) if you trust its authors."
+            ) from error
+        command = hub.download_command(name if name in PINS else "NAME", "FOLDER")
+        step = f"run {command} elsewhere, and pass that folder as the model"
+        raise hub.not_loaded(f"the model {name!r}", error, step) from error
+
+
+@contextmanager
+def _no_loading_bars() -> Iterator[None]:
+    """Hide transformers' bars on this thread alone. The app's other threads keep theirs, and their own hook."""
+    set_hook = getattr(transformers.utils.logging, "set_tqdm_hook", lambda hook: None)  # not in early versions
+    quiet_thread: int | None = threading.get_ident()
+    theirs: Callable[..., Any] | None = None
+
+    def ours(factory: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() == quiet_thread:
+            return factory(*args, **{**kwargs, "disable": True})
+        return theirs(factory, args, kwargs) if theirs else factory(*args, **kwargs)
+
+    theirs = set_hook(ours)
+    try:
+        yield
+    finally:
+        quiet_thread = None
+        if (latest := set_hook(theirs)) is not ours:  # the app has set one meanwhile
+            set_hook(latest)
 
 
 def _from_pretrained(name: str, trust_remote_code: bool, dtype: Any) -> Any:

@@ -3,20 +3,21 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from ..pins import LARGE_BASE, SMALL_BASE
+
 
 class Base(NamedTuple):
-    """`digest` is that of its classifier. Our adapter leaves the lowest `frozen` layers as they are."""
+    """`name` is where to load it from: the `original` on the hub, or a copy, which is known by its classifier's
+    `digest`. Our adapter leaves the lowest `frozen` layers as they are.
+    """
 
     name: str
+    original: str
     digest: str
     frozen: int
     adapter: Path
 
 
 _HERE = Path(__file__).parent
-SMALL = Base(
-    "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7", "55720c4f8584f156", 4, _HERE / "small.safetensors"
-)
-LARGE = Base(
-    "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", "3bb5c9a02a6170eb", 12, _HERE / "large.safetensors"
-)
+SMALL = Base(SMALL_BASE, SMALL_BASE, "55720c4f8584f156", 4, _HERE / "small.safetensors")
+LARGE = Base(LARGE_BASE, LARGE_BASE, "3bb5c9a02a6170eb", 12, _HERE / "large.safetensors")

@@ -7,32 +7,35 @@ import json
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 from ...errors import SetupError
+from .. import hub
 from ..local.devices import best_dtype, usable_device
-from .bases import Base
+from .bases import LARGE, SMALL, Base
 from .encoding import Encoder
 from .network import WORDS, Network
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
+_OFFLINE_STEP = (
+    f"run {hub.download_command(SMALL.name, 'FOLDER')} and {hub.download_command(LARGE.name, 'FOLDER/large')} "
+    "elsewhere, and pass verifier=FOLDER"
+)
 
 
 def load_base(base: Base, device: str | None = None) -> tuple[Encoder, Network]:
     name = base.name
     try:
-        folder = Path(name)
-        config, tokens, weights = (str(folder / f) if folder.is_dir() else hf_hub_download(name, f) for f in _FILES)
+        folder = Path(name) if Path(name).is_dir() else hub.fetch(name, _FILES)
+        config, tokens, weights = (str(folder / file) for file in _FILES)
         settings, encoder, tensors = json.loads(Path(config).read_bytes()), Encoder(tokens), load_file(weights)
     except Exception as error:
-        cause = str(error).strip().split("\n")[0]
-        raise SetupError(
-            f"Could not load the verifier {name!r} ({cause}). Check the name and the network. Without a network, run "
-            f"`hf download {base.name} {' '.join(_FILES)} --local-dir FOLDER` elsewhere and pass verifier=FOLDER."
-        ) from error
+        raise hub.not_loaded(f"the verifier {name!r}", error, _OFFLINE_STEP) from error
     if digest(tensors.get("classifier.weight", torch.empty(0))) != base.digest:
-        raise SetupError(f"The verifier {name!r} is not a copy of {base.name}, the only model that our weights fit.")
+        raise SetupError(
+            f"The verifier {name!r} is not a copy of {base.original}, the only model that our weights fit. "
+            f"To make the folder, {_OFFLINE_STEP}."
+        )
     # The table of words stays mapped. In a mapping of its own, it doesn't keep the other weights' pages with it.
     tensors |= {name: tensor for name, tensor in load_file(weights).items() if name.endswith(WORDS)}
     place = usable_device(device)
