@@ -105,8 +105,8 @@ def impatient(monkeypatch):
     return lambda seconds: monkeypatch.setattr(hub, "_patience", lambda: seconds)
 
 
-def changed_copy(folder, tmp_path, file="model.safetensors"):
-    """It still loads, and a verifier's classifier is the same."""
+def changed_copy(folder, tmp_path, file):
+    """It would still load."""
     copy = shutil.copytree(folder, tmp_path / "changed")
     data = (copy / file).read_bytes()
     (copy / file).write_bytes(data[:-1] + bytes([data[-1] ^ 1]) if file.endswith("safetensors") else data + b"\n")
@@ -206,10 +206,11 @@ def test_the_limit_is_a_minute_unless_the_user_set_a_longer_one(variable, server
 
 @PINNED
 def test_a_change_upstream_moves_no_default_model(name, server, load, tiny, tmp_path):
-    server.publish(name, changed_copy(tiny[0][name], tmp_path))
+    later = shutil.copytree(tiny[0][name], tmp_path / "later")
+    (later / "model.safetensors").write_text("weights that would not load")
+    server.publish(name, later)
     hub.download(name, PINS[name].checksums)  # as another app on the machine would
     assert load(name)
-    assert checksum(hub.fetch(name, PINS[name].checksums) / "model.safetensors") in PINS[name].checksums.values()
 
 
 @pytest.mark.parametrize("status", [403, 404])
