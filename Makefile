@@ -13,7 +13,7 @@ endef
 .PHONY: demo test test-fast test-oldest test-wheel lint
 
 demo: .venv/demo-ready
-	$(BIN)/python examples/chain.py
+	$(BIN)/python examples/demo.py
 
 test: .venv/dev-ready
 	$(BIN)/python -m pytest

@@ -25,12 +25,25 @@ def run(name, capsys):
     return capsys.readouterr().out
 
 
-def test_the_demo_shows_a_cited_answer_and_a_refused_one(capsys):
+def test_the_demo_cites_a_manual_and_refuses_what_it_does_not_say(capsys):
+    code, invented, paraphrase, contradiction = run("demo", capsys).split("User sees:")[1:]
+    assert 'Guard(verifier="/srv/models")' in code and "[1] verifier.md › Offline use" in code
+    assert invented.strip().startswith(DEFAULT_REFUSAL) and contradiction.strip() == DEFAULT_REFUSAL
+    assert "which is quicker. [1]" in paraphrase
+
+
+def test_a_chain_gives_a_cited_answer_and_refuses_an_invented_one(capsys):
     output = run("chain", capsys)
-    assert re.search(r"User sees: .*1932.* \[1\]", output) and "[1] bridge.txt" in output
-    _, invented, paraphrase, contradiction = output.split("Question:")[1:]
-    assert "Evidence:    Membership is free" in paraphrase and "[1] library.txt" in paraphrase
-    assert DEFAULT_REFUSAL in invented and DEFAULT_REFUSAL in contradiction and "(contradicted)" in contradiction
+    assert re.search(r"1932.* \[1\]", output) and "[1] bridge.txt" in output and output.endswith(f"{DEFAULT_REFUSAL}\n")
+
+
+def test_the_docs_own_verifier(scorer):
+    (block,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "verifier.md").read_text("utf-8"), re.S)
+    exec(block.replace("Guard(verifier", "Guard(scorer, verifier"), names := {"scorer": scorer})
+    verdicts = [
+        names["guard"].check(answer=f"The door is {it}.", sources=["The door is red."]) for it in ("red", "blue")
+    ]
+    assert [verdict.status for verdict in verdicts] == ["grounded", "ungrounded"]
 
 
 @pytest.mark.parametrize("name", ["agent", "query_engine", "chat_engine"])

@@ -25,7 +25,7 @@ def written_answers() -> Iterator[dict]:
         yield from read_lines(path)
 
 
-def units(data: Path, answers: Iterator[dict], rng: random.Random) -> Iterator[Unit]:
+def units(data: Path, answers: list[dict], rng: random.Random) -> Iterator[Unit]:
     """A sentence beside its faulty twin, or beside itself without a fact that it needs, or alone."""
     for written in answers:
         right = version(data, written)

@@ -49,8 +49,9 @@ STAGES: dict[str, list[list[Round]]] = {
             {"abstentions": 90, "unanswerable": 60, "abstaining": 50, "aimed": 250, "records": 60}
             | {"ragtruth_data2txt": 40, "ragtruth_summary": 50},
             # Those abstentions are short, and alone they teach that a short reply to an answerable question is wrong.
-            {"squad2 again": 170, "hotpotqa again": 30, "unanswerable": 20, "abstentions": 20, "aimed": 60},
+            {"squad2": 170, "hotpotqa": 30, "unanswerable": 20, "abstentions": 20, "aimed": 60},
         ],
+        [_MIXED | {"documents": 400, "answers": 130, "aimed": 30}] * 2,
     ],
     "large": [[_MIXED] * 4],
 }
@@ -60,19 +61,19 @@ _PUBLIC_UNITS = {"summedits": public.edit_units, "squad2": public.short_units, "
 _SHUFFLED_TOGETHER = 270
 
 
-def rounds(data: Path, model: str, counts: list[Round]) -> Iterator[list[Unit]]:
+def rounds(data: Path, model: str, stage: int) -> Iterator[list[Unit]]:
     """Pools are only read as far as they are needed."""
 
     @cache
     def pool(name: str) -> Iterator[Unit]:
-        rng = random.Random(f"{model} {name}")
-        units = _units(name.removesuffix(" again"), data, rng)
+        rng = random.Random(f"{model} {stage} {name}")
+        units = _units(name, data, rng)
         if model == "large":
             units = (unit for unit in units if in_latin_script(unit[0].statement))
         while some := list(islice(units, _SHUFFLED_TOGETHER)):
             yield from rng.sample(some, len(some))
 
-    for number, taken in enumerate(counts):
+    for number, taken in enumerate(STAGES[model][stage]):
         units = [unit for name, count in taken.items() for unit in islice(pool(name), count)]
         random.Random(number).shuffle(units)
         yield units
@@ -80,7 +81,7 @@ def rounds(data: Path, model: str, counts: list[Round]) -> Iterator[list[Unit]]:
 
 def _units(name: str, data: Path, rng: random.Random) -> Iterator[Unit]:
     if name == "documents":
-        return real_documents.units(data, real_documents.written_answers(), rng)
+        return real_documents.units(data, _shuffled(list(real_documents.written_answers()), rng), rng)
     if name.startswith("claims/"):
         return public.claim_units(_shuffled(read(data, name), rng), rng)
     if name == "unanswerable":

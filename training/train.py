@@ -101,12 +101,11 @@ def main() -> None:
     parser.add_argument("model", choices=BASES)
     parser.add_argument("--stage", type=int, default=0, help="after the first, it starts from the shipped adapter")
     options = parser.parse_args()
-    (base, rate), stages = BASES[options.model], recipe.STAGES[options.model][: options.stage + 1]
+    (base, rate), stage = BASES[options.model], recipe.STAGES[options.model][options.stage]
     CACHE.mkdir(parents=True, exist_ok=True)
     trainer = Trainer(base, CACHE / f"{options.model}-{options.stage}.pt", shipped=options.stage > 0)
-    rounds = recipe.rounds(options.data, options.model, [counts for stage in stages for counts in stage])
-    units = chain.from_iterable(islice(rounds, sum(map(len, stages[:-1])), None))
-    last, started = sum(sum(counts.values()) for counts in stages[-1]) // UNITS_A_STEP, time.monotonic()
+    units = chain.from_iterable(recipe.rounds(options.data, options.model, options.stage))
+    last, started = sum(sum(counts.values()) for counts in stage) // UNITS_A_STEP, time.monotonic()
     with open(trainer.checkpoint.with_suffix(".jsonl"), "a", encoding="utf-8") as log:
         for step, batch in enumerate(iter(lambda: list(islice(units, UNITS_A_STEP)), []), 1):
             if trainer.steps < step <= last:

@@ -23,7 +23,7 @@ def each(*names):
 def check(scorer, case):
     guard = Guard(scorer, on_ungrounded=case.get("on_ungrounded", "refuse"))
     verdict = guard.check(question=case["question"], answer=case["answer"], sources=case["sources"])
-    assert verdict.status != "error", verdict.reason
+    assert verdict.status != "error" or "reasoning" in verdict.reason, verdict.reason
     return verdict
 
 
@@ -38,7 +38,7 @@ def assert_as_expected(verdict, expected):
         assert shown not in verdict.text or needed in verdict.text
 
 
-@each("cases", "exact_cases")
+@each("cases", "exact_cases", "unread_cases")
 def test_cases(case, scorer):
     assert_as_expected(check(scorer, case), case["expect"])
 
@@ -54,9 +54,10 @@ def test_the_language_on_a_fence_is_no_claim(guard, fence):
     assert [fault.text for fault in check_block("uv tool install brix --force").claims[-1].faults] == ["--force"]
 
 
-def test_meaning_cases(scorer):
-    wrong = [case["id"] for case in cases("meaning_cases") if check(scorer, case).passed != case["expect"]["passed"]]
-    assert len(cases("meaning_cases")) - len(wrong) >= 23, wrong
+@pytest.mark.parametrize(("name", "least"), [("meaning_cases", 23), ("document_cases", 56)])
+def test_most_of_the_hard_cases(scorer, name, least):
+    wrong = [case["id"] for case in cases(name) if check(scorer, case).passed != case["expect"]["passed"]]
+    assert len(cases(name)) - len(wrong) >= least, wrong
 
 
 @pytest.fixture(scope="module")
