@@ -51,7 +51,7 @@ STAGES: dict[str, list[list[Round]]] = {
             # Those abstentions are short, and alone they teach that a short reply to an answerable question is wrong.
             {"squad2": 170, "hotpotqa": 30, "unanswerable": 20, "abstentions": 20, "aimed": 60},
         ],
-        [_MIXED | {"documents": 400, "answers": 130, "aimed": 30}] * 2,
+        [_MIXED | {"documents": 340, "answers": 100, "ragtruth_qa_train": 24, "ragtruth_summary": 8}] * 2,
     ],
     "large": [[_MIXED] * 4],
 }
