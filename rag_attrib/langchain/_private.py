@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -62,8 +63,17 @@ def hook_variables() -> list[ContextVar[Any]]:
 
 def graph_run(config: Mapping[str, Any] | None) -> Any:
     """The loop of the graph that `config` is a node's of, or None. It has the `channels` and the run's `manager`."""
-    call = (config.get("configurable") or {}).get("__pregel_call") if config else None
-    return call and getattr(getattr(call, "keywords", {}).get("schedule_task"), "__self__", None)
+    return getattr(getattr(_node_call(config), "keywords", {}).get("schedule_task"), "__self__", None)
+
+
+def node_input(config: Mapping[str, Any] | None) -> Any:
+    """It is not the graph's state where a `Send` started the node."""
+    tasks = [task() for task in getattr(_node_call(config), "args", ()) if isinstance(task, weakref.ref)]
+    return getattr(tasks[0], "input", None) if tasks else None
+
+
+def _node_call(config: Mapping[str, Any] | None) -> Any:
+    return (config.get("configurable") or {}).get("__pregel_call") if config else None
 
 
 def nodes_of(graph: Any) -> list[Any]:

@@ -146,16 +146,16 @@ def _before_memory(options: Options, part: Any) -> GuardedChain:
 def _remembering(chain: Any, gate: Gate) -> Runnable[Any, Any]:
     """A classic chain that reads and saves its memory around `gate`. A model of the memory's reads no draft."""
 
-    def written(output: dict[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in output.items() if key in chain.output_keys}
+    def written(inputs: dict[str, Any], output: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in output.items() if key not in inputs or key in chain.output_keys}
 
     def run(given: Any, **kwargs: Any) -> Any:
         inputs = unrecorded().run(chain.prep_inputs, given)
-        return unrecorded().run(chain.prep_outputs, inputs, written(gate.invoke(inputs)), **kwargs)
+        return unrecorded().run(chain.prep_outputs, inputs, written(inputs, gate.invoke(inputs)), **kwargs)
 
     async def arun(given: Any, **kwargs: Any) -> Any:
         inputs = await asyncio.create_task(chain.aprep_inputs(given), context=unrecorded())
-        saving = chain.aprep_outputs(inputs, written(await gate.ainvoke(inputs)), **kwargs)
+        saving = chain.aprep_outputs(inputs, written(inputs, await gate.ainvoke(inputs)), **kwargs)
         return await asyncio.create_task(saving, context=unrecorded())
 
     return RunnableLambda(run, arun, name=chain.get_name()).with_types(input_type=chain.get_input_schema())

@@ -37,4 +37,5 @@ def _parts(value: Any) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if kind in (list, tuple, dict) and len(value) <= _MOST_ITEMS:
         return list(value.values() if kind is dict else value)
-    return list(vars(value).values()) if issubclass(kind, Runnable) else []
+    acts = issubclass(kind, Runnable) or (callable(value) and not issubclass(kind, type))
+    return list(object.__getattribute__(value, "__dict__").values()) if acts and kind.__dictoffset__ else []

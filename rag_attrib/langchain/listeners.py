@@ -18,6 +18,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, Generati
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 
+from ..adapters.written import repeats
 from . import _private
 from .recorder import Recorder, context_for, handlers_of, rebuilt
 from .replies import in_place_of
@@ -61,13 +62,15 @@ class Muted(BaseCallbackHandler):
     def __hash__(self) -> int:
         return id(self.handler)
 
-    def _hold(self, name: str, value: Any = None, **run: Any) -> None:
+    def _hold(self, name: str, /, *told: Any, **run: Any) -> None:
         if listeners := self.listeners or _nearest.get():
-            listeners.hold(self.handler, name, value, **run)
+            listeners.hold(
+                self.handler, name, *told, **{key: run.get(key) for key in ("run_id", "parent_run_id", "tags")}
+            )
 
 
 class Relay(BaseCallbackHandler):
-    """Stands in for an event stream, and passes on only some `events`. Their ends wait once a model may be in them."""
+    """Stands in for an event stream, and passes on only some `events`. Once a model has run, they may hold its text."""
 
     def __init__(self, handler: Any, listeners: Listeners, events: tuple[str, ...]) -> None:
         self.handler, self.listeners, self.events = handler, listeners, events
@@ -77,9 +80,9 @@ class Relay(BaseCallbackHandler):
             return super().__getattribute__(name)
         if not name.startswith((*self.events, *_SETTINGS)):
             return lambda *_, **__: None
-        writers = [g for g in self.listeners.recorder.generations if g.run.retrieval or name.startswith("on_tool")]
-        waits = writers and name.endswith(("_end", "_error")) and name.startswith("on_")
-        return partial(self.listeners.hold, self.handler, name) if waits else getattr(self.handler, name)
+        waits = name.startswith("on_retriever") or name in ("on_tool_end", "on_tool_error")
+        held = waits and self.listeners.recorder.generations
+        return partial(self.listeners.hold, self.handler, name) if held else getattr(self.handler, name)
 
 
 class Listeners:
@@ -108,12 +111,11 @@ class Listeners:
         for hook, handler in hooked.items():
             self.context.run(hook.set, stand_ins.get(id(handler), handler))
 
-    def hold(self, handler: Any, name: str, value: Any, **run: Any) -> None:
-        run = {key: run.get(key) for key in ("run_id", "parent_run_id", "tags")}
+    def hold(self, handler: Any, name: str, /, *told: Any, **run: Any) -> None:
         if name == "on_llm_new_token" or (name == "on_llm_end" and self.streams):
             self._takers[id(handler)] = handler, run
         if name not in _TOKENS:
-            self._held.append((handler, name, (value,), run))
+            self._held.append((handler, name, told, run))
 
     def show(self, chunk: AIMessageChunk, question: Callable[[], str] | None = None) -> None:
         """Give all a piece of checked text. Streams get it in a run that is named and tagged as the last model's."""
@@ -138,13 +140,15 @@ class Listeners:
         """Let go of what was held. `shown` takes the last reply's place, and `ends` that of what a tool's end told."""
         held, self._held = self._held, []
         last = next((run["run_id"] for _, name, _, run in reversed(held) if name == "on_llm_end"), None)
-        for handler, name, (value,), run in held:
-            if name == "on_retriever_end":
+        for handler, name, (*told, value), run in held:
+            if name == "on_retriever_start" and any(repeats(str(value), *reply) for reply in self.recorder.replies()):
+                value = ""  # a chain may search for its draft
+            elif name == "on_retriever_end":
                 found = self.recorder.run_of(run["run_id"]).found or ()
                 value = list({id(d): d for _, originals in found for d in originals}.values())
             elif shown and run["run_id"] == last:
                 value = _with_reply(value, shown)
-            self._due.append((handler, name, (ends[name](value) if name in ends else value,), run))
+            self._due.append((handler, name, (*told, ends[name](value) if name in ends else value), run))
         if shown:
             self._tell("on_llm_end", LLMResult(generations=[[ChatGeneration(message=shown)]]))
 

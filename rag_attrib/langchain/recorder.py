@@ -27,6 +27,7 @@ from ..core.verdict import METADATA_KEY
 from . import _private
 from .holdings import holds_a_gate
 from .messages import text_in
+from .outputs import fields_of
 from .replies import has_reasoning
 
 _numbers = itertools.count()
@@ -197,7 +198,8 @@ def _originals(document: Document, written: list[str], inner: list[Document]) ->
 
 def state_of(config: RunnableConfig | None) -> dict[str, Any]:
     channels = getattr(_private.graph_run(config), "channels", {})
-    return {key: held.get() for key, held in channels.items() if ":" not in key and held.is_available()}
+    state = {key: held.get() for key, held in channels.items() if ":" not in key and held.is_available()}
+    return {**state, **fields_of(_private.node_input(config))}
 
 
 def enclosing(config: RunnableConfig) -> Recorder | None:

@@ -37,7 +37,10 @@ class ToolCall(Turn):
         self._recorder = recorder = ExposureCheck(config) if options.guard.gates else Recorder()
         self._around = Evidence(options, chat_in(request.state), config, Recorder(), enclosing(config))
         asked = " ".join(value for value in self._call["args"].values() if isinstance(value, str))
-        super().__init__(options.guard, asked, Trace.of(**self._around.trace()))
+        trace = Trace()
+        with harmless(options.guard):
+            trace = Trace.of(**self._around.trace())
+        super().__init__(options.guard, asked, trace)
         self._listeners: Listeners | None = None
         self._result: Any = None
         self._shown: AIMessage | None = None  # if a model wrote the result

@@ -18,9 +18,11 @@ from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import Send
 from pydantic import BaseModel
 
 from rag_attrib import SetupError
@@ -303,6 +305,19 @@ def test_a_guarded_model_at_the_end_of_a_chain_needs_that_chain_guarded(guard):
     assert chain.invoke(QUESTION) == "".join(chain.stream(QUESTION)) == CITED and titles(guard) == ["Bridge"]
     assert guard_chain(PROMPT | model, guard).invoke({"context": BRIDGE, "question": QUESTION}).text == CITED
     assert [verdict.question for verdict in guard.seen] == [QUESTION] * 3
+
+
+def test_a_node_that_was_sent_its_documents_cites_them(guard):
+    write = writing(guard_model(Scripted(reply=QUOTE), guard, sources="context"))
+    sending = StateGraph(Asked).add_node("write", write)
+    sending.add_conditional_edges(START, lambda state: [Send("write", {**state, "context": DOCUMENTS})])
+    assert sending.compile().invoke({"question": QUESTION})["answer"] == CITED and titles(guard) == ["Bridge"]
+
+
+def test_a_task_of_the_functional_api_cites_what_it_retrieved(guard):
+    model = guard_model(Scripted(reply=QUOTE), guard)
+    ask = task(lambda question: model.invoke(f"{joined(retriever().invoke(question))}\nQuestion: {question}").text)
+    assert entrypoint()(lambda question: ask(question).result()).invoke(QUESTION) == CITED
 
 
 class Nodes:

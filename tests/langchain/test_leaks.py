@@ -17,6 +17,7 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ProviderStrategy
 from langchain.tools import ToolRuntime
+from langchain_classic.agents import AgentExecutor, create_tool_calling_agent
 from langchain_classic.chains import (
     ConversationalRetrievalChain,
     RetrievalQA,
@@ -39,6 +40,7 @@ from langchain_core.runnables import (
     RunnableConfig,
     RunnableLambda,
     RunnableParallel,
+    RunnablePassthrough,
     RunnableSerializable,
 )
 from langchain_core.runnables.history import RunnableWithMessageHistory
@@ -169,6 +171,18 @@ def built_config(model, guard, fix=as_it_is):
         return fix(Scripted(**script).with_config(callbacks=callbacks)).invoke(question, config)
 
     return App(guard_chain(answer, guard, sources=SOURCES))
+
+
+def executor(model, guard):
+    search, memory = create_retriever_tool(retriever(), "search", "Search."), ConversationBufferMemory()
+    prompt = ChatPromptTemplate([("user", "{history} {input}"), ("placeholder", "{agent_scratchpad}")])
+    running = AgentExecutor(agent=create_tool_calling_agent(model, [search], prompt), tools=[search], memory=memory)
+    return App(guard_chain(running, guard), {"input": QUESTION}, lambda: memory.buffer)
+
+
+def searching_for_the_draft(model):
+    check = RunnableParallel(text=RunnablePassthrough(), found=retriever())
+    return lcel(model) | check | (lambda fields: fields["text"])
 
 
 def in_json(model, form='{"answer": "%(text)s", "why": "%(text)s"}'):
@@ -352,6 +366,7 @@ SHAPES = {
     ),
     "function_after": lambda model, guard: App(guard_chain(lcel(model, parse=False) | (lambda m: m.text), guard)),
     "polished": lambda model, guard: App(guard_chain(lcel(model) | model, guard)),
+    "searching_for_the_draft": lambda model, guard: App(guard_chain(searching_for_the_draft(model), guard)),
     "branch": lambda model, guard: App(guard_chain(RunnableBranch((bool, lcel(model)), lambda _: "Hello!"), guard)),
     "history_inside": history_inside,
     "history_in_subclass": partial(history_inside, hide=Wrapping),
@@ -362,6 +377,7 @@ SHAPES = {
     "own_memory": own_memory,
     "own_memory_model": lambda model, guard: own_memory(model, guard, whole=False),
     "own_memory_in_subclass": partial(own_memory, hide=Wrapping),
+    "executor_memory": executor,
     "built_model": built_model,
     "built_config": built_config,
     "structured": structured,
