@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -61,7 +61,8 @@ class _ModelGate(Gate):
     """It has the settings of the model, and counts tokens as that does. The model itself is `chain`."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or isinstance(value := getattr(vars(self).get("chain"), name), Callable | Runnable):
+        value = None if name.startswith("_") else getattr(vars(self).get("chain"), name)
+        if name.startswith("_") or callable(value) or isinstance(value, Runnable):  # they would go around the gate
             return super().__getattr__(name)  # type: ignore[misc]
         return value
 

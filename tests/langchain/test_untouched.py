@@ -44,11 +44,10 @@ def replaced_by_using_every_wrapper():
         lcel(Scripted(reply=GOOD)).invoke(QUESTION, {"callbacks": [handler := AttributionCallbackHandler(guard)]})
         assert guard.drain(30) and handler.verdicts
     after, known = definitions(), {owner for owner, _ in before}
-    changed = [key for key, value in before.items() if after.get(key, after) is not value]
-    ours = [
-        key for key, new in after.items() if key[0] in known and "rag_attrib" in str(getattr(new, "__module__", ""))
-    ]
-    return len(before), [key for key in changed if callable(before[key]) or hasattr(before[key], "__get__")] + ours
+    clock = "_last_v6_timestamp"  # LangGraph's own, which every checkpoint moves on
+    changed = [key for key, value in before.items() if after.get(key, after) is not value and key[1] != clock]
+    added = {key: new for key, new in after.items() if key[0] in known and key not in before and callable(new)}
+    return len(before), changed + [key for key, new in added.items() if "rag_attrib" in str(new.__module__)]
 
 
 def test_no_module_or_class_of_the_frameworks_is_changed():
