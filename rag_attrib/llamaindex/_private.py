@@ -8,11 +8,13 @@ import inspect
 import re
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ClassVar
 
 from llama_index import core
 from llama_index.core.chat_engine import CondenseQuestionChatEngine
+from llama_index.core.chat_engine.types import BaseChatEngine
+from llama_index.core.memory import BaseMemory
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.workflow import Context, StopEvent
 
@@ -62,11 +64,12 @@ def _wrapped(step: Any, is_method: bool, around: Around) -> Any:
     async def wrapper(self: Any, **arguments: Any) -> Any:
         async def run(ctx: Any, given: Mapping[str, Any]) -> Any:
             given = {name: ctx if isinstance(value, Context) else value for name, value in given.items()}
+            bound = partial(step, self) if is_method else step
             token = step_context.set(weakref.ref(ctx))  # for a step that asks `Context.get_step_context()`
             try:
                 if inspect.iscoroutinefunction(step):
-                    return await step(*[self] * is_method, **given)
-                return await asyncio.to_thread(step, *[self] * is_method, **given)
+                    return await bound(**given)
+                return await asyncio.to_thread(bound, **given)
             finally:
                 step_context.reset(token)
 
@@ -107,6 +110,16 @@ class ChatEngineParts:
 
     def replaced(self, memory: Any, writer: Any) -> Any:
         return _copy(self._engine, _memory=memory, **{self._writer_name: writer})
+
+
+def memory_in(value: Any) -> Any:
+    """`value` if it is a memory, the memory of a chat engine that has no guard, or else None."""
+    memory = getattr(value, "_memory", None) if isinstance(value, BaseChatEngine) else value
+    return memory if isinstance(memory, BaseMemory) else None
+
+
+def with_memory(engine: Any, memory: Any) -> Any:
+    return _copy(engine, _memory=memory)
 
 
 def llm_of(synthesizer: Any) -> Any:

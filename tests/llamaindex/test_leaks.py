@@ -373,31 +373,39 @@ WRITES = {
 @pytest.mark.parametrize("outcome", OUTCOMES)
 @pytest.mark.parametrize(
     ("place", "write"),
-    [*((place, "put") for place in ("store", "edited_store", "input", "resource")), *(("self", w) for w in WRITES)],
+    [
+        *((place, "put") for place in ("store", "edited_store", "input", "resource")),
+        *((place, "put") for place in ("engine", "engine_alone", "streaming_engine")),
+        *(("self", write) for write in WRITES),
+    ],
 )
 def test_a_workflows_memory_is_never_given_the_draft(place, write, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
     memory = Log(token_limit=1000, ever=[])
     workflow, inputs = chatting(Scripted(reply=reply), memory, place, WRITES[write])
-    _, stop, _, state = asyncio.run(run_workflow(guard_workflow(workflow, guards[policy]), query=QUESTION, **inputs))
+    workflow = guard_workflow(workflow, guards[policy])
+    _, stop, pieces, state = asyncio.run(run_workflow(workflow, query=QUESTION, **inputs))
     kept = state.get("memory", memory)
-    assert stop.result == shown and type(kept) is Log and SECRET not in dump([memory, kept])
+    assert ("".join(pieces) or stop.result) == shown and type(kept) is Log and SECRET not in dump([memory, kept])
     assert [message.content for message in kept.get_all()] == [QUESTION, reply if outcome == "grounded" else shown]
 
 
 @pytest.mark.parametrize("outcome", OUTCOMES)
-@pytest.mark.parametrize(("shape", "mended"), [("made_in_step", "store"), ("engine", "guarded_engine")])
+@pytest.mark.parametrize(
+    ("shape", "mended"),
+    [("made_in_step", "store"), ("new_engine", "guarded_engine"), ("new_engine", "new_guarded_engine")],
+)
 def test_a_memory_out_of_reach_raises_and_the_fix_is_clean(shape, mended, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
 
-    def run(place):
-        llm, memory = Scripted(reply=reply), Log(token_limit=1000, ever=[])
-        workflow = guard_workflow(chatting(llm, memory, place, WRITES["put"], guards[policy])[0], guards[policy])
-        return asyncio.run(run_workflow(workflow, query=QUESTION))[1], memory
+    def run(place, memory):
+        workflow = chatting(Scripted(reply=reply), memory, place, WRITES["put"], guards[policy])[0]
+        return asyncio.run(run_workflow(guard_workflow(workflow, guards[policy]), query=QUESTION))[1]
 
     with pytest.raises(SetupError, match=r"ctx\.store\.get.*guard that too"):
-        run(shape)
-    stop, memory = run(mended)
+        run(shape, memory := Log(token_limit=1000, ever=[]))
+    assert [message.content for message in memory.get_all()] == [QUESTION, *[GOOD] * (outcome == "grounded")]
+    stop = run(mended, memory := Log(token_limit=1000, ever=[]))
     assert stop.result == shown and len(memory.get_all()) == 2 and SECRET not in dump(memory)
 
 

@@ -15,10 +15,11 @@ from llama_index.core.workflow import (
     Workflow,
     step,
 )
+from workflows.retry_policy import ConstantDelayRetryPolicy
 
 from rag_attrib import SetupError, UngroundedError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
-from rag_attrib.llamaindex import guard_workflow
+from rag_attrib.llamaindex import guard_query_engine, guard_workflow
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, dump
 from tests.llamaindex.parts import Scripted, index, read
 from tests.llamaindex.test_evidence import HOURS, WRONG, reporting, texts
@@ -181,21 +182,76 @@ def test_a_history_that_a_step_loads_is_kept_and_an_answer_given_twice_is_no_fau
         assert workflow.memory.get_all() == history
 
 
-def test_a_stream_that_saves_its_text_as_it_ends_saves_what_was_shown(guards):
+@pytest.mark.parametrize("taken_early", [True, False])
+def test_a_stream_that_saves_its_text_as_it_ends_saves_what_was_shown(taken_early, guards):
     class Saving(Retrieving):
         @step
         async def write(self, ctx: Context, ev: Found) -> StopEvent:
             async def tokens(memory):
                 async for response in await self.llm.astream_chat([ChatMessage(BRIDGE)]):
                     yield response.delta
-                await memory.aput(response.message)
+                await (memory or self.memory).aput(response.message)
 
-            return StopEvent(result=tokens(self.memory))
+            return StopEvent(result=tokens(taken_early and self.memory))
 
     workflow = Saving(Scripted(reply=f"{GOOD} {BAD}"))
     workflow.memory = Memory.from_defaults()
     shown = "".join(run(workflow, guards["trim"])[2])
     assert shown.startswith(GOOD) and [message.content for message in workflow.memory.get_all()] == [shown]
+
+
+@pytest.mark.parametrize(("reply", "saved"), [(BAD, DEFAULT_REFUSAL), (ALSO_GOOD, ALSO_GOOD)])
+@pytest.mark.parametrize("result", [None, "Done!", GOOD])
+def test_a_saved_reply_that_is_not_the_result_has_to_pass_too(result, reply, saved, refusing):
+    class Noting(Retrieving):
+        @step
+        async def write(self, ctx: Context, ev: Found) -> StopEvent:
+            self.memory.put(self.llm.chat(await self.prompt(ctx, ev.nodes)).message)
+            return StopEvent(result=result)
+
+    workflow = Noting(Scripted(reply=reply))
+    workflow.memory = ChatMemoryBuffer.from_defaults()
+    run(workflow, refusing, live=[Progress])
+    assert [message.content for message in workflow.memory.get_all()] == [saved]
+
+
+def test_a_step_that_is_tried_again_after_raising_saves_no_draft(guards):
+    class Trying(Retrieving):
+        @step(retry_policy=ConstantDelayRetryPolicy(maximum_attempts=3, delay=0))
+        async def write(self, ctx: Context, ev: Found) -> StopEvent:
+            self.memory.put(reply := self.llm.chat(await self.prompt(ctx, ev.nodes)).message)
+            seen.append(dump(memory))
+            return StopEvent(result=reply.content)
+
+    replies, seen = iter([BAD, BAD, GOOD]), []
+    workflow = Trying(Scripted(reply=lambda _: next(replies)))
+    workflow.memory = memory = ChatMemoryBuffer.from_defaults()
+    assert run(workflow, guards["raise"])[1].result == f"{GOOD} [1]"
+    assert SECRET not in dump(seen) and [message.content for message in memory.get_all()] == [GOOD]
+
+
+def test_a_stream_that_a_step_has_read_and_stored_is_trimmed_in_the_store(guards):
+    class Storing(Workflow):
+        @step
+        async def write(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            response = index().as_query_engine(llm=Scripted(reply=f"{GOOD} {BAD}"), streaming=True).query(ev.query)
+            await ctx.store.set("last", str(response))
+            return StopEvent(result=response)
+
+    _, stop, _, state = run(Storing(), guards["trim"])
+    assert state["last"] == str(stop.result) and state["last"].startswith(GOOD) and SECRET not in state["last"]
+
+
+def test_what_only_an_inner_guard_passed_does_not_stay_in_the_store(refusing):
+    class Storing(Workflow):
+        @step
+        async def write(self, ctx: Context, ev: StartEvent) -> StopEvent:
+            engine = guard_query_engine(index().as_query_engine(llm=Scripted(reply=GOOD)), refusing)
+            await ctx.store.set("last", text := str(await engine.aquery(ev.query)))
+            return StopEvent(result=text)
+
+    _, stop, _, state = run(Storing(), refusing, sources=[MARKET])
+    assert stop.result == state["last"] == DEFAULT_REFUSAL
 
 
 NESTED = {

@@ -139,8 +139,13 @@ def chatting(llm, memory, place, write, guard=None):
     class Chatting(Workflow):
         @step
         async def chat(self, ctx: Context, ev: StartEvent, own: Annotated[object, shared]) -> StopEvent:
+            if place == "streaming_engine":
+                response = await self.engine.astream_chat(ev.query)
+                return StopEvent(result=response.async_response_gen())
+            if place.startswith("new_"):
+                await ctx.store.set("engine", engine)
             if "engine" in place:
-                return StopEvent(result=str(await self.engine.achat(ev.query)))
+                return StopEvent(result=str(await (self.engine or engine).achat(ev.query)))
             if "store" in place:
                 own = await ctx.store.get("memory", default=memory)
             own = {"input": ev.get("memory"), "self": self.memory, "made_in_step": memory}.get(place) or own
@@ -158,8 +163,9 @@ def chatting(llm, memory, place, write, guard=None):
             return StopEvent(result=own.get()[-1].content)
 
     workflow, engine = Chatting(timeout=None), index().as_chat_engine("context", llm, memory=memory)
-    workflow.engine = guard_chat_engine(engine, guard) if place == "guarded_engine" else engine
-    workflow.memory = memory if place == "self" or "engine" in place else None
+    engine = guard_chat_engine(engine, guard) if "guarded" in place else engine
+    workflow.engine = None if place.startswith("new_") else engine
+    workflow.memory = memory if place in ("self", "engine", "guarded_engine") else None
     return workflow, {"memory": memory} if place == "input" else {}
 
 

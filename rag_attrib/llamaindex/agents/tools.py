@@ -61,7 +61,8 @@ async def _examined(run: Run, call: ToolCallResult, recording: Recording) -> Too
     inner.current, written = recording.tool_evidence(output, call.tool_kwargs)
     fixed = [Source(text, standing=True) for text in recording.fixed_text()]
     evidence.add([*inner.current, *recording.searched, *fixed] if counts else [])
-    evidence.skipped += [name] * written
+    if written:
+        evidence.skipped.append(name)
 
     if call.return_direct:
         turn = await run.turn(recording)

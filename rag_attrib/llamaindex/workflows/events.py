@@ -44,7 +44,8 @@ class HeldEvents:
         """Whether the event is held. One that is holds up the rest."""
         if any(texts_in(event).values()) or has_unknown(event) or type(event) in self._by_type:
             self._by_type.setdefault(type(event), []).append(event)
-        self._held += [event] * bool(self._by_type)
+        if self._by_type:
+            self._held.append(event)
         return bool(self._by_type)
 
     def streamed(self) -> tuple[str, bool]:

@@ -159,7 +159,7 @@ class Run:
             return self._events.cleaned(reply) if self._guard.gates else reply
         self.turn.restart()
         gate = ResponseGate(self.turn)
-        gate.lazy &= not self.state.memories  # a stream may write to a memory as it ends
+        gate.lazy &= not (text or self.state.has_memory)  # a step may have saved it, or it saves itself as it ends
         if isinstance(reply, Generator):
             return await off_loop(partial(gate.stream, reply))
         return await (gate.astream(reply) if isinstance(reply, AsyncGenerator) else gate.acheck(reply))

@@ -12,9 +12,11 @@ from llama_index.core.memory import BaseMemory
 
 from ...adapters.fixed import says_something
 from ...adapters.stand_in import original
-from ...adapters.written import repeats
+from ...adapters.written import letters, repeats
 from ...errors import SetupError
+from ...guard.case import Case
 from ...runtime import off_loop
+from .._private import memory_in, with_memory
 from ..memory import EditedMemory
 from ..messages import calls_in, text_in, with_text, without_reasoning
 from ..payloads import edited
@@ -36,34 +38,42 @@ class HeldState:
         self._before: dict[Any, list[ChatMessage]] | None = None
         self._beginning = asyncio.Lock()
 
+    @property
+    def has_memory(self) -> bool:
+        return bool(self.memories or self._before)
+
     def held(self, value: Any, path: str | None = None) -> Any:
-        """The stand-in, if `value` is a memory. A store may hand out a new copy of the one at `path` each time."""
-        if not (self.holding and isinstance(value, BaseMemory)):
+        """The stand-in for a memory, or a copy of a chat engine that writes to one. Any other value as it is.
+
+        A store may hand out a new copy of the memory at `path` each time.
+        """
+        if not self.holding or (real := original(memory_in(value))) is None:
             return value
-        real = original(value)
         known = next((m for m in self.memories if m.original is real or (path and m.store_key == path)), None)
         memory = _HeldMemory(real, self, known.waiting if known else [], path or (known and known.store_key))
         self.memories = [*(other for other in self.memories if other is not known), memory]
-        return memory
+        return memory if isinstance(value, BaseMemory) else with_memory(value, memory)
 
     async def begin(self, store: Any) -> None:
         """Every step waits for the first to be done here, since a new `Memory` can't be opened twice at once."""
         async with self._beginning:
             if self.holding and self._before is None:
-                self._before = await self._histories(store)
+                self._before = {key: list(await m.aget_all()) for key, m in (await self._found(store)).items()}
 
-    async def _histories(self, store: Any) -> dict[Any, list[ChatMessage]]:
-        found = {(n, key): own[key] for n, own in enumerate([await _state(store), *self._places]) for key in own}
-        return {key: list(await original(m).aget_all()) for key, m in found.items() if isinstance(m, BaseMemory)}
+    async def _found(self, store: Any) -> dict[Any, Any]:
+        """Each memory, by its place."""
+        places = [await _state(store), *self._places]
+        found = {(n, key): original(memory_in(value)) for n, own in enumerate(places) for key, value in own.items()}
+        return {key: memory for key, memory in found.items() if memory is not None}
 
     async def end(self, store: Any, withheld: bool) -> None:
         """Save what waits, now that the turn is closed."""
         draft, shown = self.turn.draft.strip(), self.turn.verdict.text if self.turn.verdict else ""
+        if draft and withheld:
+            await _replace(store, draft, shown)
         if draft and draft not in self.turn.recording.checked:
-            if withheld:
-                await _replace(store, draft, shown)
             await self._require_unsaved(store, draft, None if withheld else shown)
-        self.holding = False
+        self.holding = bool(draft) and not self.turn.verdict  # the policy has raised, so the step may be tried again
         for memory in self.memories:
             messages = [kept for message in memory.waiting if (kept := await self._shown(message, withheld))]
             memory.waiting.clear()
@@ -76,19 +86,34 @@ class HeldState:
         """A draft that `passed` may also be in a memory as an earlier answer, or as that of a run beside this one."""
         if passed and any(draft in text_in(message) for memory in self.memories for message in memory.waiting):
             return
-        for key, messages in (await self._histories(store)).items():
+        saved = False
+        for key, memory in (await self._found(store)).items():
+            messages = list(await memory.aget_all())
             last = text_in(messages[-1]) if messages and messages[-1].role == MessageRole.ASSISTANT else ""
             if draft in last and not (passed and passed in last) and messages != (self._before or {}).get(key):
-                raise SetupError(_SAVED)
+                saved = True
+                if not passed:  # the app may catch the error, and go on with the chat
+                    await memory.aset(messages[:-1])
+        if saved:
+            raise SetupError(_SAVED)
 
     async def _shown(self, message: ChatMessage, withheld: bool) -> ChatMessage | None:
-        turn, text = self.turn, text_in(message)
-        if calls_in(message) and (withheld or (text and not await off_loop(partial(turn.passes, text)))):
-            return with_text(without_reasoning(message), "")
-        written = turn.draft.strip() in text or repeats(text, turn.draft, "") or turn.recording.wrote(text)
-        if withheld and written and message.role == MessageRole.ASSISTANT:
-            return ChatMessage(turn.verdict.text, role=message.role) if turn.verdict else None
-        return message
+        """A reply other than the answer, such as a first attempt, has to pass too."""
+        turn, text, draft = self.turn, text_in(message), self.turn.draft.strip()
+        if calls_in(message):
+            stays = not withheld and (not text or await off_loop(partial(turn.passes, text)))
+            return message if stays else with_text(without_reasoning(message), "")
+        if message.role != MessageRole.ASSISTANT:
+            return message
+        answer = ChatMessage(turn.verdict.text, role=message.role) if turn.verdict else None
+        if withheld:
+            return answer if draft in text or repeats(text, draft, "") or turn.recording.wrote(text) else message
+        if letters(text) in letters(draft) or text.strip() in turn.recording.checked or not turn.recording.wrote(text):
+            return message
+        verdict = await off_loop(partial(turn.guard.decide, Case.of(turn.question, text, turn.sources())))
+        if verdict.passed:
+            return message
+        return answer if says_something(draft) and draft in text else ChatMessage(verdict.text, role=message.role)
 
 
 async def _replace(store: Any, draft: str, shown: str) -> None:

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, TypeVar
 
 from llama_index.core.agent.workflow import AgentWorkflow, BaseWorkflowAgent
 from llama_index.core.llms import LLM
-from llama_index.core.memory import BaseMemory
 from llama_index.core.workflow import StopEvent, Workflow
 
 from ...adapters.watching import harmless, unchecked
@@ -79,7 +78,7 @@ class _Guarded:
 
     def __getattribute__(self, name: str) -> Any:
         value, call = super().__getattribute__(name), _call.get()
-        return call.run.state.held(value) if call and call.run and isinstance(value, BaseMemory) else value
+        return call.run.state.held(value) if call and call.run else value
 
 
 async def _step(workflow: Any, step: RunStep, ctx: Any, arguments: Mapping[str, Any]) -> Any:
