@@ -19,7 +19,7 @@ from workflows.retry_policy import ConstantDelayRetryPolicy
 
 from rag_attrib import SetupError, UngroundedError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
-from rag_attrib.llamaindex import guard_query_engine, guard_workflow
+from rag_attrib.llamaindex import guard_chat_engine, guard_query_engine, guard_workflow
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, dump
 from tests.llamaindex.parts import Scripted, index, read
 from tests.llamaindex.test_evidence import HOURS, WRONG, reporting, texts
@@ -252,6 +252,52 @@ def test_what_only_an_inner_guard_passed_does_not_stay_in_the_store(refusing):
 
     _, stop, _, state = run(Storing(), refusing, sources=[MARKET])
     assert stop.result == state["last"] == DEFAULT_REFUSAL
+
+
+@pytest.mark.parametrize("policy", ["refuse", "mark"])
+@pytest.mark.parametrize("result", [str, lambda response: f"{response.message.content}\nAsk me more!"])
+def test_a_reply_is_found_in_the_store_though_the_result_adds_to_it(result, policy, guards):
+    class Adding(Retrieving):
+        @step
+        async def write(self, ctx: Context, ev: Found) -> StopEvent:
+            response = self.llm.chat(await self.prompt(ctx, ev.nodes))
+            await ctx.store.set("last", [response.message, result(response)])
+            if self.options:
+                await ctx.store.set("memory", ChatMemoryBuffer.from_defaults([response.message]))
+            return StopEvent(result=result(response))
+
+    _, stop, _, state = run(Adding(Scripted(reply=BAD)), guards[policy])
+    assert [state["last"][0].content, state["last"][1]] == [stop.result] * 2 and not stop["rag_attrib"]["passed"]
+    with pytest.raises(SetupError, match="saved the draft"):
+        run(Adding(Scripted(reply=BAD), saves=True), guards[policy])
+
+
+def test_a_guarded_engines_memory_is_no_fault_though_the_result_adds_to_its_reply(refusing):
+    class Adding(Workflow):
+        @step
+        async def write(self, ev: StartEvent) -> StopEvent:
+            return StopEvent(result=f"{await engine.achat(ev.query)} Ask me more!")
+
+    workflow = Adding()
+    workflow.memory = ChatMemoryBuffer.from_defaults()
+    engine = guard_chat_engine(
+        index().as_chat_engine("context", Scripted(reply=GOOD), memory=workflow.memory), refusing
+    )
+    assert run(workflow, refusing)[1]["rag_attrib"]["passed"]
+    assert [message.content for message in workflow.memory.get_all()] == [QUESTION, f"{GOOD} [1]"]
+
+
+def test_a_chat_engines_stream_as_the_result_raises_with_its_fix(refusing):
+    class Handing(Workflow):
+        @step
+        async def write(self, ev: StartEvent) -> StopEvent:
+            return StopEvent(result=await self.engine.astream_chat(ev.query))
+
+    workflow = Handing()
+    workflow.engine = index().as_chat_engine("context", Scripted(reply=BAD))
+    with pytest.raises(SetupError, match="async_response_gen"):
+        run(workflow, refusing)
+    assert SECRET not in dump(workflow.engine.chat_history)
 
 
 NESTED = {

@@ -28,7 +28,10 @@ from ..turn import RecordedTurn
 from .events import HeldEvents, refuse_to_ask
 from .state import HeldState
 
-_NO_ANSWER = "No answer to check was found in the workflow's result. Name its text field with answer_key=."
+_NO_ANSWER = (
+    "No answer to check was found in the workflow's result. Name its text field with answer_key=. "
+    "Of a chat engine's stream, return `response.async_response_gen()`."
+)
 
 
 class Run:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -68,12 +69,12 @@ class HeldState:
 
     async def end(self, store: Any, withheld: bool) -> None:
         """Save what waits, now that the turn is closed."""
-        draft, shown = self.turn.draft.strip(), self.turn.verdict.text if self.turn.verdict else ""
-        if draft and withheld:
-            await _replace(store, draft, shown)
-        if draft and draft not in self.turn.recording.checked:
-            await self._require_unsaved(store, draft, None if withheld else shown)
-        self.holding = bool(draft) and not self.turn.verdict  # the policy has raised, so the step may be tried again
+        verdict, drafts = self.turn.verdict, self._drafts()
+        if drafts and withheld:
+            await _replace(store, drafts, verdict.text if verdict else "")
+        if drafts:
+            await self._require_unsaved(store, drafts, verdict.text if verdict and not withheld else None)
+        self.holding = bool(drafts) and not verdict  # the policy has raised, so the step may be tried again
         for memory in self.memories:
             messages = [kept for message in memory.waiting if (kept := await self._shown(message, withheld))]
             memory.waiting.clear()
@@ -82,15 +83,21 @@ class HeldState:
             if stored:  # a durable store has handed out a copy
                 await store.set(memory.store_key, stored)
 
-    async def _require_unsaved(self, store: Any, draft: str, passed: str | None) -> None:
+    def _drafts(self) -> list[str]:
+        """The draft, and the replies that it was made from. A step may save a reply, and return `str(response)`."""
+        draft = self.turn.draft
+        texts = {draft, *(reply for reply, prompt in self.turn.recording.written if repeats(draft, reply, prompt))}
+        return sorted(filter(None, map(str.strip, texts)), key=len, reverse=True)
+
+    async def _require_unsaved(self, store: Any, drafts: list[str], passed: str | None) -> None:
         """A draft that `passed` may also be in a memory as an earlier answer, or as that of a run beside this one."""
-        if passed and any(draft in text_in(message) for memory in self.memories for message in memory.waiting):
+        if passed and any(_has(text_in(message), drafts) for memory in self.memories for message in memory.waiting):
             return
-        saved = False
+        checked, saved = [passed, *self.turn.recording.checked], False
         for key, memory in (await self._found(store)).items():
             messages = list(await memory.aget_all())
             last = text_in(messages[-1]) if messages and messages[-1].role == MessageRole.ASSISTANT else ""
-            if draft in last and not (passed and passed in last) and messages != (self._before or {}).get(key):
+            if _has(last, drafts) and not _has(last, checked) and messages != (self._before or {}).get(key):
                 saved = True
                 if not passed:  # the app may catch the error, and go on with the chat
                     await memory.aset(messages[:-1])
@@ -116,12 +123,17 @@ class HeldState:
         return answer if says_something(draft) and draft in text else ChatMessage(verdict.text, role=message.role)
 
 
-async def _replace(store: Any, draft: str, shown: str) -> None:
+def _has(text: str, parts: Iterable[str | None]) -> bool:
+    return any(part in text for part in parts if part)
+
+
+async def _replace(store: Any, drafts: list[str], shown: str) -> None:
     """The steps pass their work on through the store, so we can't hold that back. It outlives the run, though."""
+    # A word or two may stand in any text by chance.
+    pattern = re.compile("|".join(re.escape(d) if says_something(d) else rf"\A\s*{re.escape(d)}\s*\Z" for d in drafts))
 
     def edit(text: str) -> str:
-        """A word or two may stand in any text by chance."""
-        return text.replace(draft, shown) if says_something(draft) or text.strip() == draft else text
+        return pattern.sub(lambda _: shown, text)
 
     for key, value in (await _state(store)).items():
         if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
