@@ -33,6 +33,7 @@ from tests.llamaindex.workflows import (
     Said,
     Streaming,
     Token,
+    chatting,
     run_workflow,
 )
 from tests.scripted import ScriptedGuard
@@ -213,6 +214,15 @@ def test_a_saved_reply_that_is_not_the_result_has_to_pass_too(result, reply, sav
     workflow.memory = ChatMemoryBuffer.from_defaults()
     run(workflow, refusing, live=[Progress])
     assert [message.content for message in workflow.memory.get_all()] == [saved]
+
+
+def test_an_earlier_answer_that_the_reply_repeats_in_part_is_not_judged_again(refusing):
+    earlier = [ChatMessage(QUESTION), ChatMessage(f"{GOOD} {HOURS}", role="assistant")]
+    memory = ChatMemoryBuffer.from_defaults(list(earlier))
+    run(
+        chatting(Scripted(reply=GOOD), memory, "self", lambda own, reply: own.set([*own.get_all(), reply]))[0], refusing
+    )
+    assert [message.content for message in memory.get_all()] == [QUESTION, f"{GOOD} {HOURS}", QUESTION, GOOD]
 
 
 def test_a_step_that_is_tried_again_after_raising_saves_no_draft(guards):

@@ -117,6 +117,8 @@ class HeldState:
             return answer if draft in text or repeats(text, draft, "") or turn.recording.wrote(text) else message
         if letters(text) in letters(draft) or text.strip() in turn.recording.checked or not turn.recording.wrote(text):
             return message
+        if any(message in history for history in (self._before or {}).values()):  # a step has set the history anew
+            return message
         verdict = await off_loop(partial(turn.guard.decide, Case.of(turn.question, text, turn.sources())))
         if verdict.passed:
             return message
