@@ -67,6 +67,10 @@ def models_words(text: str, replies: Iterable[Reply]) -> list[str]:
     return found
 
 
+def mostly_written(text: str, replies: list[Reply]) -> bool:
+    return bool(replies) and 2 * len(letters("".join(models_words(text, replies)))) > len(letters(text))
+
+
 def draws_on(answer: str, text: str) -> bool:
     """Whether most of an answer's words are in `text`."""
     used, offered = ({word.key for word in content_words(part)} for part in (answer, text))

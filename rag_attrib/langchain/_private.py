@@ -81,7 +81,10 @@ def nodes_of(graph: Any) -> list[Any]:
 
 
 def starters() -> Iterator[Mapping[str, Any]]:
-    """In a start callback, the arguments of the LangChain methods that called it, since it is told of no object."""
+    """In a start callback, the arguments of the LangChain methods that called it, since it is told of no object.
+
+    Nothing public names a hidden model's own handlers, or the memory or checkpointer of a hidden runnable.
+    """
     frame, reached = inspect.currentframe(), False
     while frame := frame and frame.f_back:
         if frame.f_globals.get("__name__", "").startswith(("langchain", "langgraph")):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import threading
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
@@ -35,6 +36,15 @@ from .watch import feed_tokens
 logger = logging.getLogger("rag_attrib")
 
 _HIDDEN_ERROR = "A step failed on the model's reply. Its error quotes that unchecked text, and is this one's __cause__."
+_GOT_CHECKED_TEXT = (
+    "The functions after the model got the cited answer or the refusal. If one needs the reply as it was written, "
+    "put it in an output parser: class Cut(BaseOutputParser), with the function as its parse(self, text)."
+)
+_MAYBE_STORED = (
+    "An answer failed that drew on prompt text which may have come from the graph's store, and so is no evidence. "
+    "If that text is yours, keep it in a constant of the node's module, or pass it as Guard(facts=...). If it is a "
+    "search's, call store.as_retriever().invoke(query) in place of similarity_search."
+)
 _NO_DOCUMENTS = (
     'No documents were found to check the answer against. Name them: sources="context" for a key of the input or the '
     "graph's state, or sources= a list or a function. Or guard the whole chain with guard_chain, and let it search "
@@ -72,11 +82,19 @@ class Call:
         judges_alike = parent and parent.options.guard is guard and (owner or parent.options.sources is None)
         if parent and judges_alike and not parent.options.form:
             parent.inner.append(self)
+        self.evidence.require_seen()
         if not isinstance(options.sources, str | None):
             self.evidence.chosen()  # a fault in the user's function shows before the model is paid for
 
-    def hiding(self) -> AbstractContextManager[None]:
-        return hiding(self._recorder, OutputParserException(_HIDDEN_ERROR))
+    @contextmanager
+    def hiding(self) -> Iterator[None]:
+        try:
+            with hiding(self._recorder, OutputParserException(_HIDDEN_ERROR)):
+                yield
+        except Exception as error:
+            if any(call.options.followed and call.shown for call in self.inner):
+                error.add_note(_GOT_CHECKED_TEXT)
+            raise
 
     def add(self, chunk: Any) -> str:
         """Take a chunk of the draft output. Returns the text for the guard to read ahead."""
@@ -221,7 +239,12 @@ class Call:
 
     def _require_documents(self, verdict: Verdict, text: str) -> None:
         unsourced = verdict.status == Status.NO_SOURCES
-        if verdict.passed or not (verdict.claims or unsourced) or self.evidence.looked():
+        if verdict.passed or not (verdict.claims or unsourced):
+            return
+        beside_a_store = any(generation.own_texts is not None for generation in self._recorder.generations)
+        if beside_a_store and self.evidence.rests_on_unplaced_text(text):
+            logger.warning(_MAYBE_STORED)
+        if self.evidence.looked():
             return
         if (self.options.is_model and unsourced) or self.evidence.rests_on_unplaced_text(text):
             raise SetupError(_NO_DOCUMENTS)

@@ -31,6 +31,7 @@ from ..guard.guard import Guard
 from . import _private
 from .exposure import has_memory, muted
 from .gate import Gate
+from .holdings import held_by
 from .model import gated
 from .options import Options, SourcesOption, options_of
 from .recorder import unrecorded
@@ -94,24 +95,17 @@ def _placed(part: Any, options: Options) -> Any:
         return _private.with_history_parts(part, lambda saver: _at(saver, ["bound"], partial(_before_memory, own)))
     if has_memory(part):
         return _remembering(part, _before_memory(options, with_parts(part, {"memory": None})))
-    return _at(part, *_writers(part, options, place))
-
-
-def _writers(part: Any, options: Options, place: Callable[[Any], Any]) -> tuple[list[Any], Callable[[Any], Any]]:
-    """The fields of a runnable that write its output, and how to put a gate into each."""
     if isinstance(part, RunnableParallel):
-        return ["steps__"], lambda steps: _at(steps, _answer_keys(part, options), place)
+        return _at(part, ["steps__"], lambda steps: _at(steps, _answer_keys(part, options), place))
     if isinstance(part, RunnableBranch):
-        return [
-            "default",
-            "branches",
-        ], lambda v: place(v) if v is part.default else map_parts(v, lambda b: _at(b, [1], place))
+        branches = map_parts(part.branches, lambda branch: _at(branch, [1], place))
+        return _at(_at(part, ["default"], place), ["branches"], lambda _: branches)
     if isinstance(part, RunnableWithFallbacks):
-        return ["runnable", "fallbacks"], lambda v: place(v) if v is part.runnable else map_parts(v, place)
+        return _at(_at(part, ["runnable"], place), ["fallbacks"], partial(map_parts, change=place))
     if isinstance(part, RunnableBindingBase | RunnableAssign):
-        return ["bound", "mapper"], place
+        return _at(part, ["bound", "mapper"], place)
     parses = type(vars(part).get("output_parser", StrOutputParser())) is not StrOutputParser
-    return [] if parses else [_CLASSIC.get(type(part).__name__)], place
+    return part if parses else _at(part, [_CLASSIC.get(type(part).__name__)], place)
 
 
 def _at(value: Any, keys: list[Any], change: Callable[[Any], Any]) -> Any:
@@ -125,6 +119,8 @@ def _in_sequence(part: RunnableSequence[Any, Any], options: Options) -> Any:
         if (new := _placed(step, options)) is not step:
             return RunnableSequence(*steps[:n], new, *steps[n + 1 :], name=part.name)
         bare = vars(step).get("bound", step)
+        if isinstance(bare, RunnableLambda) and _asks_a_model(bare):
+            break
         if isinstance(bare, _FUNCTIONS) or (
             isinstance(bare, RunnableAssign) and not _answer_keys(bare.mapper, options)
         ):
@@ -132,6 +128,11 @@ def _in_sequence(part: RunnableSequence[Any, Any], options: Options) -> Any:
         elif type(bare) is not StrOutputParser:
             break
     return part
+
+
+def _asks_a_model(step: RunnableLambda[Any, Any]) -> bool:
+    """Then the model before it wrote a route, a query or notes, and not the answer."""
+    return any(issubclass(type(part), BaseLanguageModel) for part in held_by(step.deps))
 
 
 def _answer_keys(part: RunnableParallel[Any], options: Options) -> list[str]:

@@ -7,21 +7,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from langchain_core.documents import Document
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import get_runtime
 
 from ..adapters.conversation import Preparation, chat_evidence, question_with_history
-from ..adapters.fixed import draws_on, models_words, without
+from ..adapters.fixed import draws_on, models_words, mostly_written, without
 from ..adapters.question import question_in
-from ..adapters.written import appears_in, letters
+from ..adapters.written import Reply, appears_in, letters
 from ..core.sources import Source, Sources, as_source
-from ..errors import InputError
+from ..errors import InputError, SetupError
 from . import _private
 from .messages import as_messages, chat_in, documents_in, is_summary, is_system, is_users, text_in, user_turns
 from .options import Options
@@ -34,6 +34,11 @@ _THREAD_KEYS = ("thread_id", "session_id")
 _FRAMEWORK_KEYS = ("langgraph_", "checkpoint_", "ls_", "lc_", "thread_id")
 _CONTEXT_KEYS = ("context", "documents", "docs")  # where LangChain's own prompts and graphs keep what was retrieved
 _KEYWORD_BYTES = 40  # a question this short may well stand in a true source
+_UNSEEN = (
+    "No node of this graph holds the guard or its model in a variable, so the earlier nodes were not seen, and a model "
+    'may have written their results. Name those that are evidence: guard_model(model, guard, sources="context") for a '
+    'key of the state, or tools=["search"]. Or keep the guarded model in a variable of the node\'s module.'
+)
 
 
 class Evidence:
@@ -93,6 +98,16 @@ class Evidence:
         retrieved = self.own.retrievals() or self.outer.retrievals()
         return bool(self.options.sources is not None or tools or named or retrieved or self._documents())
 
+    def require_seen(self) -> None:
+        """Raises if evidence that the app has not named was made before its graph was recorded."""
+        if not (self.options.is_model and self.outer.missed and self.options.sources is None):
+            return
+        turn = takewhile(lambda message: not is_users(message), reversed(chat_in(self.outer.missed)))
+        results = self.options.tools is None and any(isinstance(m, ToolMessage) and not m.artifact for m in turn)
+        retrieved = {document.page_content for document in self.outer.documents("")}
+        if results or any(source.text not in retrieved for source in self._documents()):
+            raise SetupError(_UNSEEN)
+
     def rests_on_unplaced_text(self, answer: str) -> bool:
         """Whether `answer` was drawn from text in the prompt that is neither evidence nor the user's."""
         given = [self.chat if self.options.is_model else self.given, [user_turns(value) for value in self._values()]]
@@ -145,10 +160,7 @@ class Evidence:
         """The documents at the top of some values, but for those that a model wrote."""
         held = {id(document): document for value in values for document in documents_in(value)}.values()
         retrieved = {d.page_content for run in (self.own, self.outer) for d in run.documents("")} if held else ()
-        written = ("" if d.page_content in retrieved else "".join(self._written(d.page_content)) for d in held)
-        return [
-            d for d, text in zip(held, written, strict=True) if 2 * len(letters(text)) <= len(letters(d.page_content))
-        ]
+        return [d for d in held if d.page_content in retrieved or not mostly_written(d.page_content, self._replies())]
 
     def _plain_text(self, prompt: str) -> list[Source]:
         """Evidence that the app keeps as plain text, less what a model or the user wrote into it."""
@@ -161,11 +173,11 @@ class Evidence:
         said |= set() if self.options.is_model else set(texts_in(self.given))
         pasted = [turn for turn in said if len(turn.encode()) > _KEYWORD_BYTES]
         shown = [source for source in held if appears_in(source.text, prompt) and not self.own.retrievals()]
-        cut = [replace(source, text=without(source.text, [*pasted, *self._written(source.text)])) for source in shown]
+        cut = [replace(s, text=without(s.text, [*pasted, *models_words(s.text, self._replies())])) for s in shown]
         return list(dict.fromkeys(source for source in cut if letters(source.text)))
 
-    def _written(self, text: str) -> list[str]:
-        return models_words(text, [*self.own.replies(), *self.outer.replies()])
+    def _replies(self) -> list[Reply]:
+        return [*self.own.replies(), *self.outer.replies()]
 
     def _results(self, messages: list[BaseMessage]) -> tuple[list[Source], list[Source]]:
         tools, form = self.options.tools, self.options.form

@@ -23,7 +23,7 @@ from ..adapters.written import repeats
 from ..core.verdict import METADATA_KEY
 from ..errors import RagAttribError, SetupError
 from . import _private
-from .holdings import holds_a_gate, in_closure
+from .holdings import held_by, in_closure, is_gate
 from .listeners import Muted, takes_tokens
 from .recorder import Recorder, handlers_of, rebuilt
 
@@ -46,7 +46,7 @@ GRAPH = (
 def has_memory(part: Any) -> bool:
     """Whether `part` saves a reply that no gate has seen."""
     if isinstance(part, RunnableWithMessageHistory):
-        return not getattr(_private.history_parts(part)[0].bound, "is_gate", False)
+        return not is_gate(_private.history_parts(part)[0].bound)
     return hasattr(getattr(part, "__dict__", {}).get("memory"), "save_context")
 
 
@@ -56,14 +56,14 @@ def muted(part: Any, hidden: bool = False, above: tuple[int, ...] = ()) -> Any:
     A class or a function of the user's may start its parts on a thread that no callback follows. So what is `hidden` in
     one, and can't be mended in a copy, is rejected here.
     """
-    if id(part) in above or getattr(type(part), "is_gate", False) or isinstance(part, Document | BaseMessage):
+    if id(part) in above or is_gate(part) or isinstance(part, Document | BaseMessage):
         return part
     inner = partial(muted, hidden=hidden or not _private.is_built_in(part), above=(*above, id(part)))
     if isinstance(part, Pregel) and (not hidden or (part.checkpointer and METADATA_KEY not in part.channels)):
         raise SetupError(GRAPH)
-    if hidden and has_memory(part) and not holds_a_gate(part, {}):
+    if hidden and has_memory(part) and not any(map(is_gate, held_by(part))):
         raise SetupError(MEMORY)
-    if isinstance(part, RunnableLambda) and any(inner(held, hidden=True) is not held for held in _held_by(part)):
+    if isinstance(part, RunnableLambda) and any(inner(held, hidden=True) is not held for held in _runnables_of(part)):
         raise SetupError(HANDLER)
     if isinstance(part, RunnableWithMessageHistory):
         part = _private.with_history_parts(part, inner)
@@ -77,7 +77,7 @@ def muted(part: Any, hidden: bool = False, above: tuple[int, ...] = ()) -> Any:
     return with_parts(part, changes)
 
 
-def _held_by(step: RunnableLambda[Any, Any]) -> list[Runnable[Any, Any]]:
+def _runnables_of(step: RunnableLambda[Any, Any]) -> list[Runnable[Any, Any]]:
     held = in_closure(getattr(step, "func", None) or step.afunc)
     return [*step.deps, *(value for value in held if isinstance(value, Runnable))]
 

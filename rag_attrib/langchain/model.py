@@ -12,6 +12,7 @@ from langchain_core.language_models import BaseChatModel, BaseLLM
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult, Generation, LLMResult
 from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.runnables import Runnable
+from langchain_core.tools import StructuredTool
 
 from ..adapters.structured import Form
 from ..adapters.tools import tool_names
@@ -22,6 +23,10 @@ from .gate import Gate
 from .options import Options, SourcesOption, options_of
 
 _RUN = ("tags", "metadata", "run_name", "run_id")
+_UNKNOWN_FORM = (
+    "A guarded model can't check a response_format that is bound to it. Give create_agent the plain model and "
+    "middleware=[GroundingMiddleware(guard)], or call the guarded model's with_structured_output(schema)."
+)
 
 
 def guard_model(
@@ -105,6 +110,11 @@ def _result(replies: Sequence[Any]) -> LLMResult:
     )
 
 
+def _never_runs(tool: Any) -> bool:
+    """`create_agent` takes the arguments of such a tool as its structured answer."""
+    return type(tool) is StructuredTool and not (tool.func or tool.coroutine)
+
+
 class GuardedLLM(_ModelGate, BaseLLM):  # type: ignore[misc]
     def _generate(self, prompts: list[str], stop: Any = None, run_manager: Any = None, **kwargs: Any) -> LLMResult:
         return self.generate(prompts, stop, **kwargs)
@@ -121,6 +131,9 @@ class GuardedModel(_ModelGate, BaseChatModel):  # type: ignore[misc]
         return (ChatGenerationChunk(message=chunk) for chunk in self.stream(messages, stop=stop, **kwargs))
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> GuardedModel:
+        answers = "response_format" in kwargs or any(map(_never_runs, tools))
+        if answers and self.options.guard.gates and not self.options.form:
+            raise SetupError(_UNKNOWN_FORM)
         bound = self.chain.bind_tools(tools, **kwargs)
         return self.model_copy(update={"chain": bound, "options": replace(self.options, may_search=True)})
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
@@ -21,19 +21,20 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 
+from ..adapters.fixed import mostly_written
 from ..adapters.reasoning import model_key
 from ..adapters.written import Reply, appears_in, letters
-from ..core.verdict import METADATA_KEY
 from . import _private
-from .holdings import holds_a_gate
+from .holdings import is_guarded, texts_beside_a_store
 from .messages import text_in
 from .outputs import fields_of
 from .replies import has_reasoning
 
+_QUERY_BYTES = 40
+
 _numbers = itertools.count()
 _current: ContextVar[Recorder | None] = ContextVar("rag_attrib_recorder", default=None)
 _graphs: WeakKeyDictionary[Any, Recorder] = WeakKeyDictionary()  # for as long as each runs
-_nodes: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -58,6 +59,7 @@ class Generation:
     model: bytes
     event: dict[str, Any]  # what callbacks were told of its start
     state: dict[str, Any]  # of the graph around it
+    own_texts: set[str] | None  # all that may be fixed in its prompt, where that graph has a store
     call: tuple[Any, dict[str, Any]] | None = None  # the model and its options, where the policy repairs
     text: str = ""  # so far, while it streams
     reply: Any = None  # the message, or a text model's string, once it is whole
@@ -77,6 +79,7 @@ class Recorder(BaseCallbackHandler):
         self.root, self.number = root, next(_numbers)
         self.call: Any = None  # the gated one that it belongs to
         self.model: Any = None  # the agent's
+        self.missed: dict[str, Any] = {}  # a graph's state, if its nodes had run unseen before this was made
         self.repairs = False  # whether a model may have to be asked again
         self.when_prompted: Callable[[], object] | None = None
         self.when_writing: Callable[[Generation, str], object] | None = None
@@ -128,16 +131,25 @@ class Recorder(BaseCallbackHandler):
     def on_retriever_end(self, documents: Sequence[Document], *, run_id: UUID, **_: Any) -> None:
         run = self.run_of(run_id)
         written = [letters(g.text) for g in self.generations if g.run.retrieval is run and letters(g.text)]
-        inner = [d for r in self.runs if r.retrieval is run for _, originals in r.found or () for d in originals]
-        run.found = [(d, _originals(d, written, inner)) for d in documents if isinstance(d, Document)]
+        inner = _found_by(r for r in self.runs if r.retrieval is run)
+        # A retriever that doesn't pass on its callbacks starts its models and searches beside itself.
+        beside = {r for r in self.runs if r.number > run.number and not r.retrieval and run.parent in r.lineage()}
+        replies = [(g.text, g.prompt) for g in self.generations if g.run in beside]
+        read = [*inner, *_found_by(sorted(beside, key=lambda r: r.number))]
+        run.found = [
+            (d, read if mostly_written(d.page_content, replies) else _originals(d, written, inner))
+            for d in documents
+            if isinstance(d, Document)
+        ]
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **event: Any) -> None:
         self.on_chat_model_start(serialized, [[HumanMessage(prompts[0])]], **event)
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **event: Any) -> None:
-        name, state = (event.get("metadata") or {}).get("ls_model_name"), state_of(var_child_runnable_config.get())
+        name, config = (event.get("metadata") or {}).get("ls_model_name"), var_child_runnable_config.get()
         model, run = model_key(serialized, event.get("invocation_params"), name), self._enter(**event)
-        generation = Generation(messages[0], run, model, {**event, "serialized": serialized}, state)
+        graph = state_of(config), texts_beside_a_store(_private.graph_run(config))
+        generation = Generation(messages[0], run, model, {**event, "serialized": serialized}, *graph)
         self._generations[event["run_id"]] = generation
         if self.repairs and (caller := _private.starter(BaseLanguageModel)):
             generation.call = caller["self"], {"stop": caller.get("stop"), **caller.get("kwargs", {})}
@@ -188,10 +200,18 @@ def text_seen(recorder: Recorder) -> str:
     return " ".join(answer.prompt for answer in recorder.answers())
 
 
+def _found_by(runs: Iterable[Run]) -> list[Document]:
+    return [document for run in runs for _, originals in run.found or () for document in originals]
+
+
 def _originals(document: Document, written: list[str], inner: list[Document]) -> list[Document]:
-    """The document itself, or, if an LLM in the retriever wrote it, the `inner` ones that it was made from."""
+    """The document itself, or, if an LLM in the retriever wrote it, the `inner` ones that it was made from.
+
+    A query or a grader's "no" stands in many a true document, so that alone must not cost one its place.
+    """
     own = letters(document.page_content) if written else ""
-    if not any(text in own or own in text for text in written) or any(own in letters(d.page_content) for d in inner):
+    telling = [text for text in written if inner or len(text.encode()) > _QUERY_BYTES or 2 * len(text) > len(own)]
+    if not any(text in own or own in text for text in telling) or any(own in letters(d.page_content) for d in inner):
         return [document]
     return [source for source in inner if source.metadata == document.metadata] or inner
 
@@ -203,24 +223,16 @@ def state_of(config: RunnableConfig | None) -> dict[str, Any]:
 
 
 def enclosing(config: RunnableConfig) -> Recorder | None:
-    """The recorder of the nearest guarded call around this one, or else of its graph's run, from now to its end."""
-    known = [
-        handler for handler in (*handlers_of(config.get("callbacks")), _current.get()) if isinstance(handler, Recorder)
-    ]
-    return max(known, key=lambda recorder: recorder.number) if known else _of_graph(_private.graph_run(config))
-
-
-def _of_graph(graph: Any) -> Recorder | None:
-    root = getattr(getattr(graph, "manager", None), "run_id", None)
-    return (_graphs.get(graph) or _graphs.setdefault(graph, Recorder(root))) if graph else None
-
-
-def _is_guarded(graph: Any) -> bool:
-    """Whether it is an agent with our middleware, which adds a key to the state, or a node holds a gate."""
-    for node in (nodes := _private.nodes_of(graph)):
-        if node not in _nodes:
-            _nodes[node] = holds_a_gate(node.bound, {})
-    return METADATA_KEY in getattr(graph, "channels", ()) or any(_nodes[node] for node in nodes)
+    """The recorder of the nearest guarded call around this one, or else of the outermost graph that has one."""
+    handlers = (*handlers_of(config.get("callbacks")), _current.get())
+    if known := [handler for handler in handlers if isinstance(handler, Recorder)]:
+        return max(known, key=lambda recorder: recorder.number)
+    graph = _private.graph_run(config)
+    if graph and graph not in _graphs:
+        recorder = Recorder(getattr(getattr(graph, "manager", None), "run_id", None))
+        recorder.missed = {} if is_guarded(graph) else state_of(config)
+        _graphs.setdefault(graph, recorder)
+    return _graphs[graph] if graph else None
 
 
 class _Hook:
@@ -228,10 +240,10 @@ class _Hook:
     no context, and its documents are retrieved before the gate is called."""
 
     def get(self) -> Recorder | None:
-        recorder = _current.get()
-        if recorder is None and (graph := _private.graph_run(var_child_runnable_config.get())):
+        recorder, config = _current.get(), var_child_runnable_config.get()
+        if recorder is None and config and (graph := _private.graph_run(config)):
             with suppress(Exception):  # this runs in unguarded graphs too, which nothing of ours may break
-                return _of_graph(graph) if graph in _graphs or _is_guarded(graph) else None
+                return enclosing(config) if graph in _graphs or is_guarded(graph) else None
         return recorder
 
 

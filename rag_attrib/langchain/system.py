@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from ..adapters.fields import parts_of
-from ..adapters.fixed import fixed_text, quoted_parts
+from ..adapters.fixed import fixed_text, quoted_parts, says_something
 from ..adapters.history import ASSISTANT_ROLES
+from ..adapters.templates import lines_in
 from ..adapters.written import letters
 from ..core.verdict import METADATA_KEY
 from . import outputs
-from .messages import as_messages, is_system, text_in
+from .messages import as_messages, chat_in, is_system, text_in
 from .recorder import Generation, Recorder
 
 
@@ -36,7 +38,18 @@ def fixed(
     # A template's own text is fixed whoever repeats it, as is a claim that has passed a check before.
     claims = [c for turn in turns for c in (turn.response_metadata.get(METADATA_KEY) or {}).get("claims", ())]
     own = [*outputs.texts_in([run.template for run in templates]), *(c["text"] for c in claims if c["supported"])]
+    if reader and reader.own_texts is not None:
+        opening = [str(message.text) for message in takewhile(is_system, chat_in(reader.state))]
+        system = [_among(sorted({*reader.own_texts, *own, *opening}), text) for text in system]
     return fixed_text(system, said, retrieved, variables, own)
+
+
+def _among(known: list[str], text: str) -> str:
+    """What `text` has of some texts and templates. The rest may be what a user or a model had stored."""
+    whole = [part for part in known if part in text and says_something(part)]
+    parts = list(dict.fromkeys([*whole, *lines_in(known, text)]))
+    longest = [part for part in parts if not any(part in other and part != other for other in parts)]
+    return "\n".join(sorted(longest, key=text.find))
 
 
 def _pasted(turns: list[AIMessage], prompt: list[BaseMessage], system: str) -> list[str]:

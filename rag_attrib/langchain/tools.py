@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,13 @@ from .options import Options
 from .recorder import Recorder, context_for, enclosing, rebuilt
 from .repair import NO_MODEL, Repair
 from .results import quoted, read_by, record, unique
+
+logger = logging.getLogger("rag_attrib")
+
+_NOTHING_READ = (
+    "A model wrote the result of the tool %r, and no documents were seen that it read. "
+    "If the tool searches, call store.as_retriever().invoke(query) in place of store.similarity_search(query)."
+)
 
 
 class ToolCall(Turn):
@@ -104,6 +112,8 @@ class ToolCall(Turn):
         retold = bool(recorder.documents("")) and not recorder.documents(text, sure=True)
         direct = getattr(self._request.tool, "return_direct", False) and message.status != "error"
         answers = direct and (written or retold or echoes(self._call["args"], text))
+        if written and not (self._read or recorder.retrievals()):
+            logger.warning(_NOTHING_READ, self._call["name"])
         artifact = self._checked(message.artifact) if self._replies else message.artifact
         shown = self._as_answer(text) if answers else self._check(text) if written and self.guard.gates else text
         if self.guard.gates:

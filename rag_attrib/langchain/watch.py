@@ -125,6 +125,7 @@ class Watch:
         self._judged, self.evidence.output, draft = True, output, ""
         early = not self._flags and self._choosing and not self._choosing.done()
         try:
+            self.evidence.require_seen()
             if not early and (carried := self.evidence.carried()):
                 note([message for message in self.evidence.chat if message.type != "tool"][-1], carried)
             if (found := self._draft(output)) is not None:

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import TypedDict
 from uuid import uuid4
 
@@ -14,7 +15,8 @@ from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.output_parsers import StrOutputParser
-from langchain_core.prompts import ChatPromptTemplate, PromptTemplate
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import create_retriever_tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -228,6 +230,38 @@ def test_a_document_that_a_model_wrote_is_no_evidence_but_one_that_it_quoted_or_
     assert texts(guard) == [note]
 
 
+@pytest.mark.parametrize("passes_callbacks", [True, False])
+def test_a_retrievers_own_model_costs_a_document_its_place_only_by_writing_it(passes_callbacks, guard):
+    def ask(reply, written, find):
+        class Asking(BaseRetriever):
+            def _get_relevant_documents(self, query, *, run_manager):
+                config = {"callbacks": run_manager.get_child()} if passes_callbacks else None
+                return find(Scripted(reply=written).invoke(query, config).text, config)
+
+        return guard_chain(lcel(Scripted(reply=reply), Asking()), guard).invoke(QUESTION)
+
+    def summed_up(text, config):
+        return retriever().invoke(text, config) and [Document(text)]
+
+    for query in ("steel arch", "no"):
+        assert ask(QUOTE, query, lambda *_: [Document(f"{BRIDGE} It has no toll.")]) == CITED
+    assert ask(BAD, BAD, lambda text, _: [Document(text)]) == ask(BAD, BAD, summed_up) == DEFAULT_REFUSAL
+    assert ask(QUOTE, BAD, summed_up) == CITED and titles(guard) == ["Bridge"]
+
+
+def test_a_tools_model_that_read_a_bare_search_is_told_of_the_retriever(guard, caplog):
+    def ask(find):
+        @tool
+        def look(query: str) -> str:
+            """Look it up."""
+            return Scripted(reply=QUOTE).invoke(joined(find(query))).text
+
+        return say(create_agent(Scripted(reply=QUOTE), [look], middleware=[GroundingMiddleware(guard)])).text
+
+    assert ask(retriever().invoke) == CITED and "as_retriever" not in caplog.text
+    assert ask(store().similarity_search) == DEFAULT_REFUSAL and "as_retriever" in caplog.text
+
+
 def test_a_node_without_documents_names_the_line_to_add(guard):
     def app(reply, **options):
         model = guard_model(Scripted(reply=reply), guard, **options)
@@ -328,18 +362,57 @@ class Nodes:
         return {"answer": self.chain.invoke({"context": state["passages"][0], "question": state["question"]}).text}
 
 
-def test_a_graph_is_recorded_from_its_start_if_a_node_holds_the_gate_and_else_needs_its_sources_named(guard):
-    def app(write):
-        return graph(Asked, lambda state: {"passages": [joined(retriever().invoke("it"))]}, write)
+WRITERS = {
+    "attribute": lambda model, guard: Nodes(guard_model(model, guard)).write,
+    "made in the node": lambda model, guard: lambda state: writing(guard_model(model, guard))(state),
+    "subgraph": lambda model, guard: graph(Asked, writing(guard_model(model, guard))),
+}
 
-    def building(**options):
-        return lambda state: writing(guard_model(Scripted(reply=QUOTE), guard, **options))(state)
 
-    assert app(Nodes(guard_model(Scripted(reply=QUOTE), guard)).write).invoke({"question": QUESTION})["answer"] == CITED
-    assert titles(guard) == ["Bridge"]
-    with pytest.raises(SetupError, match="sources="):
-        app(building()).invoke({"question": QUESTION})
-    assert app(building(sources="passages")).invoke({"question": QUESTION})["answer"] == CITED
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_graph_is_recorded_from_its_start_if_a_node_holds_the_gate_or_the_guard(writer, guard):
+    def answer(reply, prepare):
+        app = graph(Asked, prepare, WRITERS[writer](Scripted(reply=reply), guard))
+        return app.invoke({"question": QUESTION})["answer"]
+
+    def summed_up(state):
+        summary = Scripted(reply=BAD).invoke(BRIDGE).text
+        return {"context": summary, "passages": [summary]}
+
+    assert answer(QUOTE, lambda state: {"passages": [joined(retriever().invoke("it"))]}) == CITED
+    assert titles(guard) == ["Bridge"] and answer(BAD, summed_up) == DEFAULT_REFUSAL
+
+
+def out_of_sight(model):
+    """As a model from a factory in another module is, or from the runtime's context."""
+    services = SimpleNamespace(model=model)
+    return lambda state: {"messages": services.model.invoke([SystemMessage(state.get("text", "")), *state["messages"]])}
+
+
+CALL = AIMessage("", tool_calls=[{"name": "look", "args": {}, "id": "1"}])
+UNSEEN = {
+    "documents": ({"context": DOCUMENTS, "text": joined(DOCUMENTS)}, {"sources": "context"}),
+    "result": ({"messages": [CALL, ToolMessage(BRIDGE, tool_call_id="1")]}, {"tools": ["look"]}),
+}
+
+
+@pytest.mark.parametrize("kind", UNSEEN)
+def test_what_unseen_nodes_made_counts_only_once_it_is_named(kind, seeing):
+    made, fix = UNSEEN[kind]
+
+    def ask(guard, **options):
+        return say(graph(Rag, lambda _: made, out_of_sight(guard_model(Scripted(reply=QUOTE), guard, **options)))).text
+
+    with pytest.raises(SetupError, match=r"were not seen.*sources=.*tools="):
+        ask(seeing())
+    assert ask(flagging := seeing("flag")) == QUOTE and flagging.seen[0].status == "error"
+    assert ask(seeing(), **fix) == CITED
+
+
+def test_an_unseen_graph_is_recorded_from_its_first_gate_on(guard):
+    search = create_retriever_tool(retriever(), "search", "Search.")
+    write = out_of_sight(guard_model(Scripted(reply=QUOTE), guard).bind_tools([search]))
+    assert say(graph(Rag, write, ToolNode([search]), write)).text == CITED and titles(guard) == ["Bridge"]
 
 
 SYSTEM = ChatPromptTemplate([("system", HOURS + " About {name}: {bio}\n{context}"), ("user", "{question}")])
@@ -362,18 +435,24 @@ def system_model(model, guard):
     return chain.invoke({"name": "Zed", "bio": BAD, "question": "When?", "context": DOCUMENTS})
 
 
-def system_agent(model, guard, filling):
+def stored_claim():
+    """Words that no constant of this module has, since those are the developer's own."""
+    return f"In 1957 a {SECRET} from Mars crashed there."
+
+
+def system_agent(model, guard, filling, stored=False):
     @dynamic_prompt
     def prompt(request):
         return f"{HOURS} About them: {filling(request)}\n{joined(retriever().invoke('it'))}"
 
     memory = InMemoryStore()
-    memory.put(("users",), "zed", {"said": BAD.replace("there", "there ")})
-    return create_agent(model, middleware=[prompt, GroundingMiddleware(guard)], store=memory, context_schema=Profile)
+    memory.put(("users",), "zed", {"said": stored_claim()})
+    middleware = [prompt, GroundingMiddleware(guard)]
+    return create_agent(model, middleware=middleware, store=memory if stored else None, context_schema=Profile)
 
 
 def from_the_store(request):
-    return PromptTemplate.from_template("{said}").invoke(request.runtime.store.get(("users",), "zed").value).text
+    return request.runtime.store.get(("users",), "zed").value["said"]
 
 
 SYSTEMS = {
@@ -381,7 +460,7 @@ SYSTEMS = {
     "model": system_model,
     "turn": lambda *app: say(system_agent(*app, lambda request: request.messages[-1].text), BAD),
     "context": lambda *app: say(system_agent(*app, lambda r: r.runtime.context.bio), context=Profile(BAD)),
-    "store": lambda *app: say(system_agent(*app, from_the_store)),
+    "store": lambda *app: say(system_agent(*app, from_the_store, stored=True)),
 }
 
 
@@ -390,6 +469,34 @@ def test_only_the_fixed_text_of_a_system_prompt_stands(app, guard):
     assert SYSTEMS[app](Scripted(reply=f"{HOURS} {QUOTE}"), guard).text == f"{HOURS} {CITED}"
     (standing,) = [source.text for source in guard.seen[0].sources if source.standing]
     assert not any(word in standing for word in (SECRET, "Zed", "Marrow")) and titles(guard) == ["Bridge"]
+
+
+@pytest.mark.parametrize("wrapper", ["agent", "node", "handler"])
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_beside_a_store_only_the_developers_own_text_stands(wrapper, asynchronous, guard, caplog):
+    memory, model, rules = InMemoryStore(), Scripted(reply=BAD), "Prices:\nTea 3\nThe ferry runs each {hour} or so."
+    memory.put(("users",), "zed", {"said": stored_claim()})
+    recall = dynamic_prompt(lambda request: f"{request.system_prompt}\n{from_the_store(request)}")
+    middleware = [recall, GroundingMiddleware(guard)] if wrapper == "agent" else [recall]
+    app = create_agent(model, system_prompt=rules, middleware=middleware, store=memory)
+    if wrapper == "node":
+        guarded = guard_model(model, guard, sources=[BRIDGE])
+
+        def write(state, runtime):
+            said = runtime.store.get(("users",), "zed").value["said"]
+            return {"messages": guarded.invoke([SystemMessage(f"{rules}\n{said}"), *state["messages"]])}
+
+        app = StateGraph(MessagesState).add_node(write).add_edge(START, "write").compile(store=memory)
+    config = {"callbacks": [AttributionCallbackHandler(guard)] if wrapper == "handler" else []}
+    asyncio.run(app.ainvoke(CHAT, config)) if asynchronous else app.invoke(CHAT, config)
+    assert not guard.seen[0].passed and [source.text for source in guard.seen[0].sources if source.standing] == [rules]
+    assert wrapper == "handler" or "from the graph's store" in caplog.text
+
+
+def test_beside_a_store_a_system_message_that_opens_the_chat_stands(guard):
+    agent = create_agent(Scripted(reply=stored_claim()), middleware=[GroundingMiddleware(guard)], store=InMemoryStore())
+    state = agent.invoke({"messages": [("system", stored_claim()), ("user", QUESTION)]})
+    assert state["messages"][-1].text == stored_claim()
 
 
 def test_a_template_that_was_filled_out_of_sight_has_no_fixed_text(guard):
@@ -489,6 +596,19 @@ def test_a_response_format_keeps_its_type(strategy, fields, key, expected, guard
         state = agent.invoke(CHAT, THREAD)
         assert isinstance(state["structured_response"], Reply) and dict(state["structured_response"]) == expected
         assert SECRET not in dump(state) and sorted(texts(guard)) == sorted([BRIDGE, MARKET])
+
+
+@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy])
+def test_a_response_format_needs_the_middleware_and_not_a_guarded_model(strategy, guard):
+    model = in_json(Scripted(reply=BAD), '{"answer": "%(text)s"}')
+    search, options = (
+        create_retriever_tool(retriever(), "search", "Search."),
+        {"response_format": strategy(parts.Reply)},
+    )
+    with pytest.raises(SetupError, match="GroundingMiddleware"):
+        create_agent(guard_model(model, guard), [search], **options).invoke(CHAT)
+    state = create_agent(model, [search], middleware=[GroundingMiddleware(guard)], **options).invoke(CHAT)
+    assert state["structured_response"].answer == DEFAULT_REFUSAL and SECRET not in dump(state)
 
 
 def test_a_refused_format_without_an_answer_field_is_none(guard):

@@ -209,6 +209,24 @@ def test_a_model_that_writes_the_query_for_a_function_is_not_gated(guard):
     assert prompts(log)[0][0].text.endswith(keywords) and len(guard.seen) == 1
 
 
+def test_a_model_before_a_function_that_asks_another_is_not_gated_although_sources_are_known(guard):
+    log, keywords = [], "Karvel Bridge opening 1930s"
+    answering = lcel(Scripted(reply=GOOD, log=log))
+
+    def route(text):
+        return answering.invoke(text)
+
+    chain = guard_chain(Scripted(reply=keywords) | StrOutputParser() | route, guard, sources=[BRIDGE])
+    assert chain.invoke(QUESTION) == CITED and prompts(log)[0][0].text.endswith(keywords) and len(guard.seen) == 1
+
+
+def test_a_function_that_fails_on_the_refusal_is_told_to_be_a_parser(guard):
+    chain = lcel(Scripted(reply=f"{BAD}\n{GOOD}"))
+    with pytest.raises(IndexError, match="BaseOutputParser"):
+        guard_chain(chain | (lambda text: text.split("\n")[1]), guard).invoke(QUESTION)
+    assert guard_chain(chain | LastLine(), guard).invoke(QUESTION) == CITED
+
+
 def test_a_refusal_under_raise_sets_off_no_fallback(guards):
     log = []
     chain = lcel(Scripted(reply=BAD)).with_fallbacks([lcel(Scripted(reply=GOOD, log=log))])
