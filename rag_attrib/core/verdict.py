@@ -162,14 +162,18 @@ class Verdict:
         )
 
     def redacted(self) -> Verdict:
-        """A copy that is safe to hand to the end user: it has no text of the draft that `text` doesn't show."""
+        """A copy that is safe to hand to the end user. It has no text of the draft that `text` doesn't show, and
+        quotes no standing source, such as the system prompt."""
         private = {index for index, source in enumerate(self.sources) if source.standing}
-        claims = tuple(
-            claim if claim.shown else replace(claim, text="", citations=(), faults=(), nearest=None)
-            for claim in self.claims
-        )
-        claims = tuple(replace(c, nearest=None) if c.nearest and c.nearest.source in private else c for c in claims)
-        attribution = self.attribution and replace(self.attribution, claims=())
+
+        def public(claim: Claim) -> Claim:
+            if not claim.shown:
+                return replace(claim, text="", citations=(), faults=(), nearest=None)
+            citations = tuple(citation for citation in claim.citations if citation.source not in private)
+            nearest = None if claim.nearest and claim.nearest.source in private else claim.nearest
+            return replace(claim, citations=citations, nearest=nearest)
+
+        claims, attribution = tuple(map(public, self.claims)), self.attribution and replace(self.attribution, claims=())
         return replace(self, claims=claims, attribution=attribution, question="", answer="", sources=())
 
     def to_dict(self) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from rag_attrib import Source, Verdict
 from rag_attrib.cite.markers import strip_markers
 from rag_attrib.cite.references import reference_list
 from rag_attrib.core.verdict import Reference
-from tests.scripted import SOURCES, ScriptedGuard
+from tests.facts import BRIDGE, GOOD, SECRET
+from tests.scripted import SOURCES, OverlapGuard, ScriptedGuard
 from tests.strategies import RIGHT, answers, texts
 
 MARKDOWN = MarkdownIt().enable("table")
@@ -116,6 +117,14 @@ def test_a_standing_source_gets_no_marker_and_no_reference():
     verdict = guard.check(answer="Open at two. Red one.", sources=["First."])
     assert verdict.text == "Open at two. Red one. [1]\n\nSources:\n\n- [1] Source 1"
     assert verdict.claims[0].citations[0].source == 1 and guard.shows("Open at two.") == "Open at two."
+
+
+@pytest.mark.parametrize("policy", ["refuse", "mark", "flag"])
+def test_a_redacted_verdict_quotes_no_standing_source(policy):
+    sources = [BRIDGE, Source(f"Support is open on Monday, and the staff code is {SECRET}.", standing=True)]
+    verdict = OverlapGuard(policy).check(answer=f"Support is open on Monday. {GOOD}", sources=sources)
+    assert verdict.passed and SECRET in verdict.claims[0].citations[0].quote
+    assert SECRET not in str(verdict.redacted().to_dict()) and verdict.redacted().claims[1] == verdict.claims[1]
 
 
 def stripped(guard, draft):
