@@ -8,12 +8,25 @@ from operator import or_
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Discriminator, Field, NonNegativeInt, Tag, create_model
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    NonNegativeInt,
+    Tag,
+    create_model,
+)
 
+from ..core.limits import MAX_SOURCES
 from ..core.verdict import FORMAT_VERSION, Verdict
 from ..text.segments import Kind
 
 _NOT_STORED = ("attention",)
+# A body is read on the event loop, where a million sources would hold up every caller. One too many gets the refusal.
+_AT_MOST_TOO_MANY = BeforeValidator(lambda given: given[: MAX_SOURCES + 1] if isinstance(given, list) else given)
 
 
 class Closed(BaseModel):
@@ -41,7 +54,7 @@ AnySource = Annotated[
 class CheckRequest(Closed):
     question: str = ""
     answer: str
-    sources: list[AnySource] = Field(fail_fast=True)
+    sources: Annotated[list[AnySource], Field(fail_fast=True), _AT_MOST_TOO_MANY]
     on_ungrounded: Literal["refuse", "trim", "mark", "flag"] | None = Field(None, description="Default: the server's")
 
 
@@ -68,7 +81,7 @@ class ParsedAnswer(Closed):
 
 
 class PrepareRequest(Closed):
-    sources: list[ReadSource] = Field(fail_fast=True)
+    sources: Annotated[list[ReadSource], Field(fail_fast=True), _AT_MOST_TOO_MANY]
 
 
 class AssessRequest(PrepareRequest):

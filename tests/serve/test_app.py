@@ -11,7 +11,7 @@ import jsonschema
 import pytest
 
 from rag_attrib import Guard, LlmJudge, SetupError
-from rag_attrib.core.limits import MAX_ANSWER_CHARACTERS
+from rag_attrib.core.limits import MAX_ANSWER_CHARACTERS, MAX_SOURCES
 from rag_attrib.serve import admission, create_app
 from tests.facts import BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, SOURCES
 from tests.guard.doubts import PASSES, doubting, served_judge
@@ -93,6 +93,11 @@ def test_a_large_body_gets_413_before_it_is_read(guard_server, monkeypatch):
     with begin(guard_server, "Transfer-Encoding: chunked") as connection:
         connection.sendall(b"10\r\n" + b" " * 16 + b"\r\n")
         assert b" 413 " in connection.recv(100)
+
+
+def test_too_many_sources_get_413_before_the_rest_are_read(guard_server):
+    reply = post(f"{guard_server}/v1/check", json={"answer": GOOD, "sources": ["A."] * (MAX_SOURCES + 1) + [None]})
+    assert reply.status_code == 413 and "too many sources" in reply.json()["detail"]
 
 
 def test_a_body_that_never_comes_loses_its_place(guard_server, monkeypatch):
