@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..core.context import Context
+from ..core.entailment import Verifier
 from ..core.verdict import Status
 from ..errors import InputError, ScoringError
 from ..gate.calibration import Calibration
@@ -33,7 +34,7 @@ def calibrate(
     false_refusal_rate: float | None = None,
     miss_rate: float | None = None,
     gate: GateName = "calibrated",
-    verifier: str | os.PathLike[str] | None = None,
+    verifier: Verifier | str | os.PathLike[str] | None = None,
     reasoning: bool | None = None,
     seed: int = 0,
     on_progress: Callable[[int, int], object] | None = None,

@@ -13,11 +13,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ..core.entailment import Verifier
 from ..core.files import naming, replace_file
 from ..core.verdict import Status
 from ..errors import InputError, SetupError
 from ..gate.calibration import gate_digest
 from ..guard.guard import Guard
+from ..models.verifier.verifier import TwoStageVerifier
 from .reading import STANDARD_INPUT, Row
 from .records import Record
 
@@ -31,7 +33,15 @@ def settings_of(guard: Guard) -> str:
     gate = guard.gate, gate_digest(guard.gate), guard.threshold
     settings = scorer, gate, guard.on_ungrounded, guard.reasoning, guard.facts, guard.judge and guard.judge.band
     written = {"mark": guard.mark, "trim": guard.trim_notice}.get(guard.on_ungrounded)
-    return hashlib.sha256(repr((*settings, written) if written else settings).encode()).hexdigest()[:12]
+    unusual = filter(None, [written, _other_verifier(guard.verifier)])
+    return hashlib.sha256(repr((*settings, *unusual)).encode()).hexdigest()[:12]
+
+
+def _other_verifier(verifier: Verifier | None) -> str | None:
+    """A folder with both of our models gives the same verdicts as the hub."""
+    if isinstance(verifier, TwoStageVerifier):
+        return None if verifier.large else "small"
+    return "own" if verifier else None
 
 
 def require_writable(outputs: Iterable[Path | None], inputs: Iterable[str | Path]) -> None:
@@ -56,7 +66,7 @@ def require_writable(outputs: Iterable[Path | None], inputs: Iterable[str | Path
 def resumable(
     path: Path, rows: Iterator[Row], settings: str, check: Callable[[Iterator[Row]], Iterable[Record]]
 ) -> Iterator[Record]:
-    """Every row's record, in order. Those that `path` holds are kept, but for errors, which are checked again."""
+    """Every row's record, in order. Those that `path` holds are kept, but for failures, which are tried again."""
     routes: set[str] = set()
     path = path.resolve() if path.is_symlink() else path  # the lock goes by the name
     results = _Results(path, settings, routes)
@@ -66,13 +76,17 @@ def resumable(
         results.unshare()
         if not path.exists():
             retries.path.unlink(missing_ok=True)
-        failed = (row for row, record in results.held(rows) if record["status"] == Status.ERROR)
+        failed = (row for row, record in results.held(rows) if _has_failed(record))
         deque(retries.held(failed), 0)
         deque(map(retries.append, check(failed)), 0)
         if retries.path.exists():
-            results.replace_errors(retries)
+            results.replace_failures(retries)
         yield from results.records()
         yield from map(results.append, check(rows))
+
+
+def _has_failed(record: Record) -> bool:
+    return record["status"] == Status.ERROR or record.get("judge_status") == "failed"
 
 
 @contextmanager
@@ -114,9 +128,9 @@ class _Results:
             results.write(json.dumps({"settings": self._settings, **record}).encode() + b"\n")
         return record
 
-    def replace_errors(self, retries: _Results) -> None:
+    def replace_failures(self, retries: _Results) -> None:
         again = retries._lines()
-        merged = (next(again) if json.loads(line)["status"] == Status.ERROR else line for line in self._lines())
+        merged = (next(again) if _has_failed(json.loads(line)) else line for line in self._lines())
         replace_file(self.path, merged)
         deque(again, 0)  # closes the file
         retries.path.unlink()

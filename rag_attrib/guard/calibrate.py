@@ -85,7 +85,7 @@ def example_of(verdict: Verdict, supported: bool, name: str) -> Example | None:
     again = "Check them again with `rag-attrib check RESULTS -o NEW`; your labels fit the new results too."
     if verdict.gate is None or verdict.gate_digest != gate_digest(verdict.gate):
         raise InputError(f"The gate has changed since these results were made. {again}")
-    if any(claim.decided_by == "judge" for claim in verdict.claims):
+    if verdict.judge_status == "ruled" or any(claim.decided_by == "judge" for claim in verdict.claims):
         raise InputError(f"A judge decided some of these results, so they lack the gate's own supports. {again}")
     return Example(verdict.support, supported, Setup(how.method, how.model, signal_of(how), verdict.gate), name)
 
@@ -133,7 +133,7 @@ def _out_of_reach(examples: list[Example], goal: Goal) -> str:
     """Names the answers that no threshold moves, and the lowest rate that has room for them."""
     stuck = [example.name for example in examples if example.support == (0 if goal.supported else 1)]
     why = (
-        "refused at any threshold, for a number, link or code that no source has"
+        "refused at any threshold, for a link or an address that no source has"
         if goal.supported
         else "let through at any threshold, with full support or with no claim found"
     )

@@ -39,11 +39,15 @@ def test_an_audit_has_the_apps_verdicts_in_order_with_several_requests_in_flight
         assert audit(url, "another")[0] == 2 and "other settings" in capsys.readouterr().err
 
 
-def test_an_audit_says_where_the_judge_failed(audit, capsys):
+def test_an_audit_says_where_the_judge_failed_and_a_resume_asks_again_there(audit, capsys):
     with served_judge(lambda prompt: "Hm." if FAILS in prompt else rightly(prompt)) as (url, _):
         code, records = audit(url)
     assert code == 3 and "failed on 2" in capsys.readouterr().err
     assert [record.get("judge_status") for record in records[:3]] == ["ruled", None, "failed"]
+    with served_judge() as (url, prompts):
+        code, again = audit(url)
+    assert code == 0 and [FAILS in prompt for prompt in prompts[1:]] == [True, True]
+    assert [old == new for old, new in zip(records, again, strict=True)] == [answer != FAILS for answer in ANSWERS]
 
 
 def test_an_audit_does_not_start_without_its_judge(audit, capsys):

@@ -21,6 +21,7 @@ from rag_attrib.audit.rows import Layout
 from rag_attrib.audit.saved import read_results
 from rag_attrib.cli import main
 from rag_attrib.errors import ScoringError
+from tests.guard.doubts import Doubting
 from tests.scripted import NoScorer, ScriptedGuard
 
 ROOT = Path(__file__).parents[2]
@@ -142,6 +143,12 @@ def test_the_settings_cover_the_window_and_the_route():
     client = OpenAI(base_url="http://127.0.0.1:1/v1", api_key="none")
     scorers = ArcJsd(), ArcJsd(window=512), *(Camab("m", client=client, route=route) for route in ("echo", "chat"))
     assert len({settings_of(Guard(scorer)) for scorer in scorers}) == 4
+
+
+def test_the_settings_cover_which_models_verify(tmp_path):
+    (tmp_path / "both" / "large").mkdir(parents=True)
+    hub, both, small, own = (settings_of(Guard(verifier=v)) for v in (None, tmp_path / "both", tmp_path, Doubting()))
+    assert hub == both and len({hub, small, own}) == 3
 
 
 @pytest.mark.parametrize(("policy", "option"), [("mark", "mark"), ("trim", "trim_notice")])
@@ -272,6 +279,7 @@ def test_a_verdict_log_gives_a_report_and_a_calibration(run):
         ("yes", ("", ""), "--labels stray.jsonl", "1 of the 1 labels match no result"),
         ("yes", ('"support": 0.6', '"support": null'), "", "Line 1 of out.jsonl: A support or the threshold is not"),
         ("yes", ('"model": "none"', '"model": "other"'), "", "mix set-ups"),
+        ("yes", ('"claims"', '"judge_status": "ruled", "claims"'), "", "A judge decided"),
         ("yes", ('"decided_by": "gate"', '"decided_by": "judge"'), "", "A judge decided"),
     ],
 )
