@@ -30,7 +30,7 @@ def check_overlapped(guard: Guard, rows: Iterable[Row], requests: int) -> Iterat
     try:
         for row in rows:
             if request := row.request:
-                previous = previous if list(request.sources) == list(previous) else request.sources
+                previous = request.sources.reusing(previous)
                 row = row._replace(request=request._replace(sources=previous))
             pending.append(spawn(partial(list, check_rows(guard, [row])), stop))
             while running := [future for future in pending if not future.done()]:

@@ -23,7 +23,7 @@ def check_rows(guard: Guard, rows: Iterable[Row]) -> Iterator[Record]:
     for row in rows:
         record = {"id": row.id, "line": row.line, **({"file": row.file} if row.file else {})}
         if request := row.request:
-            previous = previous if list(request.sources) == list(previous) else request.sources
+            previous = request.sources.reusing(previous)
             record |= guard.review(Case.of(request.question, request.answer, previous)).to_dict()
             record |= {
                 "bad_row": False,

@@ -90,7 +90,7 @@ def add_gate(parser: argparse._ActionsContainer) -> None:
 
 
 def add_verifier(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--verifier", metavar="FOLDER", help="the verifier's base model, for use offline")
+    parser.add_argument("--verifier", metavar="FOLDER", help="the verifier's base models, for use offline")
 
 
 def add_guard(parser: argparse.ArgumentParser, of_log: bool = True) -> None:

@@ -178,6 +178,15 @@ class Sources(Sequence[Source]):
     def of(cls, items: Iterable[Any]) -> Sources:
         return items if isinstance(items, Sources) else cls(items)
 
+    @property
+    def searchable(self) -> list[str]:
+        """Wherever a number or a link may stand: each source's text, heading and URL."""
+        return [text for source in self for text in (source.text, source.heading, source.url) if text]
+
+    def reusing(self, earlier: Sources | None) -> Sources:
+        """`earlier` if those are equal, so that the work on them is kept."""
+        return earlier if earlier is not None and earlier._items == self._items else self
+
     @overload
     def __getitem__(self, index: int) -> Source: ...
     @overload

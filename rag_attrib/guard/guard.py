@@ -1,53 +1,44 @@
-"""The guard: a scorer, a gate and a policy."""
+"""The guard as its users see it: its options, and the ways to put an answer before it."""
 
 from __future__ import annotations
 
 import logging
-import math
 import os
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from concurrent.futures import Future, wait
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..cite.markers import DEFAULT_MARK, DEFAULT_TRIM_NOTICE, Notation, strip_markers
-from ..core.attribution import Attribution
+from ..cite.markers import DEFAULT_MARK, DEFAULT_TRIM_NOTICE, strip_markers
 from ..core.entailment import Verifier
 from ..core.limits import at_most_too_many, check_request, work_of
 from ..core.request import Request
 from ..core.sources import Sources
-from ..core.verdict import Claim, Status, UngroundedError, Verdict
-from ..errors import DeadlineError, InputError, LimitError, ScoringError, SetupError
-from ..gate.calibration import Calibration, gate_digest
+from ..core.verdict import Status, UngroundedError, Verdict
+from ..errors import InputError, LimitError, ScoringError, SetupError
+from ..gate.calibration import Calibration
 from ..gate.support import GateName
 from ..models.api.judge import LlmJudge
-from ..runtime import checkpoint, off_loop, require_real_threads, resolved, sized, spawn, stopped_by, turns, until
+from ..runtime import off_loop, sized, spawn
 from ..scorers.arc_jsd import ArcJsd
 from ..scorers.base import Scorer
-from .callbacks import cause, checked_callback, notify, with_refusal, without_message
+from .callbacks import checked_callback
 from .case import Case, Rewrite, Trace
-from .claims import ClaimGate, summed_up
-from .judging import is_doubtful, needs_opinion, second_opinion
+from .checker import DEFAULT_REFUSAL, Checker
 from .options import as_facts, as_verifier, chosen_threshold, fitting_calibration, is_line, one_of, require, within
-from .policy import WATCHING, Policy, apply_policy
+from .policy import Policy
 from .remote import Remote
-from .shadow import Backlog, Counts, end_if_lost
-from .telemetry import observe_check
+from .shadow import Backlog, Counts
 
 logger = logging.getLogger("rag_attrib")
 
-DEFAULT_REFUSAL = "I can't answer that from the available sources."
-
 _BATCH_AHEAD = 4
-_WRITING_SECONDS = 0.1
 
 
-class Guard:
+class Guard(Checker):
     """Checks answers against their sources. One guard serves any number of threads and tasks.
 
     Args:
@@ -120,7 +111,7 @@ class Guard:
         require(on_ungrounded != "shadow" or not on_mps, "'shadow' works beside the app, which MPS can't. Use the CPU.")
         self.calibration = fitting_calibration(calibration, scorer, gate)
         self.threshold, self.gate = chosen_threshold(threshold, self.calibration, gate), gate
-        self.scorer: Scorer = scorer or Remote(server, gate, threshold, self.calibration, deadline)
+        self.scorer = scorer or Remote(server, gate, threshold, self.calibration, deadline)
         self.verifier = as_verifier(verifier, self.scorer.device) if scorer and gate == "calibrated" else None
         self.facts = as_facts(facts)
         self.judge = judge if isinstance(judge, LlmJudge | None) else LlmJudge(judge)
@@ -169,182 +160,6 @@ class Guard:
     def _check(self, case: Case, stop: threading.Event | None = None) -> Verdict:
         return self._enforce(self.submit(case) if self.on_ungrounded == "shadow" else self.review(case, stop))
 
-    def submit(self, case: Case, stop: threading.Event | None = None) -> Verdict:
-        """`review`, for an answer on its way to a user. Under "flag" nothing raises, and "shadow" does it later."""
-        if self.on_ungrounded != "shadow":
-            return self.review(case, stop, lenient=not self.gates)
-        self.defer(partial(replace, case, ends=None))
-        return replace(self._blank(case), status=Status.UNCHECKED, reason="Under 'shadow' the check comes later.")
-
-    def defer(self, case: Callable[[], Case]) -> None:
-        """Put a check into "shadow"'s queue. Its case is made only when its turn comes."""
-        self._require_threads()
-        self._backlog.add(lambda: self.review(case(), lenient=True))
-
-    def review(self, case: Case, stop: threading.Event | None = None, lenient: bool = False) -> Verdict:
-        """Judge the answer and each repair of it, and report each verdict. If `lenient`, nothing raises."""
-        ends = case.ends or self._ends()
-
-        def attempt(case: Case, work: Callable[[], Verdict]) -> Verdict:
-            with stopped_by(stop), observe_check(self.scorer.method, self.scorer.model_name) as record:
-                verdict = self._settle(case, work, lenient)
-                end_if_lost()
-                record(verdict)
-            return verdict
-
-        verdict = attempt(case, partial(self._decide, case, ends))
-        while verdict.status == Status.UNGROUNDED and self._may_repair(case):
-            notify(self.on_verdict, verdict)
-            case = replace(case, answer=verdict.answer, parse=None, awaited=None, repairs=case.repairs + 1)
-            verdict = attempt(case, partial(self._repair, case, verdict, ends))
-        refused = self.gates and not (verdict.passed or any(claim.shown for claim in verdict.claims))
-        if refused and callable(self.refusal) and not (stop and stop.is_set()):
-            verdict = with_refusal(self.refusal, verdict)
-        notify(self.on_verdict, verdict)
-        return verdict
-
-    def decide(self, case: Case, stop: threading.Event | None = None) -> Verdict:
-        """A verdict that is neither reported nor repaired: on a part of a draft, or on text that is no answer."""
-        with stopped_by(stop):
-            return self._settle(case, partial(self._decide, case, self._ends()))
-
-    def _settle(self, case: Case, work: Callable[[], Verdict], lenient: bool = False) -> Verdict:
-        """Fail closed: whatever goes wrong, or takes too long, gives a verdict that doesn't pass."""
-        try:
-            check_request(case.question, case.answer, self.with_facts(case.sources))
-            return work()
-        except DeadlineError:
-            return replace(self._blank(case), reason=f"The check ran past its deadline of {self.deadline} seconds.")
-        except Exception as error:
-            if isinstance(error, SetupError | InputError) and not lenient:
-                raise
-            blank = self._blank(case)
-            return replace(blank, reason=cause(error, blank))
-
-    def _decide(self, case: Case, ends: float | None) -> Verdict:
-        """The way of a check: wait for a turn, parse, score and gate, then conclude."""
-        sources, reasoning = self.with_facts(case.sources), self.reasoning if case.reasoning is None else case.reasoning
-        parse = case.parse or partial(Request.parse, case.question, case.answer, sources, reasoning)
-        if case.awaited:
-            until(ends, partial(wait, [case.awaited]))
-        with self.turn(case.question, case.answer, sources, ends):  # before `until`, so that waiting takes no thread
-            request, attribution, claims = until(ends, lambda: (parsed := parse(), *self.assess(parsed)))
-        return until(ends, partial(self._conclude, case, request, attribution, claims, ends))
-
-    def _conclude(
-        self, case: Case, request: Request, scores: Attribution | None, claims: list[Claim | None], ends: float | None
-    ) -> Verdict:
-        """Ask the judge, and write what the policy shows."""
-        verdict = self._blank(case)
-        askable = self.judge if request.answer.finished else None
-        if askable and scores and needs_opinion(request.answer, claims, self.doubts, self.on_ungrounded):
-            verdict, claims = second_opinion(askable, verdict, request, scores, claims, self._spare(case, ends))
-        verdict = summed_up(verdict, scores and scores.thinned(), claims)
-        return apply_policy(verdict, request, claims, self.on_ungrounded, self.notation, case.shown)
-
-    def doubts(self, claim: Claim | None) -> bool:
-        """Whether a segment, as `assess` has it, is one for which its answer goes to the judge."""
-        if self.judge is None or claim is None:
-            return self.judge is not None and self.judge.claims == "all"
-        band = self.judge.band if self.gate == "calibrated" else (0.0, 1.0)  # JSD alone is sure of nothing
-        return is_doubtful(claim, band, self.threshold)
-
-    def assess(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
-        """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
-        if isinstance(self.scorer, Remote):
-            setup, scores, claims = self.scorer.assess(request)
-            self.threshold = setup.threshold
-            return scores, claims
-        scorable = request.answer.segments and request.context.sentences and not request.unanswered
-        attribution = self.scorer.score(request) if scorable else None
-        if attribution and self.calibration:
-            self.calibration.check_signal(attribution)
-        return attribution, ClaimGate(self.gate, self.threshold, self.verifier).claims(request, attribution)
-
-    def _repair(self, case: Case, failed: Verdict, ends: float | None) -> Verdict:
-        """Ask for a new answer, and check that in full."""
-        rewrite = case.repair_with
-        assert rewrite
-        checkpoint()
-        try:
-            answer = until(ends, lambda: resolved(rewrite(failed)))
-        except (SetupError, DeadlineError):
-            raise
-        except Exception as error:
-            raise ScoringError(f"The repair failed. {without_message(error)}") from None
-        if not isinstance(answer, str):
-            raise SetupError(f"repair_with must return the new answer as a string, not {type(answer).__name__}.")
-        case = replace(case, answer=answer)  # settled apart, so that an error's cause can't quote the new answer
-        verdict = self._settle(case, partial(self._decide, case, ends))
-        if verdict.passed and not verdict.text.strip():
-            raise ScoringError("The repair failed. The new answer is empty.")
-        return verdict
-
-    def _may_repair(self, case: Case) -> bool:
-        return self.on_ungrounded == "repair" and case.repair_with is not None and case.repairs < self.max_repairs
-
-    def _blank(self, case: Case) -> Verdict:
-        """The verdict of a check that failed."""
-        refusal = self.refusal if isinstance(self.refusal, str) else DEFAULT_REFUSAL
-        return Verdict(
-            Status.ERROR,
-            refusal if self.gates else case.answer,
-            0.0,
-            self.threshold,
-            gate=self.gate,
-            gate_digest=gate_digest(self.gate),
-            question=case.question,
-            answer=case.answer,
-            sources=tuple(self.with_facts(case.sources)),
-            repairs=case.repairs,
-            **vars(case.trace),
-        )
-
-    def _enforce(self, verdict: Verdict) -> Verdict:
-        if self.on_ungrounded == "raise" and not verdict.passed:
-            raise UngroundedError(verdict)
-        return verdict
-
-    def _require_threads(self) -> None:
-        """Asked again for each check, since a server may patch its workers after it has loaded the app."""
-        if (self.scorer.local or self.verifier) and (self.deadline or self.on_ungrounded == "shadow"):
-            require_real_threads("a deadline" if self.deadline else "'shadow'")
-
-    def _ends(self) -> float | None:
-        self._require_threads()
-        return None if self.deadline is None else time.monotonic() + self.deadline
-
-    def _spare(self, case: Case, ends: float | None) -> float:
-        """The seconds that the judge may take. The rest is for the local verdict to get out, or for a repair."""
-        left = math.inf if ends is None else ends - time.monotonic() - _WRITING_SECONDS
-        return left * (0.5 if self._may_repair(case) else 0.9)
-
-    @property
-    def gates(self) -> bool:
-        """Whether the policy may change or hold an answer."""
-        return self.on_ungrounded not in WATCHING
-
-    @property
-    def notation(self) -> Notation:
-        return Notation(self.markers, self.references, self.mark, self.trim_notice)
-
-    def unmarked(self, text: str, verdict: Mapping[str, Any] | None = None) -> str:
-        """An earlier reply as the LLM should see it in the history: without markers, marks, references and the trim
-        notice. That is exact with the reply's stored `verdict`, as `to_dict` gave it."""
-        return strip_markers(text, verdict, self.notation)
-
-    @property
-    def shadow_counts(self) -> Counts:
-        return self._backlog.counts
-
-    def drain(self, timeout: float | None = None) -> bool:
-        """Wait for the checks that "shadow" has queued. Returns False if `timeout` seconds were not enough."""
-        return self._backlog.drain(timeout)
-
-    def deliverable(self, verdict: Verdict) -> Verdict:
-        """What an adapter may hand on: the verdict without the draft. Raises if that is the policy."""
-        return self._enforce(verdict.redacted())
-
     def check_many(self, requests: Iterable[Mapping[str, Any]]) -> list[Verdict]:
         """Check rows with `question`, `answer` and `sources`, in order. Neighbours share equal sources' reading."""
         verdicts: list[Verdict] = []
@@ -353,8 +168,7 @@ class Guard:
         for row in requests:
             if not isinstance(row, Mapping) or not {"answer", "sources"} <= row.keys():
                 raise InputError("Each request must be a dict with 'answer' and 'sources', and maybe 'question'.")
-            sources = at_most_too_many(row["sources"])
-            previous = previous if list(sources) == list(previous) else sources
+            previous = at_most_too_many(row["sources"]).reusing(previous)
             pending.append(spawn(partial(self.review, Case.of(row.get("question", ""), row["answer"], previous))))
             if len(pending) > _BATCH_AHEAD:
                 verdicts.append(self._enforce(pending.popleft().result()))
@@ -386,21 +200,39 @@ class Guard:
         except ScoringError as error:
             logger.warning("%s", error)
 
-    def with_facts(self, given: Sources) -> Sources:
-        """The sources as a check reads them. Without a verifier, the scorer has to read those of earlier turns too."""
-        verified = self.gate == "calibrated"
-        if not self.facts and (verified or not any(source.earlier for source in given)):
-            return given
-        if self not in given.work:
-            own = given if verified else [replace(source, earlier=False) for source in given]
-            given.work.setdefault(self, Sources([*own, *self.facts]))
-        return given.work[self]
+    def unmarked(self, text: str, verdict: Mapping[str, Any] | None = None) -> str:
+        """An earlier reply as the LLM should see it in the history: without markers, marks, references and the trim
+        notice. That is exact with the reply's stored `verdict`, as `to_dict` gave it."""
+        return strip_markers(text, verdict, self.notation)
 
-    @contextmanager
-    def turn(self, question: str, answer: str, sources: Sources, ends: float | None = None) -> Iterator[None]:
-        """A place in the queue for local models. A scorer that waits for an API must not keep others out meanwhile."""
-        with sized(work_of(question, answer, sources)), turns.turn(ends) if self.scorer.local else nullcontext():
-            yield
+    def submit(self, case: Case, stop: threading.Event | None = None) -> Verdict:
+        """`review`, for an answer on its way to a user. Under "flag" nothing raises, and "shadow" does it later."""
+        if self.on_ungrounded != "shadow":
+            return self.review(case, stop, lenient=not self.gates)
+        self.defer(partial(replace, case, ends=None))
+        return replace(self._blank(case), status=Status.UNCHECKED, reason="Under 'shadow' the check comes later.")
+
+    def defer(self, case: Callable[[], Case]) -> None:
+        """Put a check into "shadow"'s queue. Its case is made only when its turn comes."""
+        self._require_threads()
+        self._backlog.add(lambda: self.review(case(), lenient=True))
+
+    def drain(self, timeout: float | None = None) -> bool:
+        """Wait for the checks that "shadow" has queued. Returns False if `timeout` seconds were not enough."""
+        return self._backlog.drain(timeout)
+
+    @property
+    def shadow_counts(self) -> Counts:
+        return self._backlog.counts
+
+    def deliverable(self, verdict: Verdict) -> Verdict:
+        """What an adapter may hand on: the verdict without the draft. Raises if that is the policy."""
+        return self._enforce(verdict.redacted())
+
+    def _enforce(self, verdict: Verdict) -> Verdict:
+        if self.on_ungrounded == "raise" and not verdict.passed:
+            raise UngroundedError(verdict)
+        return verdict
 
 
 def ensure_guard(guard: Guard | None) -> Guard:

@@ -79,8 +79,7 @@ def prompt_for(request: Request, sentences: Sequence[int]) -> str:
 
 
 def _hinted(request: Request) -> Iterator[Sentence]:
-    texts = [text for source in request.sources for text in (source.text, source.heading, source.url) if text]
-    literals, answer = LiteralCheck(texts, request.question), request.answer
+    literals, answer = LiteralCheck(request.sources.searchable, request.question), request.answer
     for number, segment in enumerate(answer.segments):
         checkpoint()
         text, earlier = answer.text(number), answer.clean[max(0, segment.start - _EARLIER_CHARACTERS) : segment.start]

@@ -147,9 +147,8 @@ class AnswerStream:
 
     def _given(self) -> tuple[str, Sources]:
         question = self._question() if callable(self._question) else self._question
-        sources, known = at_most_too_many(self._sources()) if callable(self._sources) else self._sources, self._known
-        if known is None or (known is not sources and list(known) != list(sources)):
-            self._known = known = sources  # equal sources keep what was read of them
+        sources = at_most_too_many(self._sources()) if callable(self._sources) else self._sources
+        self._known = known = sources.reusing(self._known)
         return question, known
 
     def _learn(self, draft: str, verdict: Verdict) -> None:
