@@ -2,11 +2,13 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from rag_attrib.cli import main
 from tests.facts import BAD, BRIDGE, GOOD, QUESTION, numbered
+from tests.guard.doubts import Even
 
 ROWS = [
     {"id": f"r{n}", "question": question, "answer": f"{fact} é", "sources": [fact]}
@@ -14,14 +16,19 @@ ROWS = [
     for fact, question in [numbered(n)]
 ]
 LINES = [json.dumps(row, ensure_ascii=False) for row in ROWS]
-COMMAND = [sys.executable, "-m", "rag_attrib.cli", "check"]
+WITHOUT_A_MODEL = (
+    "from rag_attrib import cli; from tests.guard.doubts import Even;"
+    "cli.options.make_scorer = lambda _: Even(); cli.main()"
+)
 
 
 @pytest.fixture
-def check(tmp_path, tiny_folder, capsys):
+def check(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("rag_attrib.cli.options.make_scorer", lambda _: Even())
+
     def run(content, *flags):
         (tmp_path / "log.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
-        code = main(["check", str(tmp_path / "log.jsonl"), "--model", tiny_folder, "--json", *map(str, flags)])
+        code = main(["check", str(tmp_path / "log.jsonl"), "--gate", "jsd", "--json", *map(str, flags)])
         output = capsys.readouterr()
         return code, [json.loads(line) for line in output.out.splitlines()], output.err
 
@@ -68,11 +75,12 @@ def test_a_resume_refuses_other_rows_or_settings(check, tmp_path):
     assert "other settings" in check(LINES[0], *output, "--threshold", 0.9)[2]
 
 
-def test_a_killed_audit_resumes_with_no_row_lost_or_doubled(check, tmp_path, tiny_folder):
+def test_a_killed_audit_resumes_with_no_row_lost_or_doubled(check, tmp_path):
     content = "\n".join(json.dumps({**ROWS[n % 3], "id": n}) for n in range(12)) + "\n"
     output = tmp_path / "out.jsonl"
     # It reads standard input, which stays open, so it can't finish before it is killed.
-    with subprocess.Popen([*COMMAND, "-", "--model", tiny_folder, "-o", output], stdin=subprocess.PIPE) as process:
+    command = [sys.executable, "-c", WITHOUT_A_MODEL, "check", "-", "--gate", "jsd", "-o", output]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, cwd=Path(__file__).parents[2]) as process:
         process.stdin.write("".join(content.splitlines(keepends=True)[:8]).encode())
         process.stdin.flush()
         while process.poll() is None and not (output.exists() and output.read_bytes().count(b"\n") >= 4):

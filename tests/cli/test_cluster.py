@@ -43,12 +43,13 @@ def cluster(tmp_path_factory):
 
 def test_two_workers_match_a_plain_run(cluster, tmp_path, tiny_folder, capsys):
     files, plain = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"], []
+    models = ["--model", tiny_folder, "--gate", "jsd"]  # so that no worker loads the verifier
     for path in files:
         path.write_text("\n".join(json.dumps({**ROWS[n % 3], "id": f"{path.stem}{n}"}) for n in range(10)) + "\n{oops")
-        main(["check", str(path), "--model", tiny_folder, "--json"])
+        main(["check", str(path), *models, "--json"])
         plain += map(json.loads, capsys.readouterr().out.splitlines())
     output = tmp_path / "out.jsonl"
-    command = ["cluster", *map(str, files), "-o", str(output), "--model", tiny_folder, "--workers", "2"]
+    command = ["cluster", *map(str, files), "-o", str(output), *models, "--workers", "2"]
     assert main(command) == 3
     written = output.read_text()
     records = [json.loads(line) for line in written.splitlines()]

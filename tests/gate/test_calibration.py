@@ -4,12 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rag_attrib import ArcJsd, Calibration, Camab, Guard, RagAttribError, SetupError, calibrate
+from rag_attrib import ArcJsd, Calibration, Camab, Entailment, Guard, RagAttribError, SetupError, calibrate
 from rag_attrib.cli import main
 from rag_attrib.gate.calibration import model_key
 from rag_attrib.gate.support import fitted
 from rag_attrib.guard.calibrate import conformal_rank
 from tests.facts import numbered
+from tests.guard.doubts import Even
 
 DATA = Path(__file__).parents[1] / "data"
 ROWS = [{"question": question, "answer": fact, "sources": [fact]} for fact, question in map(numbered, range(5))]
@@ -25,17 +26,25 @@ def test_the_conformal_rank_keeps_its_guarantee_and_wastes_little(count, rate):
     assert rate - 1 / (count + 1) - 0.005 < np.mean(draws[:, 0] < thresholds) < rate + 0.005
 
 
-def test_each_rate_sets_its_own_threshold(remembering):
-    scorer = remembering["refuse"].scorer
+class Graded:
+    """Reads no two rows alike, and finds a claim likelier where the evidence has it."""
+
+    def read(self, statement):
+        margin = (2 if statement.claim in statement.evidence else -2) + sum(statement.evidence.encode()) % 50 / 100
+        return Entailment(margin, 0, -30, -30)
+
+
+def test_each_rate_sets_its_own_threshold():
+    models = {"scorer": Even(), "verifier": Graded()}
     for rate, label in (("false_refusal_rate", True), ("miss_rate", False)):
-        guard = Guard(scorer, calibration=calibrate(LABELLED, scorer, **{rate: 0.2}))
+        guard = Guard(**models, calibration=calibrate(LABELLED, **models, **{rate: 0.2}))
         verdicts = guard.check_many(row for row in LABELLED if row["supported"] is label)
         assert {verdict.passed for verdict in verdicts} == {label}
         assert min(abs(verdict.support - guard.threshold) for verdict in verdicts) < 1e-12
 
 
-def test_without_labels_wrong_answers_are_made(scorer):
-    about = calibrate(ROWS, scorer, miss_rate=0.2).about
+def test_without_labels_wrong_answers_are_made():
+    about = calibrate(ROWS, Even(), verifier=Graded(), miss_rate=0.2).about
     assert (about["labels"], about["supported"], about["unsupported"]) == ("made by rule", 5, 5)
 
 
@@ -56,11 +65,12 @@ def test_what_cannot_be_calibrated_says_why(rows, options, message):
 def test_the_command_writes_a_file_that_only_its_own_scorer_loads(tmp_path, tiny_folder, capsys):
     rows, path = tmp_path / "rows.jsonl", tmp_path / "mine.json"
     rows.write_text("\n".join(map(json.dumps, LABELLED)))
-    assert main(["calibrate", str(rows), "-o", str(path), "--model", tiny_folder, "--false-refusal-rate", "0.2"]) == 0
-    assert f"{Guard(ArcJsd(tiny_folder), calibration=path).threshold:.4f}" in capsys.readouterr().out
+    flags = ["--model", tiny_folder, "--gate", "jsd", "--false-refusal-rate", "0.2", "--force"]  # a random model
+    assert main(["calibrate", str(rows), "-o", str(path), *flags]) == 0
+    assert f"{Guard(ArcJsd(tiny_folder), gate='jsd', calibration=path).threshold:.4f}" in capsys.readouterr().out
     for other in (ArcJsd(), Camab(tiny_folder)):
         with pytest.raises(SetupError, match="was made for arc-jsd on"):
-            Guard(other, calibration=path)
+            Guard(other, gate="jsd", calibration=path)
     assert main(["calibrate", str(rows), "-o", str(rows)]) == 2
 
 
@@ -107,8 +117,8 @@ def test_an_unknown_field_is_an_error(tmp_path, version, change):
         Calibration.load(edited(tmp_path, version, **change))
 
 
-def test_a_calibration_belongs_to_its_gate(remembering):
-    scorer = remembering["refuse"].scorer
+def test_a_calibration_belongs_to_its_gate():
+    scorer = Even()
     calibration = calibrate(LABELLED, scorer, false_refusal_rate=0.2, gate="jsd")
     assert Guard(scorer, gate="jsd", calibration=calibration).check(**ROWS[0]).passed
     with pytest.raises(SetupError, match="made for gate='jsd'"):

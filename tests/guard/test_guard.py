@@ -20,18 +20,20 @@ from rag_attrib import (
 )
 from rag_attrib.core import limits
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
+from rag_attrib.models.verifier.bases import SMALL
 from rag_attrib.runtime import checkpoint
 from rag_attrib.scorers.base import Scorer
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, SOURCES
+from tests.scripted import OverlapGuard
 from tests.strategies import texts
 
 DATA = Path(__file__).parents[1] / "data"
 MIXED = {"question": QUESTION, "answer": f"{GOOD} {BAD}", "sources": SOURCES}
 
 
-def test_the_four_policies(scorer):
+def test_the_four_policies():
     def text(policy):
-        return Guard(scorer, on_ungrounded=policy, refusal="No.", trim_notice=None).check(**MIXED).text
+        return OverlapGuard(policy, refusal="No.", trim_notice=None).check(**MIXED).text
 
     assert [text("refuse"), text("trim"), text("flag")] == ["No.", f"{GOOD} [1]", MIXED["answer"]]
     with pytest.raises(UngroundedError) as caught:
@@ -53,7 +55,8 @@ def test_a_claim_that_needs_two_sources_cites_both(scorer):
     answer = f"{ALSO_GOOD} Dremmen holds a fish market every Saturday, and its bridge opened to traffic in 1932."
     assert Guard(scorer, references=True).check(answer=answer, sources=sources).text == (
         f"{ALSO_GOOD} [1] Dremmen holds a fish market every Saturday, and its bridge opened to traffic in 1932. [1] [2]"
-        "\n\nSources:\n\n- [1] [Bridge](https://example.org/b)\n- [2] town.pdf, p. 4"
+        "\n\nSources:\n\n- [1] [Bridge](https://example.org/b#:~:text="
+        "The%20engineer%20Ilse%20Marrow%20designed%20the%20steel%20arch.)\n- [2] town.pdf, p. 4"
     )
 
 
@@ -180,9 +183,9 @@ def test_a_wrong_set_up_raises_at_once(options):
         Guard(**options)
 
 
-def test_a_batch_keeps_its_order(guard):
+def test_a_batch_keeps_its_order():
     answers = [GOOD, BAD, "Hello!", ALSO_GOOD, BAD, GOOD]
-    verdicts = guard.check_many({"answer": answer, "sources": SOURCES} for answer in answers)
+    verdicts = OverlapGuard().check_many({"answer": answer, "sources": SOURCES} for answer in answers)
     assert [(verdict.answer, verdict.passed) for verdict in verdicts] == [(answer, answer != BAD) for answer in answers]
 
 
@@ -204,9 +207,8 @@ def test_a_saved_verdict_of_format_2_opens_whole():
 @settings(max_examples=30)
 @given(texts, texts, st.lists(texts, max_size=3), st.sampled_from([0, 0.5]))
 def test_any_text_gets_a_verdict_with_exact_offsets(tiny_scorer, question, answer, sources, threshold):
-    verdict = Guard(tiny_scorer, threshold=threshold, on_ungrounded="trim").check(
-        question=question, answer=answer, sources=sources
-    )
+    guard = Guard(tiny_scorer, verifier=SMALL.name, threshold=threshold, on_ungrounded="trim")  # the small model alone
+    verdict = guard.check(question=question, answer=answer, sources=sources)
     assert verdict.status != "error", verdict.reason
     for claim in verdict.claims:
         assert all(answer[span.start : span.end] == span.text != "" for span in (claim, *claim.faults))

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import pickle
 import re
 import threading
 import time
@@ -274,6 +275,12 @@ def test_a_stream_is_held_from_its_first_doubt_and_asks_once(policy, shown):
         guard = doubting(LlmJudge("judge", client=client(url)), policy, reasoning=False, trim_notice=None)
         pieces = re.findall(r"\s*\S+", f"{SURE} {PASSES} {SURE}")
         assert list(AnswerStream(guard, sources=SOURCES).gate(pieces)) == shown and len(prompts) == 1
+
+
+def test_a_pickled_guard_keeps_its_verifier_and_judge_and_checks_a_batch():
+    guard = pickle.loads(pickle.dumps(doubting(Asked(), "mark")))
+    verdicts = guard.check_many({"answer": answer, "sources": SOURCES} for answer in [PASSES, FAILS, SURE] * 2)
+    assert [verdict.text for verdict in verdicts] == [f"{PASSES} [unverified]", f"{FAILS} [1]", f"{SURE} [1]"] * 2
 
 
 def test_shadow_asks_afterwards():

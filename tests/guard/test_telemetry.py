@@ -82,8 +82,8 @@ def test_a_failed_check_has_an_error_and_no_score(exported):
     assert not {"gen_ai.evaluation.score.value", "gen_ai.conversation.id"} & set(event.attributes)
 
 
-def test_no_text_or_metadata_reaches_logs_spans_or_events(guard, exported, caplog):
-    for checker in (guard, Guard(Failing())):
+def test_no_text_or_metadata_reaches_logs_spans_or_events(exported, caplog):
+    for checker in (doubting(None), Guard(Failing())):
         checker.check(**MIXED, metadata={"customer": "Mirela"})
     spans, events = exported()
     written = [*(span.to_json() for span in spans), *(f"{e.body} {dict(e.attributes)}" for e in events), caplog.text]

@@ -3,6 +3,7 @@ from unittest import mock
 import pytest
 
 from rag_attrib import AnswerStream, Camab, Guard
+from rag_attrib.cite.markers import DEFAULT_TRIM_NOTICE
 from tests.facts import ALSO_GOOD, BAD, GOOD, QUESTION, SOURCES
 
 pytestmark = pytest.mark.model
@@ -22,4 +23,4 @@ def test_a_trimmed_stream_is_paid_for_once():
     with mock.patch.object(guard.scorer, "score", wraps=guard.scorer.score) as score:
         pieces = (f"{word} " for word in f"{GOOD} {ALSO_GOOD} {BAD}".split())
         shown = "".join(AnswerStream(guard, question=QUESTION, sources=SOURCES).gate(pieces))
-    assert (shown, score.call_count) == (f"{GOOD} [1] {ALSO_GOOD} [1]", 1)
+    assert (shown, score.call_count) == (f"{GOOD} [1] {ALSO_GOOD} [1]\n\n{DEFAULT_TRIM_NOTICE}", 1)

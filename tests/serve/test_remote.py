@@ -23,7 +23,7 @@ from rag_attrib.guard import wire
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.serve import kept
 from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, SOURCES, numbered
-from tests.guard.doubts import FAILS, PASSES, SURE, doubting, served_judge
+from tests.guard.doubts import FAILS, LINK, PASSES, SURE, doubting, served_judge
 from tests.models.api.replay import client
 from tests.models.api.servers import free_port
 from tests.scripted import OverlapGuard, OverlapScorer
@@ -76,6 +76,19 @@ def test_repair_the_judge_and_on_verdict_work_in_the_apps_process():
         verdict = guard.check(answer=PASSES, sources=SOURCES, repair_with=lambda _: FAILS, metadata={"user": 1})
     assert (verdict.text, verdict.metadata, len(prompts)) == (f"{FAILS} [1]", {"user": 1}, 2)
     assert [(v.status, v.claims[0].decided_by) for v in seen] == [("ungrounded", "judge"), ("grounded", "judge")]
+
+
+@pytest.mark.parametrize("policy", ["mark", "trim"])
+def test_a_stream_with_a_judge_and_the_apps_own_texts_is_as_a_local_one(policy):
+    options = {"on_ungrounded": policy, "mark": " (?)", "trim_notice": "Cut.", "reasoning": False}
+    with in_thread(doubting(None)) as url, served_judge() as (judge, _):
+        judge = LlmJudge("judge", client=client(judge))
+        local, remote = (
+            list(AnswerStream(guard, sources=SOURCES).gate(words(f"{SURE} {FAILS} {LINK} {PASSES}")))
+            for guard in (doubting(judge, **options), Guard(server=url, judge=judge, **options))
+        )
+    marked = f" {LINK.replace('://karvel.', '[:]//karvel[.]')} (?) {PASSES} (?)"
+    assert remote == local == [f"{SURE} [1]", f" {FAILS} [1]" + (marked if policy == "mark" else "\n\nCut.")]
 
 
 def test_the_threshold_is_the_servers_unless_the_app_has_its_own():

@@ -15,12 +15,15 @@ from openai import AsyncAzureOpenAI, AsyncOpenAI, AzureOpenAI, DefaultAsyncHttpx
 from rag_attrib import Camab, Guard, SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.models.logprobs import BadReplyError, align
+from tests.guard.doubts import Doubting
 from tests.models.api import scenarios
 from tests.models.api.replay import KEY, client, loopback, played
 from tests.models.api.scenarios import REQUEST, camab
 from tests.models.api.servers import NAME
 
-pytestmark = pytest.mark.model  # the verifier
+
+def guard_on(scorer):
+    return Guard(scorer, verifier=Doubting())
 
 
 @pytest.mark.parametrize("server", ["vllm", "ollama"])
@@ -57,7 +60,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_midway_fails_closed_and_logs_no_secret(fault, caplog):
     with altered(FAULTS[fault], after=4) as url, caplog.at_level(logging.DEBUG, "rag_attrib"):
-        verdict = Guard(camab(url, "echo")).check(**REQUEST)
+        verdict = guard_on(camab(url, "echo")).check(**REQUEST)
     assert (verdict.status, verdict.passed, verdict.text) == ("error", False, DEFAULT_REFUSAL)
     assert verdict.reason in caplog.text
     assert KEY not in caplog.text and "Karvel" not in caplog.text
@@ -66,7 +69,7 @@ def test_a_fault_midway_fails_closed_and_logs_no_secret(fault, caplog):
 def test_the_clients_own_retries_apply():
     turns = itertools.cycle([True, False])
     with altered(lambda *answer: (429, {}) if next(turns) else answer) as url:
-        assert Guard(Camab(NAME, client=client(url, max_retries=1), budget=8, concurrency=1)).check(**REQUEST).passed
+        assert guard_on(Camab(NAME, client=client(url, max_retries=1), budget=8, concurrency=1)).check(**REQUEST).passed
 
 
 def test_a_route_of_many_calls_finishes_one_subset_before_the_next():
@@ -93,12 +96,12 @@ def test_a_route_of_one_call_sends_several_subsets_at_a_time():
         return play(path, body)
 
     with loopback(held) as url:
-        assert Guard(camab(url, concurrency=None)).check(**REQUEST).passed
+        assert guard_on(camab(url, concurrency=None)).check(**REQUEST).passed
 
 
 def test_a_time_out_fails_closed():
     with loopback(lambda *_: time.sleep(0.3)) as url:
-        assert "timed out" in Guard(Camab(NAME, client=client(url, timeout=0.05))).check(**REQUEST).reason
+        assert "timed out" in guard_on(Camab(NAME, client=client(url, timeout=0.05))).check(**REQUEST).reason
 
 
 @pytest.mark.parametrize("by", [1, -1])
@@ -108,7 +111,7 @@ def test_the_probe_catches_shifted_values(by):
         logprobs["token_logprobs"] = values[by:] + values[:by]
 
     with altered(editing(shift)) as url, pytest.raises(SetupError, match="shifted"):
-        Guard(camab(url, "echo")).check(**REQUEST)
+        guard_on(camab(url, "echo")).check(**REQUEST)
 
 
 def test_a_server_without_log_probs_points_to_the_local_scorer():
@@ -117,14 +120,14 @@ def test_a_server_without_log_probs_points_to_the_local_scorer():
         loopback(lambda *_: (200, ignoring)) as url,
         pytest.raises(SetupError, match=r"no usable log-probs(.|\n)*Guard\(\)"),
     ):
-        Guard(camab(url)).check(**REQUEST)
+        guard_on(camab(url)).check(**REQUEST)
 
 
 @pytest.mark.parametrize("route", [None, "prefill", "chat"])
 def test_a_server_that_lists_no_alternatives_points_to_the_local_scorer(route):
     bare = {"choices": [{"message": {"content": "Hi"}, "logprobs": {"content": [{"token": "Hi", "logprob": -1.0}]}}]}
     with loopback(lambda *_: (200, bare)) as url, pytest.raises(SetupError, match="no usable log-probs"):
-        Guard(camab(url, route)).check(**REQUEST)
+        guard_on(camab(url, route)).check(**REQUEST)
 
 
 def test_a_wrong_key_is_a_set_up_error_that_does_not_print_it():
@@ -132,7 +135,7 @@ def test_a_wrong_key_is_a_set_up_error_that_does_not_print_it():
         loopback(lambda *_: (401, {"error": {"message": f"Incorrect key {KEY}"}})) as url,
         pytest.raises(SetupError) as caught,
     ):
-        Guard(camab(url)).check(**REQUEST)
+        guard_on(camab(url)).check(**REQUEST)
     assert "401" in str(caught.value) and KEY not in "".join(traceback.format_exception(caught.value))
 
 
@@ -146,13 +149,13 @@ def test_an_azure_client_reaches_its_deployment(kind):
 
     with loopback(azure) as url:
         own = kind(base_url=url.replace("/v1", "/openai"), api_key=KEY, api_version="2024-10-21")
-        assert Guard(Camab(NAME, client=own, budget=8)).check(**REQUEST).passed
+        assert guard_on(Camab(NAME, client=own, budget=8)).check(**REQUEST).passed
     assert paths == {f"/openai/deployments/{NAME}/chat/completions?api-version=2024-10-21"}
 
 
 def test_an_async_client_serves_checks_from_any_loop_or_thread():
     with loopback(played("vllm")) as url:
-        guard = Guard(Camab(NAME, client=AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0), budget=8))
+        guard = guard_on(Camab(NAME, client=AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0), budget=8))
 
         async def app():
             awaited, on_a_thread = await guard.acheck(**REQUEST), await asyncio.to_thread(guard.check, **REQUEST)
@@ -171,7 +174,7 @@ def test_a_sync_check_leaves_the_apps_own_http_client_fit_for_its_loop():
     with loopback(played("vllm")) as url:
         http = DefaultAsyncHttpxClient(event_hooks={"request": [note]})
         own = AsyncOpenAI(base_url=url, api_key=KEY, max_retries=0, http_client=http)
-        guard = Guard(Camab(NAME, client=own, budget=8))
+        guard = guard_on(Camab(NAME, client=own, budget=8))
         verdicts = guard.check(**REQUEST), asyncio.run(guard.acheck(**REQUEST))
     assert [verdict.status for verdict in verdicts] == ["grounded"] * 2
     assert len(sent) == 1 + 8 + 8
