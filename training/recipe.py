@@ -53,7 +53,7 @@ STAGES: dict[str, list[list[Round]]] = {
         ],
         [_MIXED | {"documents": 340, "answers": 100, "ragtruth_qa_train": 24, "ragtruth_summary": 8}] * 2,
     ],
-    "large": [[_MIXED] * 4],
+    "large": [[_MIXED, _MIXED, _MIXED, {"documents": 150, "answers": 50, "ragtruth_qa_train": 14}]],
 }
 _GENERAL = ("consumer", "work", "other_languages")
 _OWN_POOLS = ("errors", "records", "answers")
