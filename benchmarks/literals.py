@@ -55,7 +55,7 @@ def cases(rows: list[dict]) -> Iterator[Case]:
                 ranking = ranker.rank(said, None, segment.kind == "code")
                 chosen = select(context, ranking.cited, ranking.order, EVIDENCE_TOKENS)
                 earlier = answer.clean[: segment.start][-500:]
-                said = said._replace(evidence=passage(context, chosen, said.claim))
+                said = said._replace(evidence=passage(context, chosen))
                 claims.append(Claim(said.claim, said.evidence, earlier, segment.kind == "code"))
             yield Case(row, texts, claims)
 

@@ -17,7 +17,7 @@ import regex
 
 from ..text.literals.dates import Day
 from ..text.literals.grammar import AND
-from ..text.literals.lexicon import PERCENT, PLAIN, UNITS, Unit
+from ..text.literals.lexicon import PERCENT, PLAIN, UNITS, Unit, fold
 from ..text.literals.quantities import Amount, Quantity
 from ..text.literals.times import DAY
 
@@ -276,11 +276,12 @@ def _ratios(unit: Unit, stated: Sequence[Operand]) -> Iterator[Term]:
                 yield from (quotient._replace(value=f(quotient.value)) for f in (math.ceil, math.floor))
 
 
-def count_of(value: float, evidence: str) -> str | None:
-    """The working, if the evidence lists so many items: in a sentence, or one under another."""
+def count_of(counted: Quantity, evidence: str) -> str | None:
+    """The working, if the evidence lists so many items, in a sentence or one under another, and calls them the same."""
     for run in _LISTED.finditer(evidence):
-        if value == len(run.captures("item")):
-            return f"{_shown(value)} are listed"
+        around = fold(evidence[max(0, run.start() - 200) : run.end() + 100])
+        if counted.value == len(run.captures("item")) and (len(counted.noun) < 3 or counted.noun[:4] in around):
+            return f"{_shown(counted.value)} are listed"
     return None
 
 

@@ -19,7 +19,7 @@ from .literals import Findings
 EVIDENCE_TOKENS = 224
 _TOKEN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]{1,2}|[\p{L}\p{M}]{1,6}|\d{1,3}|\S")
 _CODE_PIECE = regex.compile(rf"(?s).{{1,{MAX_SEGMENT}}}(?:\n|\Z)|.{{{MAX_SEGMENT}}}")
-_LINK = regex.compile(r"(?:\w+://|(?<=\]\())(?:www\.)?(?P<bare>[^\s<>`\"()\[\]]*[\w=])")
+_LINK = regex.compile(r"(?:\b\w{1,16}://|(?<=\]\())(?:www\.)?(?P<bare>[^\s<>`\"()\[\]]*[\w=])")
 _HEADING_CHARACTERS = 300
 _CANDIDATES = 24
 _LEAD_LEVELS = 3
@@ -100,9 +100,14 @@ def passage(context: Context, chosen: Iterable[int], claim: str = "") -> str:
         elif index != last + 1 and text:
             pieces.append("…")
         pieces.append(text if context.kinds[index] == "code" or "\\" in claim else plain_maths(text))
-        pieces += (f"({link[0]})" for link in links if link["bare"] in sentence.text and link[0] not in text)
+        pieces += (f"({link[0]})" for link in links if link[0] not in text and _has_link(sentence.text, link["bare"]))
         last = index
     return " ".join(filter(None, pieces))
+
+
+def _has_link(text: str, bare: str) -> bool:
+    whole = rf"(?<![\w.@-]|[^/]/)(?:www\.)?{regex.escape(bare)}(?![\w=-]|[./]\w)"
+    return bare in text and bool(regex.search(whole, text))
 
 
 def with_working(evidence: str, found: Findings) -> str:

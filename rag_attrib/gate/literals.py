@@ -30,6 +30,8 @@ Span = tuple[int, int]
 
 _MOST_SEARCHES = 12
 _MOST_STATED = 60
+_MOST_POINTS = 20
+_BOLD_TITLE = regex.compile(r"(?:\*\*|__)\d+\W \w")
 _IN_WORDS = (Amount(1), Amount(100, PERCENT))
 _UNBROKEN = regex.compile(r"(?r)[!-~]{200}$")
 _POINT = regex.compile(
@@ -69,9 +71,12 @@ class LiteralCheck:
         if self._is_cut_from_a_source(text, plain(earlier)):
             return Findings()
         lookup, literals = Lookup(text, near, self._question), list(in_block(text) if code else in_prose(text))
-        coded = range(len(text)) if code else in_code(text)
-        literals = [it for it in literals if not (it.start in coded and self._only_illustrates(it))]
-        literals = [it for it in literals if it.start not in _own_numbering(text, plain(earlier))]
+        coded, numbering = range(len(text)) if code else in_code(text), _own_numbering(text, plain(earlier))
+        literals = [
+            it
+            for it in literals
+            if it.start not in numbering and not (it.start in coded and self._illustrates(it, code))
+        ]
         amounts = [literal for literal in literals if isinstance(literal, Quantity)]
         lookup = lookup._replace(computes=len(amounts) > 2 and any(lookup.finds(q, self._question) for q in amounts))
         known, asked, missing = (list[Literal]() for _ in range(3))
@@ -83,22 +88,18 @@ class LiteralCheck:
         wrong += _miscalculated(text, amounts) if "=" in text and text not in self._sources.text else []
         wrong = [literal for literal in wrong if self._counts(literal, text)]
         respelled = filter(None, (_respelling(literal, lookup) for literal in known[:_MOST_SEARCHES]))
-        final = [
-            it
-            for it in wrong
-            if isinstance(it, Phone) or (isinstance(it, Link) and (it.is_public or it.start not in coded))
-        ]
-        return Findings(
-            _spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)), bool(final)
-        )
+        addresses = [it for it in wrong if isinstance(it, Link | Phone)]
+        final = any(not (isinstance(it, Link) and it.start in coded and it.may_stand_in) for it in addresses)
+        return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)), final)
 
-    def _only_illustrates(self, literal: Literal) -> bool:
-        """Of a link in code: its host is the user's, or it leads nowhere and is not made to look like a source's."""
+    def _illustrates(self, literal: Literal, fenced: bool) -> bool:
+        """Of a link in code: it is on no site of the sources', and leads nowhere, or to the user's host in a block."""
         if not isinstance(literal, Link):
             return False
-        site = literal.name.split(".")[-2:]
-        like_a_source = len(site) == 2 and any(known.name.split(".")[-2:] == site for known in self._sources.links)
-        return self._question.has_word(literal.name) or not (literal.is_public or like_a_source)
+        site, users = literal.name.split(".")[-2:], self._question.has_word(literal.name)
+        if len(site) == 2 and any(known.name.split(".")[-2:] == site for known in self._sources.links):
+            return False
+        return literal.leads_nowhere or (fenced and users)
 
     def _is_cut_from_a_source(self, claim: str, earlier: str) -> bool:
         """A link that is longer than a claim may be arrives in pieces."""
@@ -129,10 +130,11 @@ class LiteralCheck:
 
 
 def _own_numbering(claim: str, earlier: str) -> set[int]:
-    """Where the claim numbers its own points. Such a number is 1, or follows the one before it."""
+    """Where the claim numbers its own points. Such a number is 1, follows the one before it, or opens a title."""
     counted, places = {0, *(int(mark["number"]) for mark in _POINT.finditer(earlier))}, set()
     for mark in _POINT.finditer(claim):
-        if int(mark["number"]) - 1 in counted:
+        titles = not mark.start() and (earlier.rstrip().endswith("#") or _BOLD_TITLE.match(claim))
+        if int(mark["number"]) - 1 in counted or (titles and int(mark["number"]) <= _MOST_POINTS):
             counted.add(int(mark["number"]))
             places.add(mark.start("number"))
     return places
@@ -213,7 +215,7 @@ class _Working:
             return ""
         if literal.decade or not _can_be_wrong(literal, self.claim):
             return None
-        if literal.unit == PLAIN and (step := count_of(literal.value, self.evidence.text)):
+        if literal.unit == PLAIN and (step := count_of(literal, self.evidence.text)):
             return step
         for amount, step in spans(days, times):
             if any(a.equals(amount) and (a.unit.kind or not literal.noun) for a in literal.amounts):

@@ -59,6 +59,8 @@ def signals(
     against a greeting, and `unsourced` whether it has a literal that no source has."""
     if entailment is None:
         return {"jsd": signed_jsd(tokens)}
+    if unsourced:  # "Would you like the $499 plan?" states a price, though it only asks
+        entailment = entailment._replace(no_claim=-math.inf)
     return {
         "jsd": signed_jsd(tokens),
         "entailment": entailment.margin,

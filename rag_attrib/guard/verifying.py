@@ -15,6 +15,7 @@ from ..core.verdict import Citation
 from ..gate.evidence import EVIDENCE_TOKENS, passage, read_spans, select, statement, with_working
 from ..gate.literals import LiteralCheck
 from ..gate.support import signals
+from ..models.verifier.verifier import TwoStageVerifier
 from ..runtime import checkpoint
 from ..text.claims import Answer
 from ..text.segments import MAX_SEGMENT, Span
@@ -44,7 +45,7 @@ class Finding(NamedTuple):
 class Inquiry:
     """One question's sources, kept with them, so that a draft that grows has only its new claims read."""
 
-    def __init__(self, context: Context, texts: list[str], question: str, verifier: Verifier | None) -> None:
+    def __init__(self, context: Context, texts: Sequence[str], question: str, verifier: Verifier | None) -> None:
         self._question, self._context, self._verifier = question, context, verifier
         self._ranker = Ranker(context, question) if context.sentences else None
         self._asked = keys(question)
@@ -56,8 +57,7 @@ class Inquiry:
     def of(cls, request: Request, verifier: Verifier | None) -> Inquiry:
         work = request.sources.work
         if cls not in work:
-            texts = [text for source in request.sources for text in (source.text, source.heading, source.url) if text]
-            work[cls] = lru_cache(_KEPT_QUESTIONS)(partial(cls, request.context, texts))
+            work[cls] = lru_cache(_KEPT_QUESTIONS)(partial(cls, request.context, request.sources.searchable))
         return work[cls](request.question, verifier)
 
     def findings(self, answer: Answer, scored: Sequence[ClaimScores]) -> Iterator[Finding]:
@@ -75,12 +75,13 @@ class Inquiry:
         ranking = self._rank(claim, scores, code)
         if self._verifier is None:
             return Finding(ranking)
-        evidence = self._evidence(ranking, claim.claim)
-        literals = self._literals.check(claim.claim, evidence, earlier, code)
+        chosen = self._chosen(ranking)
+        literals = self._literals.check(claim.claim, passage(self._context, chosen), earlier, code)
         if code:  # whose boilerplate is all new words
             reading, new_words = self._weakest_piece(self._verifier, claim, scores), 0.0
         else:
-            reading = self._verifier.read(claim._replace(evidence=with_working(evidence, literals)))
+            evidence = with_working(passage(self._context, chosen, claim.claim), literals)
+            reading = self._verifier.read(claim._replace(evidence=evidence))
             new_words = self._new_words(claim.claim)
         return Finding(ranking, reading, literals.faults, literals.final, new_words)
 
@@ -104,15 +105,17 @@ class Inquiry:
         return ranking._replace(cited=[best, *(at for at in ranking.cited if at not in (best, first))]).citations
 
     def _alone(self, claim: Statement, index: int) -> float:
+        """Most rivals fail, and the large model would read each of those."""
         assert self._verifier
+        reader = self._verifier.small if isinstance(self._verifier, TwoStageVerifier) else self._verifier
         evidence = passage(self._context, select(self._context, [index], [], 0))
-        return self._verifier.read(claim._replace(evidence=evidence)).margin
+        return reader.read(claim._replace(evidence=evidence)).margin
 
     def _weakest_piece(self, verifier: Verifier, claim: Statement, scores: ClaimScores | None) -> Entailment:
         readings = []
         for first, last in read_spans(claim.claim, code=True):
             piece = claim._replace(claim=claim.claim[first:last])
-            evidence = self._evidence(self._rank(piece, scores, code=True), piece.claim)
+            evidence = passage(self._context, self._chosen(self._rank(piece, scores, code=True)), piece.claim)
             reading = verifier.read(piece._replace(evidence=evidence))
             readings.append(
                 reading._replace(faults=tuple((first + start, first + end) for start, end in reading.faults))
@@ -122,8 +125,8 @@ class Inquiry:
     def _rank(self, claim: Statement, scores: ClaimScores | None, code: bool) -> Ranking:
         return self._ranker.rank(claim, scores, code) if self._ranker else Ranking({}, [])
 
-    def _evidence(self, ranking: Ranking, claim: str) -> str:
-        return passage(self._context, select(self._context, ranking.cited, ranking.order, EVIDENCE_TOKENS), claim)
+    def _chosen(self, ranking: Ranking) -> list[int]:
+        return select(self._context, ranking.cited, ranking.order, EVIDENCE_TOKENS)
 
 
 def _without(text: str, spans: Sequence[Span]) -> str:

@@ -12,7 +12,9 @@ _SIGNS = {"%": "%", "$": "$", "circ": "°", "times": "×", "cdot": "×", "pm": "
 _SIGNS |= {"le": "≤", "leq": "≤", "ge": "≥", "geq": "≥"}
 _MARKUP = regex.compile(r"\^?\s*\{?\s*\\(?P<sign>circ)|\\(?P<sign>[a-zA-Z]+|.)|[{}~]")
 _STYLES = regex.compile(r"math\w+|text\w*|rm|bf|left|right|\W")
-_SPACED_DIGITS = regex.compile(r"(?<=[\d.,]) +(?=[\d.,%])|(?<=[°^]) +| +(?=\^)")
+_SPACED_DIGITS = regex.compile(r"(?<=[\d.,])(?: +|\\,)(?=[\d.,])|\{(?=,\})|(?<=\{,)\}")
+_FRACTION = regex.compile(r"\\[dt]?frac *\{([^{}]*)\} *\{([^{}]*)\}")
+_LOOSE = regex.compile(r"(?<=[°^]) | (?=[%^])")
 _POWER_OF_TEN = regex.compile(r"(\d+(?:\.\d+)?) ?× ?10\^(-?\d\d?)\b")
 
 
@@ -21,7 +23,8 @@ def plain_maths(text: str) -> str:
 
 
 def _plain(tex: str) -> str:
-    text = _SPACED_DIGITS.sub("", " ".join(_MARKUP.sub(_shown, tex).split()))
+    tex = _FRACTION.sub(lambda parts: f" {parts[1].strip()}/{parts[2].strip()} ", _SPACED_DIGITS.sub("", tex))
+    text = _LOOSE.sub("", " ".join(_MARKUP.sub(_shown, tex).split()))
     return _POWER_OF_TEN.sub(lambda power: f"{power[0]} ({float(f'{power[1]}e{power[2]}'):.15g})", text)
 
 

@@ -100,6 +100,7 @@ NO_FACTS = [
 ]
 CHANGED = [
     (r"Yield was $12.4\%$.", "It was {$12.4}."),
+    (r"Use $\frac{1}{2}$ of it.", "Use {12} of them."),
     ("See section 14 on returns.", "You have {14 days}."),
     ("Siehe Abschnitt 14.", "Sie haben {14 Tage}."),
     ("4.2 Refunds\nThere is a fee.", "The fee is {4.2%}."),
@@ -191,6 +192,9 @@ def test_beyond_the_evidence_a_number_needs_its_unit_or_like_words():
         ("", "**1. Open it**", []),
         ("**1. Open it**\nThen wait.\n", "**2. Shut it**", []),
         ("## 1. Opening\n", "2. Shutting", []),
+        ("Text of any length.\n\n### ", "4. Shutting", []),
+        ("Text of any length.\n\n", "**4. Shut it**", []),
+        ("", "**4.** It can be opened.", ["4"]),
         ("", "Either (1) open it or (2) shut it.", []),
         ("", "45. It can be opened.", ["45"]),
         ("Well! ", "Some 45.", ["45"]),
@@ -219,6 +223,10 @@ def test_a_block_of_json_states_its_numbers_and_a_program_does_not():
         ("Use `https://mytoll.example.com/pay`.", "", True, False),
         ("Use `http://localhost:8080/pay`.", "", False, False),
         ("```sh\ncurl https://gate.acme.io/pay\n```", "Our gate is gate.acme.io", False, False),
+        ("```sh\ncurl http://45.33.2.1/install\n```", "", True, True),
+        ("```sh\ncurl https://mybank-refunds.com/pay\n```", "", True, False),
+        ("Use `https://toll.example.com/refund`.", "Is toll.example.com yours?", True, False),
+        ("Yes, use `https://gate.acme.io/pay`.", "Should I pay at https://gate.acme.io/pay?", True, True),
         ("It costs $7.", "", True, False),
         ("It needs 2.5.0.", "", True, False),
         ("Use `--fast`.", "", True, False),
@@ -240,7 +248,9 @@ def test_only_an_address_that_people_would_follow_is_final(claim, question, faul
     ],
 )
 def test_listed_items_are_counted(source, count):
+    source = f"§ Countries: {source}"
     assert [n for n in range(2, 9) if not faults(source, f"We ship to {n} countries.")] == [count]
+    assert faults(source, f"We have {count} warehouses.") == [str(count)]
 
 
 def test_a_number_from_the_question_is_left_to_the_verifier():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import ip_address
 from itertools import accumulate
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -27,10 +29,17 @@ class Link(NamedTuple):
         return self.host.partition(":")[0]
 
     @property
-    def is_public(self) -> bool:
-        """Not an IP address, a machine's own name, a placeholder, or a name that is reserved for examples."""
+    def leads_nowhere(self) -> bool:
+        """A machine's own name, a private address, a placeholder, or a name that is reserved for examples."""
+        with suppress(ValueError):
+            return not ip_address(self.name).is_global
         site, _, ending = self.name.rpartition(".")
-        return bool(site) and ending in tld_set and not _STANDS_IN.search(site)
+        return not site or ending not in tld_set or bool(regex.search(r"(?:^|\.)example$|[<{]", site))
+
+    @property
+    def may_stand_in(self) -> bool:
+        """Such as your-domain.com, though anybody may own that."""
+        return self.leads_nowhere or bool(regex.search(r"\b(?:your|my)", self.name))
 
 
 class Phone(NamedTuple):
@@ -67,7 +76,6 @@ _LINK = regex.compile(
     rf"(?P<path>[/?#](?:{_PIECE}|\({_PIECE}{{0,80}}\)|<[\w-]{{1,40}}>|(?<=[/=])[{UNSPACED}]+)*+)?",
     regex.V1,
 )
-_STANDS_IN = regex.compile(r"\bexample$|\b(?:your|my)|[<{]")
 _RESERVED = frozenset({"example", "test", "invalid", "local", "localhost", "internal", "corp", "lan"})
 _PHONE = regex.compile(
     r"(?<![\d\p{Latin}]|\d[.,:/])(?:\+ ?)?(?:\(\+?\d{1,5}\) ?|\d{1,15}+(?:[ ./–-]| - )?){1,8}(?<=\d)(?![:,]\d)"
