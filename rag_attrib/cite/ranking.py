@@ -30,21 +30,30 @@ COPIED = {
 }
 # These two come from `python -m benchmarks.fit_citations`. NEEDED is the log-odds that a further sentence is needed.
 REWORDED = {
-    "new_words": 0.97,
-    "words": 0.84,
-    "pairs": 0.9,
-    "pieces": 1.06,
-    "beside": 1.03,
-    "around": 2.38,
-    "title": -1.27,
-    "code_for_prose": -0.57,
-    "heading_claimed": 0.16,
-    "heading_asked": 0.52,
-    "question_beyond_heading": 0.75,
-    "score": 1.0,
-    "attention": 0.4,
+    "new_words": 0.44,
+    "words": 1.17,
+    "pairs": 0.8,
+    "pieces": 1.2,
+    "beside": 1.21,
+    "around": 3.07,
+    "title": -1.17,
+    "code_for_prose": -0.71,
+    "heading_claimed": 1.09,
+    "heading_asked": 1.39,
+    "question_beyond_heading": 0.28,
+    "score": 0.76,
+    "attention": 0.01,
 }
-NEEDED = {"bias": -1.4, "behind": -0.7, "adds": 0.88, "near": 1.23, "lead_in": 0.94, "pairs": 0.45}
+NEEDED = {
+    "bias": -1.89,
+    "behind": -0.58,
+    "adds": 1.03,
+    "near": 1.43,
+    "lead_in": 1.12,
+    "pairs": 0.53,
+    "score": 1.21,
+    "attention": -0.41,
+}
 _POINTER_COST = 4
 _KEPT, _CANDIDATES = 24, 8
 _LIKELY = -0.5  # in log-odds
