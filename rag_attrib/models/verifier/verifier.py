@@ -21,7 +21,7 @@ class TwoStageVerifier:
 
     small: Reader
     large: Reader | None
-    sure: float = 3.0
+    sure: float = 2.25
     weight: float = 0.7
 
     @classmethod
