@@ -31,7 +31,7 @@ REPORTED = {
     "ragtruth_summary": 48,
     "mtrag_references": 40,
 }
-FITTED = {"development": 216, "short_answers": 80, "ragtruth_qa_train": 36}
+FITTED = {"development": 216, "short_answers": 80}
 
 
 def read(folder: Path, name: str) -> list[dict]:

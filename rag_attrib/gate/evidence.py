@@ -23,6 +23,8 @@ _LINK = regex.compile(r"(?:\b\w{1,16}://|(?<=\]\())(?:www\.)?(?P<bare>[^\s<>`\"(
 _HEADING_CHARACTERS = 300
 _CANDIDATES = 24
 _LEAD_LEVELS = 3
+_BARE_REPLY = 8  # tokens
+_ASKS = re.compile("[?？؟]")
 
 
 def tokens(text: str) -> int:
@@ -131,7 +133,16 @@ def statement(answer: Answer, number: int, evidence: str, question: str) -> Stat
     leads = _leads(answer, first)
     follows = first and not begun and (same_line or not leads or (above != first - 1 and not _hangs(answer, first)))
     previous = answer.text(first - 1) if follows else ""
+    if tokens(answer.text(number)) <= _BARE_REPLY and not leads:
+        question = _answered(question)
     return Statement(evidence, question, previous, " ".join(leads + begun), answer.text(number))
+
+
+def _answered(question: str) -> str:
+    """The last turn alone, or a bare "Yes." would be read as the answer to an earlier one. But lines that ask nothing
+    after one that does are more likely the rest of one message."""
+    *earlier, last = question.strip().split("\n")
+    return question if not _ASKS.search(last) and any(map(_ASKS.search, earlier)) else last
 
 
 def _leads(answer: Answer, number: int) -> list[str]:

@@ -142,3 +142,16 @@ def test_a_formula_is_read_as_plain_text_but_prices_and_variables_stay():
 def test_the_tail_of_a_long_sentence_is_read_after_its_opening():
     answer = parse_answer("Never covered are " + ", ".join(f"the part number {n}" for n in range(40)) + ".")
     assert len(answer.segments) == 2 and statement(answer, 1, "", "").lead == answer.text(0)
+
+
+@pytest.mark.parametrize(
+    ("question", "claim", "read"),
+    [
+        ("Is it old?\nIs it red?", "Yes, it is.", "Is it red?"),
+        ("is it old\nand red", "No.", "and red"),
+        ("Can I return it?\nI bought it today.", "Yes.", "Can I return it?\nI bought it today."),
+        ("Is it old?\nAnd the barn?", "The barn is older than the mill by some years.", "Is it old?\nAnd the barn?"),
+    ],
+)
+def test_a_bare_reply_is_read_with_the_turn_that_it_answers(question, claim, read):
+    assert statement(parse_answer(claim), 0, "", question).question == read

@@ -21,8 +21,8 @@ class TwoStageVerifier:
 
     small: Reader
     large: Reader | None
-    sure: float = 2.25
-    weight: float = 0.7
+    sure: float = 3.0
+    weight: float = 0.8
 
     @classmethod
     def of(cls, folder: str | None = None, device: str | None = None) -> TwoStageVerifier:
