@@ -22,11 +22,12 @@ from .judged import Signalled, signalled, support
 from .outputs import CachedScorer, arguments, cached_verifier, digest
 
 FALSE_REFUSALS = 0.1
-# Real LLMs stray in new words more often than the written faults do, so that weight is never 0.
+# Real LLMs stray in new words more often than the written faults do, so that weight is never 0. An
+# unsourced literal must outweigh a small model that is just sure enough to decide alone.
 CANDIDATES = {
     "calibrated": [
         {"entailment": 1.0, "jsd": jsd, "new_words": -new, "unsourced": -unsourced}
-        for jsd, new, unsourced in product((0.5, 1.0, 2.0, 4.0), (1.0, 2.0, 3.0), (3.0, 4.0, 5.0))
+        for jsd, new, unsourced in product((0.5, 1.0, 2.0, 4.0), (1.0, 2.0, 3.0), (5.0, 6.0))
     ],
     "jsd": [{"jsd": 10.0}],
 }

@@ -58,8 +58,11 @@ class Trainer:
         torch.save({**state, "optimizer": self.optimizer.state_dict()}, self.checkpoint.with_suffix(".part"))
         self.checkpoint.with_suffix(".part").replace(self.checkpoint)
 
-    def export(self, path: Path) -> None:
-        save_file({name: tensor.detach().half().cpu() for name, tensor in self.adapter.items()}, path)
+    def export(self, path: Path, kept: float = 0) -> None:
+        """`kept` is the share of the adapter at `path` that stays, so that a short stage doesn't undo the earlier ones."""
+        new = {name: tensor.detach().cpu() for name, tensor in self.adapter.items()}
+        old = load_file(path) if kept else new
+        save_file({name: tensor.lerp(old[name].float(), kept).half() for name, tensor in new.items()}, path)
 
     def step(self, units: list[Unit], share: float = 1.0) -> list[list[float]]:
         """Learn at a `share` of the peak rates. Returns how far on the right side each example was before that."""
@@ -100,6 +103,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of labelled JSON Lines files")
     parser.add_argument("model", choices=BASES)
     parser.add_argument("--stage", type=int, default=0, help="after the first, it starts from the shipped adapter")
+    parser.add_argument("--keep", type=float, default=0, help="the shipped adapter's share of the result")
     options = parser.parse_args()
     (base, rate), stage = BASES[options.model], recipe.STAGES[options.model][options.stage]
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -114,7 +118,7 @@ def main() -> None:
                     print(json.dumps([step, round(lead, 2), example.passes, *example.statement]), file=log, flush=True)
                 print(f"step {step} of {last}, {time.monotonic() - started:.0f} s", flush=True)
                 trainer.save()
-    trainer.export(base.adapter)
+    trainer.export(base.adapter, options.keep)
 
 
 if __name__ == "__main__":

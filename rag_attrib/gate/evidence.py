@@ -135,7 +135,16 @@ def statement(answer: Answer, number: int, evidence: str, question: str) -> Stat
     previous = answer.text(first - 1) if follows else ""
     if tokens(answer.text(number)) <= _BARE_REPLY and not leads:
         question = _answered(question)
-    return Statement(evidence, question, previous, " ".join(leads + begun), answer.text(number))
+    return Statement(evidence, question, previous, " ".join(leads + begun), _in_words(answer, number))
+
+
+def _in_words(answer: Answer, number: int) -> str:
+    """An empty box says no, beside a bare name or after a ticked one. Otherwise it marks a task that is yet to do."""
+    text, start = answer.text(number), answer.segments[number].start
+    denies = text.startswith("[ ] ") and (
+        len(text[4:].split()) < 3 or "[x] " in answer.clean[max(0, start - 500) : start].lower()
+    )
+    return f"not{text[3:]}" if denies else text  # of the same length, so spans hold
 
 
 def _answered(question: str) -> str:

@@ -155,3 +155,16 @@ def test_the_tail_of_a_long_sentence_is_read_after_its_opening():
 )
 def test_a_bare_reply_is_read_with_the_turn_that_it_answers(question, claim, read):
     assert statement(parse_answer(claim), 0, "", question).question == read
+
+
+@pytest.mark.parametrize(
+    ("answer", "read"),
+    [
+        ("- [ ] Lounge access", "not Lounge access"),
+        ("- [x] Lounge\n- [ ] A second free bag", "not A second free bag"),
+        ("- [ ] Lock the back door", "[ ] Lock the back door"),
+    ],
+)
+def test_an_empty_box_says_no_unless_it_marks_a_task(answer, read):
+    parsed = parse_answer(answer)
+    assert statement(parsed, len(parsed.segments) - 1, "", "").claim == read

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import regex
 
 from ...core.entailment import Entailment, Statement
+from ...text.words import content_words, keys
 from .bases import LARGE, SMALL
 from .reader import Reader
 
 _LATIN, _LETTER = regex.compile(r"\p{Latin}"), regex.compile(r"\p{L}")
 _MOSTLY = 0.8
+_SURELY_TALK = math.log(0.8)
+_SENTENCE_WORDS = 3  # with fewer, such as "Yes.", the question says what is claimed
 
 
 @dataclass(frozen=True)
@@ -37,11 +41,20 @@ class TwoStageVerifier:
 
     def read(self, statement: Statement) -> Entailment:
         first = self.small.read(statement)
-        if self.large is None or first.margin >= self.sure or not in_latin_script(statement):
+        settled = first.margin >= self.sure or first.no_claim >= _SURELY_TALK
+        if self.large is None or settled or not (in_latin_script(statement) and _is_near_its_evidence(statement)):
             return first
         second = self.large.read(statement)
-        mixed = (a + self.weight * (b - a) for a, b in zip(first[:4], second[:4], strict=True))
+        weights = self.weight, 0.5, self.weight, 0.5  # the small one knows better what is not spoken of
+        mixed = (a + weight * (b - a) for a, b, weight in zip(first[:4], second[:4], weights, strict=True))
         return Entailment._make([*mixed, second.faults]).normalised()
+
+
+def _is_near_its_evidence(statement: Statement) -> bool:
+    """A sentence with no word of its evidence is talk, another language, or a fact from memory. The small model is the
+    better reader of all three: the large one takes what it knows to be true for supported."""
+    words = {word.key for word in content_words(statement.claim)}
+    return len(words) < _SENTENCE_WORDS or not words.isdisjoint(keys(statement.evidence))
 
 
 def in_latin_script(statement: Statement) -> bool:
