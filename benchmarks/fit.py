@@ -10,11 +10,10 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from rag_attrib import ArcJsd
 from rag_attrib.gate.support import FITTED as FILE
-from rag_attrib.gate.support import Gate
+from rag_attrib.gate.support import DEFAULT_THRESHOLD, Gate
 from rag_attrib.models.verifier.bases import LARGE, SMALL
 
 from .data import FITTED, load
@@ -38,17 +37,21 @@ def supports(gate: Gate, answers: Labelled, supported: bool) -> np.ndarray:
     return np.array([support(gate, claims) for label, claims in answers if label is supported])
 
 
-def area(weights: dict[str, float], answers: Labelled) -> float:
-    gate = Gate(0.0, weights)
-    return roc_auc_score([label for label, _ in answers], [support(gate, claims) for _, claims in answers])
+def shifted(weights: dict[str, float], answers: Labelled) -> Gate:
+    """So that 0.5 refuses `FALSE_REFUSALS` of the right answers."""
+    edge = np.quantile(supports(Gate(0.0, weights), answers, True), FALSE_REFUSALS)
+    return Gate(round(math.log(1 / edge - 1), 3), weights)
+
+
+def accuracy(gate: Gate, answers: Labelled) -> float:
+    return float(np.mean([(support(gate, claims) >= DEFAULT_THRESHOLD) == label for label, claims in answers]))
 
 
 def fit_gate(candidates: list[dict[str, float]], sets: list[Labelled]) -> Gate:
-    """The candidate that ranks the sets' answers best, shifted so that 0.5 refuses `FALSE_REFUSALS` of the first set's
-    right ones. It has the percentiles that older calibrations are mapped onto."""
-    weights = max(candidates, key=lambda weights: sum(area(weights, answers) * len(answers) ** 0.5 for answers in sets))
-    edge = np.quantile(supports(Gate(0.0, weights), sets[0], True), FALSE_REFUSALS)
-    gate = Gate(round(math.log(1 / edge - 1), 3), weights)
+    """The candidate that is right most often at the first set's threshold, with the percentiles that older calibrations
+    are mapped onto."""
+    gates = [shifted(weights, sets[0]) for weights in candidates]
+    gate = max(gates, key=lambda gate: sum(accuracy(gate, answers) for answers in sets))
     pooled, shares = [answer for answers in sets for answer in answers], np.linspace(0, 1, 101)
     right, wrong = ([float(f"{v:.5g}") for v in np.quantile(supports(gate, pooled, s), shares)] for s in (True, False))
     return replace(gate, supported=right, unsupported=wrong)

@@ -59,7 +59,7 @@ class Trainer:
         self.checkpoint.with_suffix(".part").replace(self.checkpoint)
 
     def export(self, path: Path, kept: float = 0) -> None:
-        """`kept` is the share of the adapter at `path` that stays, so that a short stage doesn't undo the earlier ones."""
+        """`kept` is the share of the adapter at `path` that stays, so that a short stage undoes no earlier one."""
         new = {name: tensor.detach().cpu() for name, tensor in self.adapter.items()}
         old = load_file(path) if kept else new
         save_file({name: tensor.lerp(old[name].float(), kept).half() for name, tensor in new.items()}, path)

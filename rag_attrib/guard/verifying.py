@@ -19,12 +19,11 @@ from ..models.verifier.verifier import TwoStageVerifier
 from ..runtime import checkpoint
 from ..text.claims import Answer
 from ..text.segments import MAX_SEGMENT, Span
-from ..text.words import content_words, keys
+from ..text.words import content_words
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
 _RIVALS = 4
-_FEW_WORDS = 2  # so that one new word of two is not half a claim
 _TELLING_SHARE = 0.35  # of a claim's words, for sentences to be cited on their strength
 _CLEARLY_BETTER, _ENOUGH = 1.0, 1.5  # in log-odds
 
@@ -48,7 +47,6 @@ class Inquiry:
     def __init__(self, context: Context, texts: Sequence[str], question: str, verifier: Verifier | None) -> None:
         self._question, self._context, self._verifier = question, context, verifier
         self._ranker = Ranker(context, question) if context.sentences else None
-        self._asked = keys(question)
         self._literals = LiteralCheck(texts, question)
         self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
         self._known_alone = lru_cache(_KEPT_FINDINGS)(self._alone)
@@ -87,7 +85,7 @@ class Inquiry:
 
     def _new_words(self, claim: str) -> float:
         words = {word.key for word in content_words(claim)}
-        return len(words - self._context.vocabulary - self._asked) / (len(words) + _FEW_WORDS)
+        return len(words - self._context.vocabulary) / (len(words) + 1)
 
     def citations(self, answer: Answer, number: int, ranking: Ranking) -> tuple[Citation, ...]:
         """Of a supported claim. Words can't find what a paraphrase rests on, so the verifier tries the best few."""

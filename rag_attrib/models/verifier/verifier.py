@@ -45,6 +45,8 @@ class TwoStageVerifier:
         if self.large is None or settled or not (in_latin_script(statement) and _is_near_its_evidence(statement)):
             return first
         second = self.large.read(statement)
+        if _echoes_the_question(statement):
+            return min(first, second, key=lambda reading: reading.margin)
         weights = self.weight, 0.5, self.weight, 0.5  # the small one knows better what is not spoken of
         mixed = (a + weight * (b - a) for a, b, weight in zip(first[:4], second[:4], weights, strict=True))
         return Entailment._make([*mixed, second.faults]).normalised()
@@ -55,6 +57,14 @@ def _is_near_its_evidence(statement: Statement) -> bool:
     better reader of all three: the large one takes what it knows to be true for supported."""
     words = {word.key for word in content_words(statement.claim)}
     return len(words) < _SENTENCE_WORDS or not words.isdisjoint(keys(statement.evidence))
+
+
+def _echoes_the_question(statement: Statement) -> bool:
+    """Whether the claim says the question again, with words that the evidence lacks. Both models must accept that,
+    since the large one is apt to take the question for evidence."""
+    words = {word.key for word in content_words(statement.claim)}
+    echoed = words & keys(statement.question)
+    return len(echoed) >= max(_SENTENCE_WORDS, len(words) - 1) and not echoed <= keys(statement.evidence)
 
 
 def in_latin_script(statement: Statement) -> bool:
