@@ -12,8 +12,8 @@ from itertools import product
 import numpy as np
 
 from rag_attrib import ArcJsd
-from rag_attrib.gate.support import FITTED as FILE
 from rag_attrib.gate.support import DEFAULT_THRESHOLD, Gate
+from rag_attrib.gate.support import FITTED as FILE
 from rag_attrib.models.verifier.bases import LARGE, SMALL
 
 from .data import FITTED, load

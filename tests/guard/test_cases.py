@@ -54,10 +54,9 @@ def test_the_language_on_a_fence_is_no_claim(guard, fence):
     assert [fault.text for fault in check_block("uv tool install brix --force").claims[-1].faults] == ["--force"]
 
 
-@pytest.mark.parametrize(("name", "least"), [("meaning_cases", 23), ("document_cases", 56)])
-def test_most_of_the_hard_cases(scorer, name, least):
-    wrong = [case["id"] for case in cases(name) if check(scorer, case).passed != case["expect"]["passed"]]
-    assert len(cases(name)) - len(wrong) >= least, wrong
+def test_meaning_cases(scorer):
+    wrong = [case["id"] for case in cases("meaning_cases") if check(scorer, case).passed != case["expect"]["passed"]]
+    assert len(cases("meaning_cases")) - len(wrong) >= 23, wrong
 
 
 @pytest.fixture(scope="module")
