@@ -11,6 +11,7 @@ from ..core.context import Context
 from ..core.entailment import Statement
 from ..core.verdict import Citation
 from ..text.outline import asks
+from ..text.words import content_words
 from .matching import Features, Matcher, content_keys
 
 MAX_CITATIONS = 4
@@ -95,14 +96,18 @@ class Ranker:
         share = np.exp(merit - merit.max())
         share /= share[order].sum()
         quotes = {at: Citation(*self.context.sentences[at], float(share[at])) for at in order[:_KEPT]}
-        cited = order[:1]
+        cited, specific = (
+            order[:1],
+            {word.key for word in content_words(claim.claim) if word.kind in ("name", "number")},
+        )
         for index in self.candidates(order):
             need = self.need(index, cited, keys, merit, features)
+            likely = sum(NEEDED[name] * need[name] for name in NEEDED) > _LIKELY
             # A sentence that ties the question to a copied answer adds none of the claim's words.
             links = (
                 features["verbatim"].any() and need["score"] >= 0.3 and self._adds(index, cited, self.matcher.asked) > 1
             )
-            if len(cited) < MAX_CITATIONS and (links or sum(NEEDED[name] * need[name] for name in NEEDED) > _LIKELY):
+            if len(cited) < MAX_CITATIONS and (likely or links or self._adds(index, cited, specific)):
                 cited.append(index)
         return Ranking(quotes, cited, 1 - len(keys.difference(*map(self._keys, cited))) / max(1, len(keys)))
 

@@ -9,6 +9,7 @@ from rag_attrib.core.attribution import Attribution, ClaimScores, SentenceScore,
 from rag_attrib.core.entailment import Entailment
 from rag_attrib.gate.support import fitted
 from rag_attrib.scorers.base import Scorer
+from rag_attrib.text.words import content_words, keys
 from tests.facts import QUESTION, SOURCES
 from tests.models.api.replay import loopback
 
@@ -18,7 +19,7 @@ FAILS = "The council was busy with the bridge for years."  # narrowly, and wrong
 HOPELESS = "The bridge is haunted."
 LITERAL = "The Karvel Bridge opened to traffic in 1957."
 LINK = "The Karvel Bridge has a page at https://karvel.example/tickets."
-# Of a first claim's support, whatever the gate's bias
+# Of a claim's support, whatever the gate's weights
 _LOG_ODDS = {"iron": 0.2, "busy": -0.9, "haunted": -9.0, "1957": -9.0}
 
 
@@ -39,7 +40,8 @@ class Doubting:
         if statement.claim.endswith("!"):
             return Entailment(-9, -9, -9, 0.0)
         margin = next((value for word, value in _LOG_ODDS.items() if word in statement.claim), 9.0)
-        margin -= fitted("calibrated").bias
+        gate, words = fitted("calibrated"), {word.key for word in content_words(statement.claim)}
+        margin -= gate.bias + gate.weights["new_words"] * len(words - keys(statement.evidence)) / (len(words) + 1)
         return Entailment(min(0.0, margin), min(0.0, -margin), -30, -30)
 
 

@@ -45,11 +45,15 @@ class TwoStageVerifier:
         if self.large is None or settled or not (in_latin_script(statement) and _is_near_its_evidence(statement)):
             return first
         second = self.large.read(statement)
+        agreed = tuple(
+            own for own in first.faults if any(own[0] < end and start < own[1] for start, end in second.faults)
+        )
+        faults = agreed or second.faults
         if _echoes_the_question(statement):
-            return min(first, second, key=lambda reading: reading.margin)
+            return min(first, second, key=lambda reading: reading.margin)._replace(faults=faults)
         weights = self.weight, 0.5, self.weight, 0.5  # the small one knows better what is not spoken of
         mixed = (a + weight * (b - a) for a, b, weight in zip(first[:4], second[:4], weights, strict=True))
-        return Entailment._make([*mixed, second.faults]).normalised()
+        return Entailment._make([*mixed, faults]).normalised()
 
 
 def _is_near_its_evidence(statement: Statement) -> bool:
