@@ -58,11 +58,12 @@ function showChoice(rank) {
 }
 
 // A frame may get its size only after its script has run, as in a hidden cell. At a new width every line moves.
+// The window's width may be known before anything is laid out, so the first size that is observed counts as new.
 function setUpAnswer() {
-  let width = innerWidth;
-  new ResizeObserver(() => {
-    if (opened && innerWidth !== width) showChoice(opened.rank);
-    width = innerWidth;
+  let width;
+  new ResizeObserver(([{ contentRect }]) => {
+    if (opened && contentRect.width !== width) showChoice(opened.rank);
+    width = innerHeight ? contentRect.width : undefined;
   }).observe(document.documentElement);
 }
 
