@@ -17,8 +17,8 @@ OFFLINE = "My server has no internet. I put the models in /srv/models, what now?
 CHAT = [
     (OFFLINE, 'Point the guard at that folder:\n\n```python\nguard = Guard(verifier="/srv/models")\n```'),
     (OFFLINE, "Pass `--offline-dir /srv/models` to the command."),
-    ("Can I leave out the large model?", "Yes. The small one then decides by itself, which is quicker."),
-    ("Can I leave out the large model?", "Yes. The small one then decides by itself, which is more accurate."),
+    ("What if I leave out the large model?", "The small one then decides by itself, which is quicker."),
+    ("What if I leave out the large model?", "The small one then decides by itself, which is more accurate."),
 ]
 
 
