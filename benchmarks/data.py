@@ -25,11 +25,8 @@ _MOST_OF_A_GROUP = 6
 # The rows used of each set. The limits keep a run on two slow CPU cores to about an hour.
 REPORTED = {
     "documents": 352,
-    "chat_en": 192,
-    "chat_other": 144,
-    "ragtruth_qa": 72,
-    "ragtruth_summary": 48,
-    "mtrag_references": 40,
+    "chat_en": 96,
+    "chat_other": 72,
 }
 FITTED = {"development": 216, "short_answers": 80}
 

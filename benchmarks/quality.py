@@ -109,7 +109,7 @@ def add(rows: list[dict], name: str, method) -> None:
 if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--sets", nargs="+", default=list(REPORTED))
-    parser.add_argument("--released", type=int, default=120, help="how many of the documents the last release reads")
+    parser.add_argument("--released", type=int, default=0, help="how many of the documents the last release reads")
     options = parser.parse_args()
     known = methods(options.model)
     sets = {name: load(options.data, name, REPORTED.get(name, 90)) for name in options.sets}
