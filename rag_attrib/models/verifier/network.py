@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..memory import release_freed
 from .encoding import Encoded, Role
 
 Weights = Mapping[str, Tensor]
@@ -128,6 +129,7 @@ class Network:
                 weight = weight.addmm(*self._merged.pop(name), alpha=_SCALE)
             make = plain_product if name == _POOLER else make  # it gets one row
             self._products[name] = make(weight.to(self.dtype), self._base[f"{name}.bias"], rows)
+            release_freed()  # or the copies in float32 leave holes that add up to the model's whole size
         result = self._products[name](rows)
         if f"{name}.down" not in adapter:
             return result
