@@ -1,7 +1,7 @@
 """Which examples each of the verifier's models sees, and in which order."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import islice
@@ -53,7 +53,10 @@ STAGES: dict[str, list[list[Round]]] = {
         ],
         [_MIXED | {"documents": 340, "answers": 100, "ragtruth_qa_train": 24, "ragtruth_summary": 8}] * 2,
     ],
-    "large": [[_MIXED, _MIXED, _MIXED, {"documents": 150, "answers": 50, "ragtruth_qa_train": 14}]],
+    "large": [
+        [_MIXED, _MIXED, _MIXED, {"documents": 150, "answers": 50, "ragtruth_qa_train": 14}],
+        [_MIXED | {"documents": 330, "answers": 90, "ragtruth_summary": 8}] * 5,
+    ],
 }
 _GENERAL = ("consumer", "work", "other_languages")
 _OWN_POOLS = ("errors", "records", "answers")
@@ -61,13 +64,13 @@ _PUBLIC_UNITS = {"summedits": public.edit_units, "squad2": public.short_units, "
 _SHUFFLED_TOGETHER = 270
 
 
-def rounds(data: Path, model: str, stage: int) -> Iterator[list[Unit]]:
-    """Pools are only read as far as they are needed."""
+def rounds(data: Path, model: str, stage: int, learned: Container[str] = ()) -> Iterator[list[Unit]]:
+    """Pools are only read as far as they are needed. A unit is left out if all its claims are `learned`."""
 
     @cache
     def pool(name: str) -> Iterator[Unit]:
         rng = random.Random(f"{model} {stage} {name}")
-        units = _units(name, data, rng)
+        units = (unit for unit in _units(name, data, rng) if any(e.statement.claim not in learned for e in unit))
         if model == "large":
             units = (unit for unit in units if in_latin_script(unit[0].statement))
         while some := list(islice(units, _SHUFFLED_TOGETHER)):

@@ -98,6 +98,13 @@ class Trainer:
         return loss, passes - fails
 
 
+def learned_claims(model: str, stage: int) -> set[str]:
+    """Those that the logs of earlier stages show were read rightly. Time is better spent on others."""
+    logs = [path for number in range(stage) for path in CACHE.glob(f"{model}-{number}.jsonl")]
+    rows = [json.loads(line) for path in logs for line in path.read_bytes().splitlines()]
+    return {row[-1] for row in rows} - {row[-1] for row in rows if row[1] < -1}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of labelled JSON Lines files")
@@ -108,7 +115,8 @@ def main() -> None:
     (base, rate), stage = BASES[options.model], recipe.STAGES[options.model][options.stage]
     CACHE.mkdir(parents=True, exist_ok=True)
     trainer = Trainer(base, CACHE / f"{options.model}-{options.stage}.pt", shipped=options.stage > 0)
-    units = chain.from_iterable(recipe.rounds(options.data, options.model, options.stage))
+    learned = learned_claims(options.model, options.stage)
+    units = chain.from_iterable(recipe.rounds(options.data, options.model, options.stage, learned))
     last, started = sum(sum(counts.values()) for counts in stage) // UNITS_A_STEP, time.monotonic()
     with open(trainer.checkpoint.with_suffix(".jsonl"), "a", encoding="utf-8") as log:
         for step, batch in enumerate(iter(lambda: list(islice(units, UNITS_A_STEP)), []), 1):
