@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from rag_attrib.models.verifier._private import Int8Operators
-from rag_attrib.models.verifier.int8 import Int8Linear
+from rag_attrib.models._private import Int8Operators
+from rag_attrib.models.int8 import Int8Linear
 
 
 class TrainableInt8:

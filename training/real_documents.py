@@ -20,8 +20,8 @@ _LABELS = {"contradicted": CONTRADICTED, "not_stated": NOT_STATED}
 _WITHHELD, _UNEDITED = 0.14, 0.7
 
 
-def written_answers() -> Iterator[dict]:
-    for path in sorted(FOLDER.glob("*.jsonl")):
+def written_answers(files: str = "*") -> Iterator[dict]:
+    for path in sorted(FOLDER.glob(f"{files}.jsonl")):
         yield from read_lines(path)
 
 

@@ -25,6 +25,10 @@ _MIXED = {
     **{"ragtruth_qa_train": 44, "ragtruth_summary": 18, "ragtruth_data2txt": 6, "summedits": 7, "squad2": 6},
     **{f"claims/{name}": count for name, count in _CLAIMS.items()},
 }
+_HARD = {
+    **{"hard": 240, "documents": 110, "answers": 26, "aimed": 8, "made": 6, "abstentions": 6, "squad2": 4},
+    **{"ragtruth_qa_train": 24, "ragtruth_summary": 8, "claims/sharc": 6, "claims/paws": 4, "claims/infotabs": 2},
+}
 # The rates warm up and fall to nothing in each stage. To train on, add a stage and start from the shipped adapter.
 STAGES: dict[str, list[list[Round]]] = {
     "small": [
@@ -55,10 +59,11 @@ STAGES: dict[str, list[list[Round]]] = {
     ],
     "large": [
         [_MIXED, _MIXED, _MIXED, {"documents": 150, "answers": 50, "ragtruth_qa_train": 14}],
-        [_MIXED | {"documents": 330, "answers": 90, "ragtruth_summary": 8}] * 5,
+        [_MIXED | {"documents": 330, "answers": 90, "ragtruth_summary": 8}, _HARD, _HARD, _HARD],
     ],
 }
 _GENERAL = ("consumer", "work", "other_languages")
+_DOCUMENTS = {"documents": "[0-9]*", "hard": "hard_*"}
 _OWN_POOLS = ("errors", "records", "answers")
 _PUBLIC_UNITS = {"summedits": public.edit_units, "squad2": public.short_units, "hotpotqa": public.short_units}
 _SHUFFLED_TOGETHER = 270
@@ -83,8 +88,8 @@ def rounds(data: Path, model: str, stage: int, learned: Container[str] = ()) -> 
 
 
 def _units(name: str, data: Path, rng: random.Random) -> Iterator[Unit]:
-    if name == "documents":
-        return real_documents.units(data, _shuffled(list(real_documents.written_answers()), rng), rng)
+    if name in _DOCUMENTS:
+        return real_documents.units(data, _shuffled(list(real_documents.written_answers(_DOCUMENTS[name])), rng), rng)
     if name.startswith("claims/"):
         return public.claim_units(_shuffled(read(data, name), rng), rng)
     if name == "unanswerable":

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.data import CACHE
+from rag_attrib.models.int8 import usable_operators
 from rag_attrib.models.verifier.bases import LARGE, SMALL, Base
-from rag_attrib.models.verifier.int8 import usable_operators
 from rag_attrib.models.verifier.loading import load_base
 from rag_attrib.models.verifier.reader import SAMPLE
 

@@ -24,6 +24,20 @@ def one_dnn() -> OneDnn | None:
         return None
 
 
+class Int8Operators(NamedTuple):
+    pack: Callable[..., Any]
+    linear: Callable[..., Any]
+
+
+def int8_operators() -> Int8Operators | None:
+    import torch
+
+    try:
+        return Int8Operators(torch.ops.onednn.qlinear_prepack, torch.ops.onednn.qlinear_pointwise)
+    except AttributeError:
+        return None
+
+
 def cpu_has_bfloat16() -> bool:
     import torch
 

@@ -57,7 +57,7 @@ class ArcJsd(Scorer):
             raise SetupError(f"window must be a whole number of at least 16 tokens, not {window!r}.")
         if shortlist is not None and (exact or not isinstance(shortlist, int) or shortlist < 0):
             raise SetupError("shortlist must be a whole number of sentences, and doesn't go with exact=True.")
-        self.handle = ModelHandle(model, tokenizer, device, dtype, trust_remote_code)
+        self.handle = ModelHandle(model, tokenizer, device, dtype, trust_remote_code, rough=not exact)
         self.model_name, self.device = self.handle.name, self.handle.device
         self.incremental = self.handle.runs_beside_app  # a stream is read while the app's LLM writes
         self.exact, self.shortlist = exact, shortlist

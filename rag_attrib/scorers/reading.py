@@ -17,7 +17,6 @@ from ..models.local.watch import Watch
 from .fragments import Fragment
 
 _KEPT_TOKENS = 20_000  # windows past this many source tokens are read again when they are needed again
-_SHORT_WINDOW = 400
 _LONGEST_SHORTLIST = 16
 _RIVAL_SHARE = 0.5  # a unit with less of the top one's attention has the top score in 2 claims of 100
 
@@ -79,12 +78,8 @@ class Reading:
         """Encode window `number`. Returns whether another is worth encoding."""
         if number not in self._caches:
             ids = self.windows[number].ids
-            self._caches.setdefault(number, self.model.read(ids, len(ids), self._first_cache(number), effort)[1])
+            self._caches.setdefault(number, self.model.read(ids, len(ids), self.model.opening, effort)[1])
         return number + 1 < self._kept
-
-    def _first_cache(self, number: int) -> Cache:
-        """After cached tokens, attention needs a mask. In a long window that costs more than they save."""
-        return self.model.opening if len(self.windows[number].ids) < _SHORT_WINDOW else Cache()
 
     def score(self, tail: list[int], answer: list[int], fragments: list[Fragment], effort: Effort) -> list[Scored]:
         """Fragments that the last call scored after the same tokens are not scored again."""
@@ -110,7 +105,7 @@ class Reading:
     def _read(self, number: int, piece: _Piece, effort: Effort) -> Iterator[_Seen]:
         """Each of the piece's fragments, after window `number`."""
         window = self.windows[number]
-        start, cache = len(window.ids) + piece.start, self._caches.get(number) or self._first_cache(number)
+        start, cache = len(window.ids) + piece.start, self._caches.get(number) or self.model.opening
         watch = Watch(window.first, len(window.ids), self.model.config.num_hidden_layers)
         states, cache = self.model.read(window.ids + piece.ids, start, cache, effort, watch)
         if number < max(1, self._kept):

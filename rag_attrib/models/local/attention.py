@@ -20,7 +20,7 @@ from ...runtime import checkpoint
 
 NAME = "rag_attrib"
 _BLOCK = 96
-_FUSES_GROUPS = {"cpu"}
+_UNFUSED = {"cpu"}  # where torch's fused kernel is no faster than plain products, and in bfloat16 half as fast
 Layers = list[tuple[Tensor, Tensor]]
 
 
@@ -70,8 +70,7 @@ def attend(
     window = window if window and window < key.shape[2] else None
     scale, cap = options.get("scaling") or query.shape[-1] ** -0.5, options.get("softcap")
 
-    # On a CPU, torch's fused kernel takes twice as long in bfloat16 as plain products do.
-    if run.watch or cap or (query.device.type == "cpu" and query.dtype == torch.bfloat16):
+    if run.watch or cap or query.device.type in _UNFUSED:
         output = _in_blocks(query[0] * scale, key[0], value[0], run.mask(window, query), cap, run)
     else:
         causal = not run.cached and run.visible is None and window is None
@@ -82,14 +81,10 @@ def attend(
 
 def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float) -> Tensor:
     """On CUDA, flash attention takes neither a mask nor float32, and the memory-efficient kernel no grouped heads.
-    Together they would leave the plain kernel, whose memory is quadratic, so there each query head gets its own keys.
+    Together they would leave the plain kernel, whose memory is quadratic, so each query head gets its own keys.
     """
-    grouped = query.device.type in _FUSES_GROUPS
-    if not grouped:
-        key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
-    return scaled_dot_product_attention(
-        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
-    )
+    key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
+    return scaled_dot_product_attention(query, key, value, mask, is_causal=mask is None, scale=scale)
 
 
 def _in_blocks(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, cap: float | None, run: Pass) -> Tensor:

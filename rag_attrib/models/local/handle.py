@@ -15,6 +15,7 @@ from ...errors import ScoringError, SetupError
 from ...runtime import giving_way, model_thread
 from ..memory import release_freed
 from ..pins import SCORER
+from ..prompt import SAMPLE
 from . import kernel_caches  # noqa: F401 (as early as can be)
 
 if TYPE_CHECKING:
@@ -38,7 +39,10 @@ class ModelHandle:
         device: str | None = None,
         dtype: Any = None,
         trust_remote_code: bool = False,
+        rough: bool = False,
     ) -> None:
+        """If `rough`, the model may run in 8 bits."""
+        self._rough = rough and dtype is None
         self._by_name = isinstance(model, str | os.PathLike)
         if not self._by_name:
             if not hasattr(model, "get_output_embeddings") or model.get_output_embeddings() is None:
@@ -114,9 +118,9 @@ class ModelHandle:
             model, tokenizer = self.own_copy()
             layout, local = Layout(tokenizer, window_of(model)), LocalModel(model)
             if self._by_name and model.config.model_type in _PACKABLE:
-                pack(model)
+                pack(model, int8=self._rough and local.shares_cache and model.config.model_type == "llama")
             if self._by_name:
-                local.keep_opening(layout.head)
+                local.keep_opening([*layout.head, *layout.tail(SAMPLE)[0]])
                 release_freed()
             self._loaded = local, layout
         return self._loaded

@@ -85,8 +85,11 @@ class LocalModel:
 
     @torch.inference_mode()
     def keep_opening(self, ids: Sequence[int]) -> None:
-        """Only for a model whose weights nobody else can change."""
-        self.opening = self.read(ids, len(ids), Cache(), Effort())[1]
+        """Only for a model whose weights nobody else can change. This is also the sample of any 8-bit layers, so what
+        later prompts share with it stays exact. In 8 bits, their first token alone would spoil every prediction.
+        """
+        states, self.opening = self.read(ids, 0, Cache(), Effort())
+        self.logits(states)
 
     def read(
         self, ids: Sequence[int], start: int, cache: Cache, effort: Effort, watch: Watch | None = None

@@ -1,4 +1,4 @@
-"""Lay a model's weights out once for oneDNN, which otherwise does so in every product on an x86 CPU."""
+"""Faster linear layers for an x86 CPU: in 8 bits, or else laid out once for oneDNN, and not in every product."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from .._private import OneDnn, one_dnn
+from .._private import Int8Operators, OneDnn, one_dnn
+from ..int8 import Int8Linear, usable_operators
 from .kernel_caches import SURELY_LIMITED
 
 _TYPICAL_ROWS = 256
@@ -40,13 +41,31 @@ class PackedLinear(nn.Module):
         return in_few_shapes(lambda part: self._linear(part, self.packed, self.bias, "none", [], ""), rows)
 
 
-def pack(model: nn.Module) -> None:
+class QuantisedLinear(nn.Module):
+    """Its first call is the sample that its ranges are set by, and is still answered in float32."""
+
+    def __init__(self, linear: nn.Linear, operators: Int8Operators) -> None:
+        super().__init__()
+        self._exact: nn.Linear | None = linear
+        self._operators = operators
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if (linear := self._exact) is None:
+            return in_few_shapes(self._product, rows)
+        bias = rows.new_zeros(linear.out_features) if linear.bias is None else linear.bias
+        sample = rows.flatten(0, -2)[1:]  # a text's first token has values a thousand times the others'
+        self._product, self._exact = Int8Linear(linear.weight, bias, sample, self._operators), None
+        return linear(rows)
+
+
+def pack(model: nn.Module, int8: bool = False) -> None:
     """Swap the linear layers of a model that we own, and whose code only ever calls them."""
     capability = torch.backends.cpu.get_cpu_capability()
     if not (torch.backends.mkldnn.is_available() and capability.startswith("AVX") and (operators := one_dnn())):
         return
-    pays = {torch.float32: True, torch.bfloat16: operators.has_bfloat16()}
+    pays, first = {torch.float32: True, torch.bfloat16: operators.has_bfloat16()}, next(model.parameters())
+    small = usable_operators(first.device, first.dtype) if int8 else None
     for parent in [module for module in model.modules() if type(module) is not nn.Linear]:
         for name, child in list(parent.named_children()):
             if type(child) is nn.Linear and child.weight.device.type == "cpu" and pays.get(child.weight.dtype):
-                setattr(parent, name, PackedLinear(child, operators))
+                setattr(parent, name, QuantisedLinear(child, small) if small else PackedLinear(child, operators))

@@ -124,9 +124,9 @@ class Network:
 
     def _linear(self, name: str, rows: Tensor, adapter: Weights) -> Tensor:
         if name not in self._products:
-            weight, make = self._stored.pop(name).to(self.device, torch.float32), self.product
+            weight, make = self._stored.pop(name).to(self.device, torch.float32, copy=True), self.product
             if name in self._merged:
-                weight = weight.addmm(*self._merged.pop(name), alpha=_SCALE)
+                weight.addmm_(*self._merged.pop(name), alpha=_SCALE)
             make = plain_product if name == _POOLER else make  # it gets one row
             self._products[name] = make(weight.to(self.dtype), self._base[f"{name}.bias"], rows)
             release_freed()  # or the copies in float32 leave holes that add up to the model's whole size

@@ -68,7 +68,7 @@ def _load(base: Base, device: str | None, int8: bool) -> tuple[Encoder, Network,
     """Only called on the model thread, so never twice at once."""
     from safetensors.torch import load_file
 
-    from .int8 import Int8Linear, usable_operators
+    from ..int8 import Int8Linear, usable_operators
     from .loading import load_base
 
     encoder, network = load_base(base, device)

@@ -113,10 +113,10 @@ def test_off_the_cpu_the_fused_kernel_gets_no_grouped_heads(tiny_scorer, monkeyp
     expected, fused, calls = tiny_scorer.attribute(**REQUEST), attention.scaled_dot_product_attention, []
 
     def watched(query, key, value, mask, **options):
-        calls.append((options["enable_gqa"], query.shape[1] == key.shape[1] == value.shape[1]))
+        calls.append(query.shape[1] == key.shape[1] == value.shape[1])
         return fused(query, key, value, mask, **options)
 
     monkeypatch.setattr(attention, "scaled_dot_product_attention", watched)
-    monkeypatch.setattr(attention, "_FUSES_GROUPS", set())
+    monkeypatch.setattr(attention, "_UNFUSED", set())
     assert tiny_scorer.attribute(**REQUEST).claims[0].scores == pytest.approx(expected.claims[0].scores, abs=1e-5)
-    assert set(calls) == {(False, True)}
+    assert set(calls) == {True}

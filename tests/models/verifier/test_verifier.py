@@ -13,7 +13,7 @@ from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
 from rag_attrib import Guard, SetupError
 from rag_attrib.core.entailment import Statement
 from rag_attrib.gate.support import FITTED
-from rag_attrib.models.verifier import int8
+from rag_attrib.models import int8
 from rag_attrib.models.verifier.bases import LARGE, SMALL
 from rag_attrib.models.verifier.encoding import Encoded, Encoder, Role
 from rag_attrib.models.verifier.network import Network

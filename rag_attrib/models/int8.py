@@ -15,29 +15,35 @@ _ROW_STEP = 8  # oneDNN compiles a kernel for each number of rows
 
 
 class Int8Linear:
-    """Each token is scaled on its own. A few of DeBERTa's channels dwarf the rest, so each is first centred, and half
+    """Each token is scaled on its own. A few channels dwarf the rest, so each is first centred, and half
     of its range moved into the weights (SmoothQuant, Xiao et al., arXiv 2211.10438), by the rows of a `sample`.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor, sample: Tensor, operators: Int8Operators) -> None:
         centre = sample.median(0).values
-        reach = (sample - centre).abs().amax(0)
-        moved = (reach.clamp(min=reach.median()) / weight.abs().amax(0)).sqrt()
+        reach = _largest(sample - centre, 0)
+        moved = (reach.clamp(min=reach.median()) / _largest(weight, 0)).sqrt()
         self._gain, self._shift, self._bias = 1 / moved, -centre / moved, bias + weight @ centre
-        self._scales = (weight * moved).abs().amax(1) / WEIGHT_STEPS
-        whole = (weight * moved / self._scales[:, None]).round()
+        whole = weight * moved
+        self._scales = _largest(whole, 1) / WEIGHT_STEPS
+        whole.div_(self._scales[:, None]).round_()
         self._sums, self._zeros = whole.sum(1) * self._scales, torch.zeros(len(weight), dtype=torch.long)
         self._packed, self._linear = operators.pack(whole.to(torch.int8), None), operators.linear
 
     def __call__(self, rows: Tensor) -> Tensor:
-        rows = torch.addcmul(self._shift, rows, self._gain)
+        shape, rows = rows.shape[:-1], torch.addcmul(self._shift, rows.flatten(0, -2), self._gain)
         low = rows.amin(1, keepdim=True)
         step = ((rows.amax(1, keepdim=True) - low) / 255).clamp_(min=1e-12)
         whole = rows.mul_(1 / step).add_(0.5 - low / step).to(torch.uint8)
         whole = functional.pad(whole, (0, 0, 0, -len(rows) % _ROW_STEP))
         plain: tuple[object, ...] = None, 1.0, 0, torch.float32, "none", [], ""  # no bias, scale or further step
         product = self._linear(whole, 1.0, 0, self._packed, self._scales, self._zeros, *plain)[: len(rows)]
-        return product.mul_(step).add_(self._bias).addmm_(low, self._sums[None])
+        return product.mul_(step).add_(self._bias).addmm_(low, self._sums[None]).unflatten(0, shape)
+
+
+def _largest(values: Tensor, dimension: int) -> Tensor:
+    """In magnitude, and never 0. `abs` would make a copy."""
+    return torch.maximum(values.amax(dimension), -values.amin(dimension)).clamp_(min=1e-12)
 
 
 def usable_operators(device: torch.device, dtype: torch.dtype) -> Int8Operators | None:
