@@ -33,6 +33,7 @@ class Context:
         self.segments: list[Segment] = []
         self.sentences: list[Sentence] = []
         self.parents: list[int | None] = []
+        self._readable: dict[int, str] = {}
         self._split = [SourceText(text) for text in self.texts]
         for source, split in enumerate(self._split):
             text, segments = split.text, split.segments
@@ -57,8 +58,10 @@ class Context:
 
     def readable(self, index: int) -> str:
         """A sentence as the verifier reads it. Empty where it is only markup, or a header that its rows repeat."""
-        source = self.sentences[index].source
-        return self._split[source].readable(index - self.by_source[source][0])
+        if index not in self._readable:
+            source = self.sentences[index].source
+            self._readable[index] = self._split[source].readable(index - self.by_source[source][0])
+        return self._readable[index]
 
     def sentence_at(self, source: int, offset: int) -> int | None:
         """The last sentence of a source that starts at `offset` or before."""
@@ -70,9 +73,14 @@ class Context:
         index, found = self.sentence_at(source, offset), []
         while index is not None:
             if self.kinds[index] == "heading":
-                found.append(" ".join(_ANCHOR.sub("", plain(self.sentences[index].text)).split()))
+                found.append(self._titles[index])
             index = self.parents[index]
         return tuple(filter(None, reversed(found)))
+
+    @cached_property
+    def _titles(self) -> dict[int, str]:
+        headings = (index for index, kind in enumerate(self.kinds) if kind == "heading")
+        return {at: " ".join(_ANCHOR.sub("", plain(self.sentences[at].text)).split()) for at in headings}
 
     @cached_property
     def read(self) -> list[int]:

@@ -14,7 +14,8 @@ from .verbatim import unbroken_mask
 
 _EMPHASIS = MarkdownIt("zero").enable(["emphasis", "strikethrough"])
 _EMPHASIS.parseInline("a")  # the rules are compiled on first use, which must not happen on two threads at once
-_DELIMITER = re.compile(r"\\.|[*_~]")
+_MARK = re.compile(r"[*_~]")
+_DELIMITER = re.compile(rf"\\.|{_MARK.pattern}")
 _MAY_OPEN = re.compile(r"(?:\*|(?<![^\W_])_|~~)(?=[^\s])")
 _TAG = re.compile(r"<(/?)([A-Za-z][\w-]*+)(?:\s[^<>]*+)?(?<!/)>")
 _VOID = {"area", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
@@ -49,10 +50,12 @@ def _emphases(work: str, verbatim: bytearray) -> Iterator[Enclosure]:
         )
 
     inert, last = _DELIMITER.sub(literal, work), len(work.rstrip())
-    for role, lines in leaves(work):
+    for role, lines in leaves(work) if _MARK.search(inert) else ():
         if role != "text" or not lines:
             continue
         (at, _), (_, end) = lines[0], lines[-1]
+        if not _MARK.search(inert, at, end):
+            continue
         opened: list[Span] = []
         for token in _EMPHASIS.parseInline(inert[at:end])[0].children or ():
             span = at, at + len(token.markup if token.nesting else token.content)

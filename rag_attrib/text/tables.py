@@ -10,7 +10,7 @@ from itertools import groupby, takewhile
 from .html import Row, html_tables
 from .segments import Segment
 
-_EDGES = {"|": r"(?<!\\)\|", "\t": r"\t", "  ": r"(?<=\S) {2,}(?=\S)"}
+_EDGES = {"|": r"(?<!\\)\|", "\t": r"\t", "  ": r"(?<=\S) {2,}(?=\S)", ";": r";\S", ",": r",\S"}
 _IN_MARKUP = re.compile(r"\s*(?:[-*+>{\[]|#+ |\d+[.)] )")
 _TAG = re.compile(r"<[^<>]*>")
 _LONGEST_ROW = 400
@@ -19,8 +19,7 @@ _DEEPEST_HEAD = 4
 
 def separator(header: str) -> str | None:
     """What parts a header's cells. A comma or semicolon with a space after it is prose."""
-    edges = {**_EDGES, ";": r";\S", ",": r",\S"}
-    return next((mark for mark, edge in edges.items() if re.search(edge, header.strip())), None)
+    return next((mark for mark, edge in _EDGES.items() if mark in header and re.search(edge, header.strip())), None)
 
 
 def cells(row: str, mark: str | None) -> list[str]:
@@ -55,7 +54,7 @@ def head_depth(text: str, rows: list[Row]) -> int:
 
 
 def _shape(line: str) -> tuple[str | None, int]:
-    mark = separator(line) if len(line) <= _LONGEST_ROW and not _IN_MARKUP.match(line) else None
+    mark = separator(line) if 0 < len(line) <= _LONGEST_ROW and not _IN_MARKUP.match(line) else None
     return (mark, len(cells(line, mark))) if mark else (None, 0)
 
 
