@@ -3,7 +3,6 @@
 Run it on an idle Linux machine, and each table in a process of its own if the memory matters.
 """
 
-import asyncio
 import random
 import re
 import time
@@ -21,14 +20,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from rag_attrib import ArcJsd, Guard
 from rag_attrib.langchain import GroundingMiddleware
-from rag_attrib.runtime import model_thread
 
 from .data import by_group, load, read, request
 from .metrics import table
 from .outputs import arguments
 from .speed import check, seconds
 
-BURST, DEADLINE, TURNS = 300, 1.0, 20
+TURNS = 20
 _numbers = count(1000)
 
 
@@ -52,27 +50,6 @@ def overtaking(guard: Guard, data: Path, rows: int) -> None:
     line = [len(runs), *(f"{median(column):.2f}" for column in zip(*runs, strict=True))]
     header = ["n", "the long one, s", "a short one meanwhile, s", "a short one alone, s", "of the long one's time"]
     table("During a check of 100 paragraphs", header, [[*line, f"{median(wait / long for long, wait, _ in runs):.3f}"]])
-
-
-def burst(guard: Guard, _: Path, rows: int) -> None:
-    hurried, runs = Guard(guard.scorer, deadline=DEADLINE), []
-
-    async def together() -> list:
-        return await asyncio.gather(*(hurried.acheck(**short()) for _ in range(BURST)))
-
-    for _ in range(rows):
-        ends, in_turn = time.perf_counter() + DEADLINE, -1
-        while time.perf_counter() < ends:
-            check(guard, short())
-            in_turn += 1
-        started = time.perf_counter()
-        verdicts = asyncio.run(together())
-        runs.append((time.perf_counter() - started, sum(v.status != "error" for v in verdicts), in_turn))
-        model_thread.finish()
-    taken, real, in_turn = zip(*runs, strict=True)
-    line = [rows, f"{median(taken):.2f}", f"{max(taken):.2f}", median(real), median(in_turn)]
-    header = ["n", "all back, s", "at worst, s", "real verdicts", "one after another"]
-    table(f"{BURST} short calls at once, with deadline={DEADLINE:g}", header, [line])
 
 
 class Scripted(GenericFakeChatModel):
@@ -136,7 +113,7 @@ def memory(guard: Guard, data: Path, _: int) -> None:
     table("GB in use over 1,000 checks", ["", "after 100", "250", "500", "750", "1,000", "peak"], lines)
 
 
-TABLES = {work.__name__: work for work in (memory, overtaking, burst, long_chat)}
+TABLES = {work.__name__: work for work in (memory, overtaking, long_chat)}
 
 if __name__ == "__main__":
     parser = arguments(__doc__)

@@ -13,11 +13,14 @@ import weakref
 from concurrent.futures import wait
 from contextvars import Context
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from rag_attrib import Guard
+from rag_attrib.core.entailment import Entailment
 from rag_attrib.errors import DeadlineError, ScoringError
+from rag_attrib.guard.streaming import AnswerStream
 from rag_attrib.runtime import (
     caller_loop,
     checkpoint,
@@ -30,9 +33,9 @@ from rag_attrib.runtime import (
     stopped_by,
     turns,
 )
-from rag_attrib.runtime.queue import ModelThread, Turns, _Ticket
+from rag_attrib.runtime.queue import ModelThread, Turns
 from rag_attrib.runtime.threads import _starter
-from tests.scripted import NoScorer
+from tests.scripted import NoScorer, OverlapScorer
 
 SOON = 30
 LONG = 10**6
@@ -149,14 +152,132 @@ def test_a_deadline_holds_however_many_wait_and_none_stays_behind(jammed):
     assert not started
 
 
-def test_a_check_that_has_waited_away_half_of_its_time_goes_last_and_the_newest_of_those_first():
-    tickets = {name: _Ticket(due, stale_at, ()) for name, due, stale_at in [("a", 1, 3), ("b", 2, 4), ("c", 9, 6)]}
-    assert sorted(tickets, key=lambda name: tickets[name].place(now=2)) == ["a", "b", "c"]
-    assert sorted(tickets, key=lambda name: tickets[name].place(now=5)) == ["c", "b", "a"]
+class Line:
+    """Named checks in the queue, on a clock that moves only when it is told to. An hour keeps them from timing out."""
+
+    def __init__(self):
+        self.hours, self._checks = 1.0, {}
+
+    def monotonic(self):
+        return self.hours * 3600
+
+    def come(self, name, size=1000, deadline=None):
+        def work():
+            with sized(size, deadline and (self.hours + deadline) * 3600), turns.turn():
+                leave.wait()
+
+        before, leave = {*turns._working, *turns._waiting}, threading.Event()
+        future = spawn(work)
+        once(lambda: len(turns._working) + len(turns._waiting) > len(before))
+        (ticket,) = {*turns._working, *turns._waiting} - before
+        self._checks[name] = ticket, leave, future
+
+    def go(self, name):
+        _, leave, future = self._checks.pop(name)
+        leave.set()
+        future.result(SOON)
+
+    @property
+    def working(self):
+        """In the order in which the model thread takes their jobs."""
+        names = {ticket: name for name, (ticket, _, _) in self._checks.items()}
+        return [names[ticket] for ticket in sorted(turns._working, key=lambda ticket: ticket.place.due)]
+
+    def clear(self):
+        for _, leave, _ in self._checks.values():
+            leave.set()
+        assert not wait([future for _, _, future in self._checks.values()], SOON).not_done
+
+
+@pytest.fixture
+def line(monkeypatch):
+    """One where a check has just taken an hour."""
+    once(lambda: not turns._working)
+    monkeypatch.setattr("rag_attrib.runtime.queue.time", own := Line())
+    monkeypatch.setattr(turns, "_slowest", 0.0)
+    with turns.turn():
+        own.hours += 1
+    yield own
+    own.clear()
+
+
+def test_a_check_begins_beside_another_only_with_time_to_spare(line):
+    line.come("first")
+    line.come("hurried", deadline=2)
+    line.come("unhurried", deadline=10)
+    assert line.working == ["first"]
+    line.go("first")
+    assert line.working == ["hurried", "unhurried"]
+
+
+def test_only_a_much_shorter_check_interrupts_one_that_has_begun(line):
+    line.come("long", 4000)
+    line.come("half", 2000)
+    line.come("third", 1400)
+    assert line.working == ["long", "half"]
+    line.come("short", 100, deadline=2)
+    assert line.working == ["short", "long", "half"]
+
+
+def test_a_long_check_that_is_due_is_overtaken_no_more(line):
+    line.come("long", 4000)
+    line.hours += 1
+    line.come("short", 100, deadline=2)
+    assert line.working == ["long"]
+
+
+def test_stale_checks_go_last_and_of_those_the_one_with_the_most_time_first(line):
+    for name in ("running", "oldest", "old", "fresh", "newest"):
+        line.come(name, deadline=2)
+        line.hours += 0.2
+    order = []
+    assert turns.overloaded
+    while line.working:
+        order += line.working
+        line.go(order[-1])
+    assert order == ["running", "fresh", "newest", "old", "oldest"] and not turns.overloaded
+
+
+def test_a_stale_check_interrupts_none(line):
+    line.come("running", 100, deadline=2)
+    line.come("stale", 100, deadline=2)
+    line.hours += 1
+    line.come("long", deadline=2)
+    line.go("running")
+    assert line.working == ["long"]
+
+
+def test_an_api_scorer_takes_a_turn_for_the_verifier_alone(line):
+    class Api(OverlapScorer):
+        def score(self, request):
+            scored.set()
+            return super().score(request)
+
+    scored, read = threading.Event(), []
+    verifier = SimpleNamespace(read=lambda statement: read.append(statement) or Entailment(-9, -9, -9, 0))
+    for name in ("first", "second"):
+        line.come(name, size=0)
+    future = spawn(partial(check, Guard(Api(), verifier=verifier)))
+    once(lambda: turns._waiting)
+    assert scored.is_set() and not read
+    line.go("first")
+    assert future.result(SOON).passed and read
+
+
+@pytest.mark.parametrize("policy", ["refuse", "trim"])
+def test_under_overload_a_stream_is_read_only_when_it_is_whole(line, policy):
+    read, draft = [], "It is open. It is free. It is near. "
+    stream = AnswerStream(Judged(Local(read.append), on_ungrounded=policy), sources=["It is open."], reasoning=False)
+    for name in ("running", "waiting"):
+        line.come(name, deadline=2)
+    line.hours += 1
+    assert spawn(partial(stream.feed, draft)).result(SOON) == ""
+    line.clear()
+    assert stream.close() == draft and read == [draft]
 
 
 def test_a_turn_that_comes_too_late_raises(jammed):
-    with pytest.raises(DeadlineError), sized(LONG), turns.turn(time.monotonic()):
+    with pytest.raises(DeadlineError), sized(LONG, time.monotonic()), turns.turn():
         pass
 
 

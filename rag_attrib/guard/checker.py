@@ -130,9 +130,15 @@ class Checker:
 
     @contextmanager
     def turn(self, question: str, answer: str, sources: Sources, ends: float | None = None) -> Iterator[None]:
-        """A place in the queue for local models. A scorer that waits for an API must not keep others out meanwhile."""
-        with sized(work_of(question, answer, sources)), turns.turn(ends) if self.scorer.local else nullcontext():
+        """A place in the queue for local models. A scorer that waits for an API must not keep others out meanwhile,
+        so `assess` takes its turn later, for the verifier alone."""
+        with sized(work_of(question, answer, sources), ends), turns.turn() if self.scorer.local else nullcontext():
             yield
+
+    @property
+    def overloaded(self) -> bool:
+        """Whether to leave out the scorer's work ahead of a check, which may then never get its turn."""
+        return self.scorer.local and turns.overloaded
 
     def assess(self, request: Request) -> tuple[Attribution | None, list[Claim | None]]:
         """The scores, if there is anything to score, and each segment's claim, or None where it asserts nothing."""
@@ -144,7 +150,8 @@ class Checker:
         attribution = self.scorer.score(request) if scorable else None
         if attribution and self.calibration:
             self.calibration.check_signal(attribution)
-        return attribution, ClaimGate(self.gate, self.threshold, self.verifier).claims(request, attribution)
+        with turns.turn() if self.verifier and not self.scorer.local else nullcontext():
+            return attribution, ClaimGate(self.gate, self.threshold, self.verifier).claims(request, attribution)
 
     def _conclude(
         self, case: Case, request: Request, scores: Attribution | None, claims: list[Claim | None], ends: float | None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -171,9 +172,9 @@ class AnswerStream:
         return self._flows and self._due()
 
     def _due(self) -> bool:
-        """Whether a sentence may have ended since the last look."""
+        """Whether a sentence may have ended since the last look. Under overload, only finished drafts are read."""
         grown = self._length - self._looked > self._looked * _GROWTH
-        return self._looking and grown and self._looked < self._stop_at + _LOOKAHEAD
+        return self._looking and grown and self._looked < self._stop_at + _LOOKAHEAD and not self.guard.overloaded
 
     def _passed(self, piece: str) -> str:
         return "" if self.guard.gates else piece
@@ -183,7 +184,8 @@ class AnswerStream:
         try:
             while self._due():
                 if request := self._extended():
-                    with self.guard.turn(request.question, request.draft, request.sources):
+                    ends = self.guard.deadline and time.monotonic() + self.guard.deadline
+                    with self.guard.turn(request.question, request.draft, request.sources, ends):
                         self.guard.assess(request)
         except Exception:
             self._looking = False

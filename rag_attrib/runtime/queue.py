@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..errors import DeadlineError
 from .cancellation import LATE, checkpoint, exiting, interlude, setting, stops
@@ -26,16 +26,31 @@ T = TypeVar("T")
 # A check is due as long after it came as it would take at this rate, which is far below any machine's. So a short one
 # overtakes a long one, equals go in order, and nothing waits for ever.
 _CHARACTERS_A_SECOND = 300
-_AT_ONCE = 2  # one prepares its next pass while the other has the model; more would only fight over the interpreter
+_SHORTER = 4  # how many times, to interrupt a check that has begun. Near equals would only make each other late.
+_STALE = 0.25  # the share of its time that a check may wait away, and keep its place
+_SPARE = 3  # how many of the slowest recent turns a check must have time for, to begin beside another
+_FADING = 0.9  # with each turn, of the slowest one's time
 _DEEPEST = 8
 
-_due: ContextVar[float | None] = ContextVar("rag_attrib_due", default=None)
+
+class _Place(NamedTuple):
+    due: float
+    size: int = 0
+    ends: float = math.inf
+
+
+_place: ContextVar[_Place | None] = ContextVar("rag_attrib_place", default=None)
+
+
+def _own_place() -> _Place:
+    return _place.get() or _Place(time.monotonic())
 
 
 @contextmanager
-def sized(characters: int) -> Iterator[None]:
-    """Give the model work inside its place in the queue."""
-    with setting(_due, time.monotonic() + characters / _CHARACTERS_A_SECOND):
+def sized(characters: int, ends: float | None = None) -> Iterator[None]:
+    """Give the model work inside its place in the queue. It waits for a turn until the monotonic clock is at `ends`."""
+    due = time.monotonic() + characters / _CHARACTERS_A_SECOND
+    with setting(_place, _Place(due, characters, math.inf if ends is None else ends)):
         yield
 
 
@@ -72,7 +87,7 @@ class ModelThread:
             if not self.started:
                 spawn(self._serve, context=Context())  # if that fails, the next call tries again
                 self.started = True
-            heapq.heappush(self._waiting, (_due.get() or time.monotonic(), next(self._order), run))
+            heapq.heappush(self._waiting, (_own_place().due, next(self._order), run))
             self._changed.notify_all()
         return future
 
@@ -110,63 +125,79 @@ class ModelThread:
 
 @dataclass(eq=False)
 class _Ticket:
-    due: float
+    place: _Place
     stale_at: float
     stops: tuple[threading.Event, ...]
     called: threading.Event = field(default_factory=threading.Event)
 
-    def place(self, now: float) -> tuple[bool, float]:
-        """Of those that are stale, the newest has the best chance to finish."""
-        return (True, -self.stale_at) if self.stale_at < now else (False, self.due)
+    def rank(self, now: float) -> tuple[bool, float]:
+        """Of those that are stale, the one with the most time left has the best chance to finish."""
+        return (True, -self.place.ends) if self.stale_at < now else (False, self.place.due)
 
 
 class Turns:
-    """Lets a few checks at a time work on local models, and any that is due before them."""
+    """Decides which checks work on local models. The work on one that runs out of time is lost, so a check begins only
+    when it can go straight through. The stale go last, or else under lasting overload each would begin too late."""
 
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._slowest = threading.Lock(), 0.0
         self._waiting: list[_Ticket] = []
         self._working: list[_Ticket] = []
 
-    @contextmanager
-    def turn(self, ends: float | None = None) -> Iterator[None]:
-        """Those that have waited away half of their time go last. Else, under lasting overload, none would finish."""
-        now = time.monotonic()
-        ticket = _Ticket(_due.get() or now, math.inf if ends is None else (now + ends) / 2, stops.get())
+    @property
+    def overloaded(self) -> bool:
+        """Whether checks are likely to run out of time, so that work done ahead of one would mostly be lost."""
         with self._lock:
-            (self._working if self._has_room(ticket) else self._waiting).append(ticket)
-            waits = ticket not in self._working
+            now = time.monotonic()
+            return any(ticket.stale_at < now for ticket in self._waiting)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        now, place = time.monotonic(), _own_place()
+        ticket, began = _Ticket(place, now + (place.ends - now) * _STALE, stops.get()), math.inf
+        with self._lock:
+            if not self._admit(ticket, now, first=not self._waiting):
+                self._waiting.append(ticket)
         try:
-            if waits and not ticket.called.wait(None if ends is None else ends - now):
+            if not ticket.called.wait(None if place.ends == math.inf else place.ends - now):
                 raise DeadlineError(LATE)
             checkpoint()
-            yield
+            began = time.monotonic()
+            with setting(_place, ticket.place):
+                yield
         finally:
-            self._leave(ticket)
+            self._leave(ticket, began)
 
-    def _has_room(self, ticket: _Ticket) -> bool:
-        return sum(other.due <= ticket.due for other in self._working) < _AT_ONCE
+    def _admit(self, ticket: _Ticket, now: float, first: bool) -> bool:
+        """Begin a check that overtakes all at work. With time to spare, the first in line may also begin behind one,
+        to prepare its passes while that has the model. More would only fight over the interpreter."""
+        due, size, ends = ticket.place
+        others, stale = (other.place for other in self._working), ticket.stale_at < now
+        ahead = [other.due for other in others if stale or other.due <= due or other.size < size * _SHORTER]
+        if len(ahead) > (1 if first and ends - now > self._slowest * _SPARE else 0):
+            return False
+        ticket.place = ticket.place._replace(due=math.nextafter(max([due, *ahead]), math.inf))
+        self._working.append(ticket)
+        ticket.called.set()
+        return True
 
-    def _leave(self, ticket: _Ticket) -> None:
+    def _leave(self, ticket: _Ticket, began: float) -> None:
         with self._lock:
             if ticket not in self._working:
                 if ticket in self._waiting:
                     self._waiting.remove(ticket)
                 return
             self._working.remove(ticket)
-            now, waiting = time.monotonic(), []
-            for other in sorted(self._waiting, key=partial(_Ticket.place, now=now)):
+            now, line, self._waiting = time.monotonic(), self._waiting, []
+            self._slowest = max(now - began, self._slowest * _FADING)
+            for other in sorted(line, key=partial(_Ticket.rank, now=now)):
                 if any(stop.is_set() for stop in other.stops):
                     other.called.set()
-                elif len(self._working) < _AT_ONCE or (other.stale_at >= now and self._has_room(other)):
-                    self._working.append(other)
-                    other.called.set()
-                else:
-                    waiting.append(other)
-            self._waiting = waiting
+                elif not self._admit(other, now, first=not self._waiting):
+                    self._waiting.append(other)
 
 
 model_thread, turns = ModelThread(), Turns()

@@ -24,7 +24,7 @@ logger = logging.getLogger("rag_attrib")
 
 
 class WholeAnswersOnlyError(RagAttribError):
-    """The scorer would spend its whole budget again on each sentence of a stream."""
+    """The scorer would spend its whole budget again on each sentence of a stream, or is overloaded."""
 
 
 class Service:
@@ -40,8 +40,9 @@ class Service:
 
     def prepare(self, body: PrepareRequest) -> None:
         sources = self._kept.shared(check_request("", "", _sources(body)), finished=False)
-        with sized(work_of("", "", sources)):
-            self._guard.scorer.prepare(sources)
+        if not self._guard.overloaded:
+            with sized(work_of("", "", sources)):
+                self._guard.scorer.prepare(sources)
 
     def assess(self, body: AssessRequest, stop: threading.Event) -> bytes:
         """`Guard.assess`, for a guard that does the rest of the check itself, with its own facts, judge and policy."""
@@ -49,6 +50,8 @@ class Service:
         ends, scorer = time.monotonic() + seconds, guard.scorer
         if not (body.answer.finished or scorer.incremental):
             raise WholeAnswersOnlyError("This server's scorer reads only whole answers.")
+        if not body.answer.finished and guard.overloaded:
+            raise WholeAnswersOnlyError("This server is overloaded, so it reads only whole answers.")
         sources = check_request(body.question, max(body.draft, body.answer.clean, key=len), _sources(body))
         data = {**vars(body), "answer": vars(body.answer)}
         request = wire.read_request(data, self._kept.shared(sources, body.answer.finished))

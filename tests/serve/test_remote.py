@@ -216,6 +216,15 @@ def test_a_slow_server_gives_an_error_verdict_with_or_without_a_deadline(monkeyp
         assert_refused(Guard(server=url).check(**ROW), "0.2 seconds")
 
 
+def test_an_overloaded_server_reads_a_stream_only_when_it_is_whole():
+    class Overloaded(OverlapGuard):
+        overloaded = True
+
+    with in_thread(Overloaded()) as url:
+        stream = AnswerStream(Guard(server=url, on_ungrounded="trim", reasoning=False), sources=SOURCES)
+        assert list(stream.gate(words(f"{GOOD} {GOOD} {GOOD}"))) == [stream.verdict.text] and stream.verdict.passed
+
+
 def test_a_cancelled_check_is_cancelled_on_the_server():
     async def cancel(url):
         task = asyncio.create_task(Guard(server=url).acheck(**ROW))
