@@ -76,6 +76,17 @@ def _node_call(config: Mapping[str, Any] | None) -> Any:
     return (config.get("configurable") or {}).get("__pregel_call") if config else None
 
 
+def start_of(graph: Any) -> dict[str, Callable[[], Any]]:
+    """If a graph's run has a checkpointer: the id of the checkpoint that it began from, and a function to load that."""
+    if not (saver := getattr(graph, "checkpointer", None)):
+        return {}
+    settings = getattr(graph, "checkpoint_config", {}).get("configurable", {})
+    start = getattr(graph, "checkpoint_id_saved", "")  # without one we get the latest, and so doubt more
+    place = {key: value for key, value in settings.items() if not key.startswith("__")} | {"checkpoint_id": start}
+    continues = getattr(graph, "_has_persisted_parent", True)
+    return {start: lambda: saver.get_tuple({"configurable": place}) if continues else None}
+
+
 def nodes_of(graph: Any) -> list[Any]:
     return [node for node in getattr(graph, "nodes", {}).values() if hasattr(node, "bound")]
 

@@ -14,22 +14,27 @@ from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.runnables import AddableDict, RunnableConfig
 
-from ..adapters.fields import with_parts
+from ..adapters.fields import changed, with_parts
+from ..adapters.fixed import says_something
 from ..adapters.reasoning import tell
 from ..adapters.tools import checked_prose
 from ..adapters.watching import holds, repairs
+from ..cite.markers import without_citations
 from ..core.verdict import METADATA_KEY, Status, UngroundedError, Verdict
 from ..errors import SetupError
+from ..guard.case import Case
 from ..guard.streaming import AnswerStream
 from . import outputs, replies
 from .citations import CitedChunk, cited
 from .evidence import Evidence
 from .exposure import ExposureCheck, hiding
+from .graphs import enclosing
+from .inherited import SOUND_KEY
 from .listeners import Listeners
 from .messages import for_the_model
 from .options import Options
-from .recorder import Generation, Recorder, enclosing
-from .repair import NO_MODEL, Repair
+from .recorder import Generation, Recorder
+from .repair import NO_MODEL, Repair, writer_of
 from .results import record, searched
 from .watch import feed_tokens
 
@@ -56,7 +61,7 @@ class Call:
     """`given`, `config` and `context` are what the chain runs with. `root` is the id of the run around the gate."""
 
     def __init__(self, chain: Any, options: Options, given: Any, config: RunnableConfig, streams: bool, root: Any):
-        guard, outer = options.guard, enclosing(config)
+        guard, outer = options.guard, enclosing(config, gates=True)
         parent: Call | None = outer.call if outer else None
         owner = parent if options.placed else None  # the chain's own call
         self._chain, self.options, self._streams = chain, options, streams
@@ -67,6 +72,7 @@ class Call:
         self.send, self.asend = listeners.send, listeners.asend
         self.given = given if self._at_model else for_the_model(given, guard)
         self.evidence: Evidence = owner.evidence if owner else Evidence(options, given, config, recorder, outer)
+        self.evidence.remembered += outputs.texts_in([outputs.fields_of(given).get(k) for k in options.memory_keys])
         self.trace: dict[str, Any] = owner.trace if owner else self.evidence.trace(root)
         self.stream = AnswerStream(guard, question=self.evidence.question, sources=self.evidence.sources, **self.trace)
         self.inner: list[Call] = []  # the gates within, whose verdict may be this one's too
@@ -75,6 +81,7 @@ class Call:
         self.shown: AIMessage | None = None
         self.verdict: Verdict | None = None
         self._draft: Any = None
+        self.passed_beside: set[str] = owner.passed_beside if owner else set()  # in fields beside the answer
         self._text, self._id = "", f"lc_run--{uuid4()}"
         recorder.call, recorder.repairs, recorder.when_prompted = self, repairs(guard), self.evidence.sources
         if holds(guard) and not (self.in_pieces or options.form):
@@ -82,7 +89,7 @@ class Call:
         judges_alike = parent and parent.options.guard is guard and (owner or parent.options.sources is None)
         if parent and judges_alike and not parent.options.form:
             parent.inner.append(self)
-        self.evidence.require_seen()
+        self.evidence.look_back()
         if not isinstance(options.sources, str | None):
             self.evidence.chosen()  # a fault in the user's function shows before the model is paid for
 
@@ -127,12 +134,16 @@ class Call:
         if isinstance(key := self.options.sources, str) and not self.options.may_search and self._lacks_sources():
             places = "the graph's state nor the prompt" if self.options.is_model else "the input nor the output"
             raise SetupError(f"sources={key!r} is a key of neither {places}.")
+        notes = self.evidence.settle("" if calls_tools else self._read(output))
         output, shown, rest = self._tool_call(answer, stop) if calls_tools else self._answer(stop)
+        output = self._with_checked_fields(output, str(shown.text), stop)
         if shown.id and not shown.id.startswith("lc_") and not self.early:
             self._id = shown.id  # a provider's stays, unless text is out under ours: streams tell a repeat by its id
         self.shown = shown = replies.renamed(shown, self._id)
         if carried := [*self.evidence.carried(), *searched(answer)]:
             record(shown, carried)
+        if notes:
+            shown.response_metadata[SOUND_KEY] = notes
         if answer is not None:
             output = outputs.with_answer(output, named, outputs.same_kind(answer, shown))
         chunks = self._chunks(output, replies.last_chunk(CitedChunk, shown, rest, bool(self.early)))
@@ -180,6 +191,29 @@ class Call:
         if form or self.inner or self.options.followed:
             rest = shown.text[len(self.early) :] if shown.text.startswith(self.early) else f"\n\n{shown.text}"
         return output, shown, rest
+
+    def _with_checked_fields(self, output: Any, shown: str, stop: threading.Event | None) -> Any:
+        """What other replies left beside the answer, such as an agent's steps, is kept only as far as it passes."""
+        if not (key := outputs.answer_key(output, self.options.answer_key)) or self.options.form:
+            return output
+        question, sources = self.evidence.question(), self.evidence.sources()
+
+        def check(text: str) -> str:
+            if text in self.passed_beside or not says_something(text):
+                return text
+            verdict = self.options.guard.decide(Case.of(question, text, sources), stop)
+            if verdict.passed:
+                self.passed_beside.add(text)
+                return text
+            return without_citations(verdict) if any(claim.shown for claim in verdict.claims) else ""
+
+        # `answer_key=` lets the other fields of the answer's own reply through, if that has passed.
+        named = self.options.answer_key and self.verdict and self.verdict.passed
+        writer = writer_of(self.answer, self._recorder) if named else None
+        written = [(g.text, g.prompt) for g in self._recorder.generations if g is not writer]
+        given = " ".join(outputs.texts_in([self.evidence.given, shown, [source.text for source in sources]]))
+        others = {name: value for name, value in outputs.fields_of(output).items() if name != key}
+        return with_parts(output, changed(others, lambda value: outputs.with_checked(value, written, given, check)))
 
     def _checked_within(self, text: str) -> Call | None:
         """The gate whose verdict is on this very text. A refusal at the answering model stands, whatever follows it."""

@@ -23,6 +23,7 @@ from langchain_core.runnables import (
 from langchain_core.runnables.base import RunnableBindingBase, coerce_to_runnable
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langchain_core.runnables.passthrough import RunnableAssign, RunnablePick
+from langgraph.pregel import Pregel
 
 from ..adapters.fields import changed, map_parts, parts_of, with_parts
 from ..adapters.structured import ANSWER_FIELDS
@@ -31,7 +32,6 @@ from ..guard.guard import Guard
 from . import _private
 from .exposure import has_memory, muted
 from .gate import Gate
-from .holdings import held_by
 from .model import gated
 from .options import Options, SourcesOption, options_of
 from .recorder import unrecorded
@@ -94,7 +94,8 @@ def _placed(part: Any, options: Options) -> Any:
         own = replace(options, answer_key=options.answer_key or part.output_messages_key)
         return _private.with_history_parts(part, lambda saver: _at(saver, ["bound"], partial(_before_memory, own)))
     if has_memory(part):
-        return _remembering(part, _before_memory(options, with_parts(part, {"memory": None})))
+        own = replace(options, memory_keys=frozenset(part.memory.memory_variables))
+        return _remembering(part, _before_memory(own, with_parts(part, {"memory": None})))
     if isinstance(part, RunnableParallel):
         return _at(part, ["steps__"], lambda steps: _at(steps, _answer_keys(part, options), place))
     if isinstance(part, RunnableBranch):
@@ -130,9 +131,11 @@ def _in_sequence(part: RunnableSequence[Any, Any], options: Options) -> Any:
     return part
 
 
-def _asks_a_model(step: RunnableLambda[Any, Any]) -> bool:
-    """Then the model before it wrote a route, a query or notes, and not the answer."""
-    return any(issubclass(type(part), BaseLanguageModel) for part in held_by(step.deps))
+def _asks_a_model(part: Any, above: tuple[int, ...] = ()) -> bool:
+    """By the runnables that LangChain lists for a step. Then the model before it wrote a route, a query or notes."""
+    parts = part.deps if isinstance(part, RunnableLambda) else (parts_of(part) or {}).values()
+    inner = (_asks_a_model(each, (*above, id(part))) for each in parts if id(each) not in above)
+    return isinstance(part, BaseLanguageModel | Pregel) or any(inner)
 
 
 def _answer_keys(part: RunnableParallel[Any], options: Options) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from asyncio import InvalidStateError
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -23,7 +24,18 @@ from ..adapters.written import Reply, appears_in, letters
 from ..core.sources import Source, Sources, as_source
 from ..errors import InputError, SetupError
 from . import _private
-from .messages import as_messages, chat_in, documents_in, is_summary, is_system, is_users, text_in, user_turns
+from .inherited import Held, Inherited
+from .messages import (
+    as_messages,
+    chat_in,
+    documents_in,
+    is_summary,
+    is_system,
+    is_users,
+    system_in,
+    text_in,
+    user_turns,
+)
 from .options import Options
 from .outputs import fields_of, texts_in
 from .recorder import Generation, Recorder, state_of, text_seen
@@ -39,6 +51,10 @@ _UNSEEN = (
     'may have written their results. Name those that are evidence: guard_model(model, guard, sources="context") for a '
     'key of the state, or tools=["search"]. Or keep the guarded model in a variable of the node\'s module.'
 )
+_INHERITED = (
+    "The answer rests on text that an earlier run left in the graph's state, and a model may have written it there. "
+    'If that key holds only true sources, name it: sources="context". Or retrieve them again in each run.'
+)
 
 
 class Evidence:
@@ -48,6 +64,7 @@ class Evidence:
         self.options, self.given, self._config, self.own, self.outer = options, given, config, own, outer or Recorder()
         self.output: Any = None  # the draft, as far as it is written
         self.reader: Generation | None = None  # the LLM call that wrote it, where `own` sees other requests too
+        self.remembered: list[str] = []  # what a memory put into the chain: the user's words, or a model's
         self._preparation, self._choosing = Preparation(options.guard), threading.Lock()
         self._chosen: list[Source] | None = None
         self._parent = getattr(config.get("callbacks"), "parent_run_id", None)
@@ -55,6 +72,8 @@ class Evidence:
         graph = getattr(getattr(_private.graph_run(config), "manager", None), "run_id", None)
         # A graph above the tool that this call runs in has another conversation.
         self.state = state_of(config) if self.outer.run_of(graph).depth == self._here.depth else {}
+        self._inherited, self._starts = Inherited(self.state), _private.start_of(_private.graph_run(config))
+        self._looked_back = False
         self._settings = [value for key, value in config.get("configurable", {}).items() if not key.startswith("__")]
         with suppress(RuntimeError, KeyError, AttributeError):  # outside a graph
             self._settings.append(get_runtime().context)
@@ -98,15 +117,36 @@ class Evidence:
         retrieved = self.own.retrievals() or self.outer.retrievals()
         return bool(self.options.sources is not None or tools or named or retrieved or self._documents())
 
-    def require_seen(self) -> None:
-        """Raises if evidence that the app has not named was made before its graph was recorded."""
-        if not (self.options.is_model and self.outer.missed and self.options.sources is None):
+    def look_back(self) -> None:
+        """Learn what was made before the graph was recorded. It may load a checkpoint, so keep it off an event loop."""
+        if self._looked_back:
             return
-        turn = takewhile(lambda message: not is_users(message), reversed(chat_in(self.outer.missed)))
-        results = self.options.tools is None and any(isinstance(m, ToolMessage) and not m.artifact for m in turn)
-        retrieved = {document.page_content for document in self.outer.documents("")}
-        if results or any(source.text not in retrieved for source in self._documents()):
-            raise SetupError(_UNSEEN)
+        if self.options.is_model and self.outer.missed and self.options.sources is None:
+            turn = takewhile(lambda message: not is_users(message), reversed(chat_in(self.outer.missed)))
+            results = self.options.tools is None and any(isinstance(m, ToolMessage) and not m.artifact for m in turn)
+            if results or {source.text for source in self._documents()} - self._retrieved():
+                raise SetupError(_UNSEEN)
+        self._looked_back, self._starts = True, {**self.own.starts, **self.outer.starts, **self._starts}
+        held = [*self._state_evidence(), *system_in(self._graph_state)] if self._starts else []
+        more_may_come = not self.options.is_model and self.options.sources is None  # from a chain's own steps
+        if more_may_come or not all(map(self._inherited.is_sound, held)):
+            try:
+                states = [saved.checkpoint["channel_values"] for load in self._starts.values() if (saved := load())]
+            except (NotImplementedError, InvalidStateError):  # the checkpointer can only be awaited
+                states = [self.state]
+            self._inherited.doubt(states, self.options.guard)
+
+    def settle(self, answer: str) -> dict[str, bool]:
+        """Returns the notes for later runs. Raises if `answer` rests on text of an earlier one that left none."""
+        self.look_back()
+        if not self._starts:
+            return {}
+        held = [] if self.outer.missed else self._state_evidence()
+        notes = self._inherited.note([*held, *system_in(self._graph_state)], self._replies())
+        unknown = self._inherited.unknown(held)
+        if unknown and draws_on(answer, unknown) and not draws_on(answer, " ".join(s.text for s in self._evidence())):
+            raise SetupError(_INHERITED)
+        return notes
 
     def rests_on_unplaced_text(self, answer: str) -> bool:
         """Whether `answer` was drawn from text in the prompt that is neither evidence nor the user's."""
@@ -159,25 +199,29 @@ class Evidence:
     def _held(self, values: Iterable[Any]) -> list[Document]:
         """The documents at the top of some values, but for those that a model wrote."""
         held = {id(document): document for value in values for document in documents_in(value)}.values()
-        retrieved = {d.page_content for run in (self.own, self.outer) for d in run.documents("")} if held else ()
-        return [d for d in held if d.page_content in retrieved or not mostly_written(d.page_content, self._replies())]
+        retrieved = self._retrieved() if held else ()
+        return [d for d in held if d.page_content in retrieved or not mostly_written(d.page_content, self._replies(d))]
+
+    def _retrieved(self) -> set[str]:
+        return {document.page_content for run in (self.own, self.outer) for document in run.documents("")}
+
+    def _state_evidence(self) -> list[Held]:
+        """All that the state holds, or that was filled in from it, and that may count as documents."""
+        values = [self._graph_state, *self._values()] if self.options.sources is None else []
+        return [*(d for value in values for d in documents_in(value)), *(source.text for source in _context(values))]
 
     def _plain_text(self, prompt: str) -> list[Source]:
         """Evidence that the app keeps as plain text, less what a model or the user wrote into it."""
-        held: list[Source] = []
-        for value in (fields_of(value).get(key) for value in self._values() for key in _CONTEXT_KEYS):
-            with suppress(InputError):
-                items = value if isinstance(value, list | tuple) else [value]
-                held += [as_source(item) for item in items if isinstance(item, str | dict)]
+        held = _context(self._values())
         said = {turn for value in (self.chat, *self._values()) for turn in user_turns(value)} - {s.text for s in held}
         said |= set() if self.options.is_model else set(texts_in(self.given))
-        pasted = [turn for turn in said if len(turn.encode()) > _KEYWORD_BYTES]
+        pasted = [*self.remembered, *(turn for turn in said if len(turn.encode()) > _KEYWORD_BYTES)]
         shown = [source for source in held if appears_in(source.text, prompt) and not self.own.retrievals()]
-        cut = [replace(s, text=without(s.text, [*pasted, *models_words(s.text, self._replies())])) for s in shown]
+        cut = [replace(s, text=without(s.text, [*pasted, *models_words(s.text, self._replies(s.text))])) for s in shown]
         return list(dict.fromkeys(source for source in cut if letters(source.text)))
 
-    def _replies(self) -> list[Reply]:
-        return [*self.own.replies(), *self.outer.replies()]
+    def _replies(self, about: Held | None = None) -> list[Reply]:
+        return [*self.own.replies(), *self.outer.replies(), *(self._inherited.replies(about) if about else ())]
 
     def _results(self, messages: list[BaseMessage]) -> tuple[list[Source], list[Source]]:
         tools, form = self.options.tools, self.options.form
@@ -194,6 +238,7 @@ class Evidence:
         where a template was filled out of our sight, and not from a graph's state, any of its text may be a user's."""
         added = [message for message in dropwhile(is_system, chat_in(self.state)) if is_system(message)]
         system = [str(message.text) for message in self._prompt if is_system(message) and message not in added]
+        system = [text for text in system if text not in dict(self._inherited.replies(text))]
         if not system or (self.options.is_model and isinstance(self.given, PromptValue) and not any(self._values())):
             return []
         given, read = [self.given, self.state, self._settings], [source.text for source in evidence]
@@ -230,6 +275,11 @@ class Evidence:
         return [message for message in before if message.id not in kept]
 
     @property
+    def _graph_state(self) -> dict[str, Any]:
+        """A handler stands outside the graph, and knows its state only from the model's call."""
+        return self.state or (self._last.state if self._last else {})
+
+    @property
     def _last(self) -> Generation | None:
         answers = self.own.answers()
         return self.reader or next(reversed([g for g in answers if not g.run.depth] or answers), None)
@@ -241,6 +291,15 @@ class Evidence:
     @cached_property
     def _messages(self) -> list[BaseMessage]:
         return as_messages(self.given)
+
+
+def _context(values: Iterable[Any]) -> list[Source]:
+    held: list[Source] = []
+    for value in (fields_of(value).get(key) for value in values for key in _CONTEXT_KEYS):
+        with suppress(InputError):
+            items = value if isinstance(value, list | tuple) else [value]
+            held += [as_source(item) for item in items if isinstance(item, str | dict)]
+    return held
 
 
 def _joined(*groups: list[Document]) -> list[Source]:

@@ -12,7 +12,7 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langgraph.errors import GraphBubbleUp
 from langgraph.pregel import Pregel
@@ -23,7 +23,7 @@ from ..adapters.written import repeats
 from ..core.verdict import METADATA_KEY
 from ..errors import RagAttribError, SetupError
 from . import _private
-from .holdings import held_by, in_closure, is_gate
+from .holdings import is_gate, named_by
 from .listeners import Muted, takes_tokens
 from .recorder import Recorder, handlers_of, rebuilt
 
@@ -61,9 +61,9 @@ def muted(part: Any, hidden: bool = False, above: tuple[int, ...] = ()) -> Any:
     inner = partial(muted, hidden=hidden or not _private.is_built_in(part), above=(*above, id(part)))
     if isinstance(part, Pregel) and (not hidden or (part.checkpointer and METADATA_KEY not in part.channels)):
         raise SetupError(GRAPH)
-    if hidden and has_memory(part) and not any(map(is_gate, held_by(part))):
+    if hidden and has_memory(part):
         raise SetupError(MEMORY)
-    if isinstance(part, RunnableLambda) and any(inner(held, hidden=True) is not held for held in _runnables_of(part)):
+    if isinstance(part, RunnableLambda) and any(inner(held, hidden=True) is not held for held in named_by(part)):
         raise SetupError(HANDLER)
     if isinstance(part, RunnableWithMessageHistory):
         part = _private.with_history_parts(part, inner)
@@ -75,11 +75,6 @@ def muted(part: Any, hidden: bool = False, above: tuple[int, ...] = ()) -> Any:
             fields["callbacks"], lambda all_: [Muted(h) if takes_tokens(h) else h for h in all_]
         )
     return with_parts(part, changes)
-
-
-def _runnables_of(step: RunnableLambda[Any, Any]) -> list[Runnable[Any, Any]]:
-    held = in_closure(getattr(step, "func", None) or step.afunc)
-    return [*step.deps, *(value for value in held if isinstance(value, Runnable))]
 
 
 class ExposureCheck(Recorder):

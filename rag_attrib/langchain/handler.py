@@ -14,6 +14,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from ..adapters.observer import Observer
 from ..adapters.written import appears_in, letters
 from ..core.verdict import Verdict
+from ..errors import SetupError
 from ..guard.case import Case, Trace
 from ..guard.guard import Guard
 from . import outputs
@@ -74,7 +75,13 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
         if tree.runs[0] == run_id and event == "on_chain_end":
             tree.given = run.get("inputs") or tree.given  # a streamed run learns its input last
             for question, answer, evidence in self._answers(tree, result):
-                self.observe(Case.of(question, answer, evidence.sources(), trace=Trace.of(**evidence.trace())))
+                trace = Trace.of(**evidence.trace())
+                try:
+                    evidence.settle(answer)
+                except SetupError as error:
+                    self.observe(Case.failed(str(error), answer, trace))
+                else:
+                    self.observe(Case.of(question, answer, evidence.sources(), trace=trace))
 
     on_chain_start = partialmethod(_start, "on_chain_start")  # type: ignore[assignment]
     on_tool_start = partialmethod(_start, "on_tool_start")  # type: ignore[assignment]

@@ -1,7 +1,7 @@
-"""What a graph's nodes hold in their variables. No code is read, so they may never use it.
+"""What an app's functions hold in their variables, and may never use. No other file looks into a function.
 
-LangGraph tells nobody that a run has begun. To record only the graphs that are guarded, and those from their first
-node on, they have to be known by what they hold.
+No callback tells that a graph has begun, or what a node reads from a store. To record only the graphs that are guarded,
+and those from their first node on, they have to be known by what they hold. A gate that is not found here raises.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.documents import Document
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableLambda
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
@@ -26,7 +26,7 @@ from . import _private
 _MOST_ITEMS = 100  # a longer list is data
 _GLOBALS = (Runnable, Guard, BaseMessage, str)  # through the others, a search would go on into every library
 
-_guarded: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+_gating: WeakKeyDictionary[Any, set[bool]] = WeakKeyDictionary()
 _texts: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
@@ -34,20 +34,17 @@ def is_gate(value: Any) -> bool:
     return getattr(type(value), "is_gate", False) is True
 
 
-def is_guarded(graph: Any) -> bool:
-    """Whether it has our middleware, or a node holds a gate, an agent with one, or a guard to make one with."""
-
-    def guards(value: Any) -> bool:
-        kind = type(value)
-        return is_gate(value) or issubclass(kind, Guard) or (issubclass(kind, Pregel) and _has_middleware(value))
-
+def gating_in(graph: Any) -> set[bool]:
+    """For each gate, guard or guarded agent that a node holds, whether it is known to gate."""
     for node in (nodes := _private.nodes_of(graph)):
-        if node not in _guarded:
-            _guarded[node] = any(map(guards, held_by(node.bound)))
-    return _has_middleware(graph) or any(_guarded[node] for node in nodes)
+        if node not in _gating:
+            held = [value.options.guard if is_gate(value) else value for value in _held_by(node.bound)]
+            _gating[node] = {value.gates for value in held if issubclass(type(value), Guard)}
+            _gating[node] |= {False for value in held if issubclass(type(value), Pregel) and has_middleware(value)}
+    return {gates for node in nodes for gates in _gating[node]}
 
 
-def _has_middleware(graph: Any) -> bool:
+def has_middleware(graph: Any) -> bool:
     return METADATA_KEY in getattr(graph, "channels", ())
 
 
@@ -57,17 +54,23 @@ def texts_beside_a_store(graph: Any) -> set[str] | None:
         return None
     for node in (nodes := _private.nodes_of(graph)):
         if node not in _texts:
-            _texts[node] = {value for value in held_by(node.bound) if type(value) is str}
+            _texts[node] = {value for value in _held_by(node.bound) if type(value) is str}
     return {text for node in nodes for text in _texts[node]}
 
 
-def in_closure(function: Any) -> Iterator[Any]:
+def named_by(step: RunnableLambda[Any, Any]) -> list[Runnable[Any, Any]]:
+    """LangChain's own list misses a runnable that is handed to a thread, as in `pool.submit(chain.invoke).result()`."""
+    held = _in_closure(getattr(step, "func", None) or step.afunc)
+    return [*step.deps, *(value for value in held if isinstance(value, Runnable))]
+
+
+def _in_closure(function: Any) -> Iterator[Any]:
     for cell in getattr(function, "__closure__", None) or ():
         with suppress(ValueError):  # it is not set yet
             yield cell.cell_contents
 
 
-def held_by(holder: Any) -> Iterator[Any]:
+def _held_by(holder: Any) -> Iterator[Any]:
     """Ask them only for their types, since an app's variables may be proxies that act when they are touched."""
     seen: dict[int, Any] = {}
     waiting = [holder]
@@ -81,7 +84,7 @@ def held_by(holder: Any) -> Iterator[Any]:
 def _parts(value: Any) -> list[Any]:
     kind = type(value)
     if kind is FunctionType:
-        return [*in_closure(value), *(v for v in list(value.__globals__.values()) if issubclass(type(v), _GLOBALS))]
+        return [*_in_closure(value), *(v for v in list(value.__globals__.values()) if issubclass(type(v), _GLOBALS))]
     if kind is MethodType:
         return [value.__func__, getattr(value.__self__, "__dict__", None)]
     if kind is partial:

@@ -95,6 +95,12 @@ def _unmarked(message: AIMessage, guard: Guard) -> AIMessage:
     return message if bare == text else with_text(message, bare)
 
 
+def system_in(state: Any) -> list[str]:
+    """The texts of the system messages that a graph's state holds, under any key."""
+    lists = [value if isinstance(value, list | tuple) else [value] for value in fields_of(state).values()]
+    return [str(item.text) for items in lists for item in items if isinstance(item, BaseMessage) and is_system(item)]
+
+
 def documents_in(value: Any) -> Iterator[Document]:
     """The documents at the top of a chain's input or output, or of a graph's state."""
     for item in (fields_of(value) or {"": value}).values():

@@ -20,10 +20,10 @@ from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
 from ..guard.guard import Guard
 from ..runtime import off_loop
+from .graphs import enclosing
 from .model import GuardedModel, gated
 from .options import Options, SourcesOption, options_of
 from .outputs import calls_tools, fields_of
-from .recorder import enclosing
 from .tools import ToolCall
 from .watch import Watch
 

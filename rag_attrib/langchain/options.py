@@ -32,6 +32,7 @@ class Options:
     may_search: bool = False  # whether the model has tools, so that evidence may be yet to come
     form: Form | None = None
     placed: bool = False  # by `guard_chain` inside its chain, whose question and evidence it then takes
+    memory_keys: frozenset[str] = frozenset()  # those of its input that a classic chain's memory fills
     followed: bool = False  # by the app's functions, so that what it gates may be no answer yet
 
 

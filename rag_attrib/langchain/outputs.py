@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from langchain_core.agents import AgentAction
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, message_chunk_to_message
 from langchain_core.runnables import AddableDict
@@ -14,10 +15,12 @@ from pydantic_core import to_jsonable_python
 
 from ..adapters import fields
 from ..adapters.structured import ANSWER_FIELDS, Filled, Form
-from ..adapters.written import repeats
+from ..adapters.written import Reply, repeats
 from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
 from .replies import checked_message, renamed, with_prose
+
+_UNPARSED = "_Exception"  # the tool that an AgentExecutor names for a reply that it could not read
 
 
 def fields_of(value: Any) -> Mapping[str, Any]:
@@ -71,6 +74,24 @@ def written_fields(output: Any, key: str | None, written: str, given: Any) -> li
     """The fields beside the answer that hold text which the LLM wrote in its reply, and wasn't `given`."""
     inputs, others = " ".join(texts_in(given)), {k: v for k, v in fields_of(output).items() if k != key}
     return [name for name, value in others.items() if any(repeats(t, written, inputs) for t in texts_in(value))]
+
+
+def with_checked(value: Any, replies: list[Reply], given: str, check: Callable[[str], str]) -> Any:
+    """`value` with `check` made to each text in it that repeats one of `replies`, and not what was `given`."""
+    if isinstance(value, str | BaseMessage):
+        text = text_of(value)
+        written = any(repeats(text, reply, f"{prompt} {given}") for reply, prompt in replies)
+        return retold(value, check(text)) if written else value
+    if isinstance(value, AgentAction) and value.tool != _UNPARSED:  # a tool call's arguments are not checked
+        given = f"{given} {value.tool_input}"
+    return fields.map_parts(value, lambda part: with_checked(part, replies, given, check))
+
+
+def retold(value: Any, text: str) -> Any:
+    """A string or a message with another text, and without the extras that may repeat the old one."""
+    if isinstance(value, str) or value.text == text:
+        return text if isinstance(value, str) and value != text else value
+    return value.model_copy(update={"content": text, "additional_kwargs": {}, "response_metadata": {}})
 
 
 def require_answer(output: Any, named: str | None) -> str | BaseMessage:

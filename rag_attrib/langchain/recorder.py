@@ -5,12 +5,10 @@ from __future__ import annotations
 import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.documents import Document
@@ -19,13 +17,12 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tracers.context import register_configure_hook
 
-from ..adapters.fixed import mostly_written
+from ..adapters.fixed import models_words, mostly_written
 from ..adapters.reasoning import model_key
 from ..adapters.written import Reply, appears_in, letters
 from . import _private
-from .holdings import is_guarded, texts_beside_a_store
+from .holdings import texts_beside_a_store
 from .messages import text_in
 from .outputs import fields_of
 from .replies import has_reasoning
@@ -33,8 +30,7 @@ from .replies import has_reasoning
 _QUERY_BYTES = 40
 
 _numbers = itertools.count()
-_current: ContextVar[Recorder | None] = ContextVar("rag_attrib_recorder", default=None)
-_graphs: WeakKeyDictionary[Any, Recorder] = WeakKeyDictionary()  # for as long as each runs
+current: ContextVar[Recorder | None] = ContextVar("rag_attrib_recorder", default=None)
 
 
 @dataclass(eq=False)
@@ -80,11 +76,13 @@ class Recorder(BaseCallbackHandler):
         self.call: Any = None  # the gated one that it belongs to
         self.model: Any = None  # the agent's
         self.missed: dict[str, Any] = {}  # a graph's state, if its nodes had run unseen before this was made
+        self.starts: dict[str, Callable[[], Any]] = {}  # the checkpoints that graphs began from
         self.repairs = False  # whether a model may have to be asked again
         self.when_prompted: Callable[[], object] | None = None
         self.when_writing: Callable[[Generation, str], object] | None = None
         self._runs: dict[UUID | None, Run] = {}
         self._generations: dict[UUID, Generation] = {}
+        self._texts: dict[int, str] = {}  # by its identity, what each document said when it was retrieved
         self._tools: dict[UUID, UUID | None] = {}  # those that are running, and their parents
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -141,6 +139,8 @@ class Recorder(BaseCallbackHandler):
             for d in documents
             if isinstance(d, Document)
         ]
+        for document, _read in run.found:
+            self._texts.setdefault(id(document), document.page_content)
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **event: Any) -> None:
         self.on_chat_model_start(serialized, [[HumanMessage(prompts[0])]], **event)
@@ -151,6 +151,7 @@ class Recorder(BaseCallbackHandler):
         graph = state_of(config), texts_beside_a_store(_private.graph_run(config))
         generation = Generation(messages[0], run, model, {**event, "serialized": serialized}, *graph)
         self._generations[event["run_id"]] = generation
+        self.starts = self.starts or _private.start_of(_private.graph_run(config))
         if self.repairs and (caller := _private.starter(BaseLanguageModel)):
             generation.call = caller["self"], {"stop": caller.get("stop"), **caller.get("kwargs", {})}
         if self.when_prompted and not run.retrieval:
@@ -193,7 +194,13 @@ class Recorder(BaseCallbackHandler):
         best = {d.page_content: runs[r] for r in sorted(runs, key=runs.__getitem__) for d, _ in r.found or ()}
         found = [pair for r in runs for pair in r.found or () if runs[r] == best[pair[0].page_content]]
         used = [pair for pair in found if appears_in(pair[0].page_content, flat)] or ([] if sure else found)
-        return list({id(document): document for _, originals in used for document in originals}.values())
+        return list({id(d): self._as_retrieved(d) for _, originals in used for d in originals}.values())
+
+    def _as_retrieved(self, document: Document) -> Document:
+        """An app may put a model's summary into the very object."""
+        text = self._texts.get(id(document), document.page_content)
+        rewritten = text != document.page_content and models_words(document.page_content, self.replies())
+        return document.model_copy(update={"page_content": text}) if rewritten else document
 
 
 def text_seen(recorder: Recorder) -> str:
@@ -222,47 +229,19 @@ def state_of(config: RunnableConfig | None) -> dict[str, Any]:
     return {**state, **fields_of(_private.node_input(config))}
 
 
-def enclosing(config: RunnableConfig) -> Recorder | None:
-    """The recorder of the nearest guarded call around this one, or else of the outermost graph that has one."""
-    handlers = (*handlers_of(config.get("callbacks")), _current.get())
-    if known := [handler for handler in handlers if isinstance(handler, Recorder)]:
-        return max(known, key=lambda recorder: recorder.number)
-    graph = _private.graph_run(config)
-    if graph and graph not in _graphs:
-        recorder = Recorder(getattr(getattr(graph, "manager", None), "run_id", None))
-        recorder.missed = {} if is_guarded(graph) else state_of(config)
-        _graphs.setdefault(graph, recorder)
-    return _graphs[graph] if graph else None
-
-
-class _Hook:
-    """Gives LangChain the recorder for each run that starts. A context variable alone won't do: a graph's nodes share
-    no context, and its documents are retrieved before the gate is called."""
-
-    def get(self) -> Recorder | None:
-        recorder, config = _current.get(), var_child_runnable_config.get()
-        if recorder is None and config and (graph := _private.graph_run(config)):
-            with suppress(Exception):  # this runs in unguarded graphs too, which nothing of ours may break
-                return enclosing(config) if graph in _graphs or is_guarded(graph) else None
-        return recorder
-
-
-register_configure_hook(_Hook(), inheritable=True)  # type: ignore[arg-type]
-
-
 def context_for(config: RunnableConfig, recorder: Recorder | None) -> Context:
     """Bindings merge the context's callbacks back in, so the context must hold the same ones as the config."""
     context = copy_context()
     if isinstance(config.get("callbacks"), BaseCallbackManager):  # two lists would be joined, not merged
         context.run(var_child_runnable_config.set, {**config, "run_id": None, "run_name": None})  # type: ignore[arg-type]
-    context.run(_current.set, recorder or _current.get())
+    context.run(current.set, recorder or current.get())
     return context
 
 
 def unrecorded() -> Context:
     context = copy_context()
     context.run(var_child_runnable_config.set, None)
-    context.run(_current.set, None)
+    context.run(current.set, None)
     return context
 
 

@@ -24,7 +24,7 @@ from . import outputs
 from .listeners import repairing
 from .messages import as_messages
 from .options import Options
-from .recorder import Recorder
+from .recorder import Generation, Recorder
 
 NO_MODEL = (
     "on_ungrounded='repair' needs a LangChain model to ask, and none wrote this answer. "
@@ -42,8 +42,7 @@ class Repair:
         self._options, self._given, self._read, self._draft = options, given, read, read(first)
         self._context, self.outputs = context.copy(), [first]
         self._context.run(repairing.set, True)
-        # A grader or a router may have run after the model that wrote the draft.
-        self._writer = writer = next((g for g in reversed(seen.answers()) if _holds(g.reply, self._draft)), None)
+        self._writer = writer = writer_of(self._draft, seen)
         self._replies: list[Any] = [writer.reply if writer else self._draft]
         self._model: Any = options.repair_with or (chain if options.is_model else None)
         self._settings: dict[str, Any] = {}
@@ -99,9 +98,10 @@ class Repair:
         return message
 
 
-def _holds(reply: Any, draft: str) -> bool:
-    text = _written(reply or "")
-    return appears_in(draft, letters(text)) or repeats(draft, text, "")
+def writer_of(draft: str, seen: Recorder) -> Generation | None:
+    """A grader or a router may have run after the model that wrote the draft."""
+    replies = ((g, _written(g.reply or "")) for g in reversed(seen.answers()))
+    return next((g for g, text in replies if appears_in(draft, letters(text)) or repeats(draft, text, "")), None)
 
 
 def _without_tools(settings: dict[str, Any], reply: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from ..adapters.fixed import mostly_written
 from ..adapters.passages import SEARCH_CALLS, passage, passages
 from ..adapters.recent import Recent
 from ..adapters.tools import echoes, tool_source
@@ -74,28 +75,33 @@ def _result(message: ToolMessage, name: str, arguments: Any, run: Recorder | Non
     """A tool's result, as its documents where those are known."""
     if (known := _recorded(message)) is not None:
         return known
-    artifacts = message.artifact if isinstance(message.artifact, list) else []
-    # A checkpoint turns documents into plain dicts.
-    documents = [a for a in artifacts if isinstance(a, Document) or (isinstance(a, dict) and "page_content" in a)]
-    if documents:
-        return unique(documents)
-    text = str(message.text)
-    if run and (found := behind(text, run, depth)) is not None:
-        note(message, found)
+    if (found := behind(message, run or Recorder(), depth)) is not None:
+        if run and found != _artifacts(message):
+            note(message, found)
         return found
+    text = str(message.text)
     plain = [tool_source(name, arguments, text)] if text.strip() and not echoes(arguments, text) else []
     return [*attached(message), *plain]
 
 
-def behind(result: str, run: Recorder, depth: int = 0) -> list[Source] | None:
-    """If a model in a tool wrote `result`, what that model read. If it is made of retrieved documents, those."""
+def behind(message: ToolMessage, run: Recorder, depth: int) -> list[Source] | None:
+    """The documents that a result has as its artifact or is made of. For what a model in a tool wrote, what it read."""
     inner = [generation for generation in run.generations if generation.run.depth > depth and generation.text]
+    documents, result = _artifacts(message), str(message.text)
+    sound = [d for d in documents if not mostly_written(d.text, [(g.text, g.prompt) for g in inner])]
+    if documents and sound == documents:
+        return documents
     retrieved = " ".join(document.page_content for document in run.documents("")) if inner else ""
     writers = [writer for writer in inner if is_written(result, [(writer.text, writer.prompt)], retrieved)]
-    readers = [writer for writer in writers if not writer.run.retrieval]
-    if readers:
-        return read_by(readers[-1], run, " ".join(g.prompt for g in inner if not g.run.retrieval))
-    return unique(run.documents(result)) if writers else quoted(result, run)
+    if readers := [writer for writer in writers if not writer.run.retrieval]:
+        return unique([*sound, *read_by(readers[-1], run, " ".join(g.prompt for g in inner if not g.run.retrieval))])
+    return unique([*sound, *run.documents(result)]) if writers or documents else quoted(result, run)
+
+
+def _artifacts(message: ToolMessage) -> list[Source]:
+    """A checkpoint turns documents into plain dicts."""
+    artifacts = message.artifact if isinstance(message.artifact, list) else []
+    return unique(a for a in artifacts if isinstance(a, Document) or (isinstance(a, dict) and "page_content" in a))
 
 
 def quoted(result: str, run: Recorder) -> list[Source] | None:

@@ -28,7 +28,7 @@ def fixed(
     runs = [run for recorder in seen for run in recorder.runs if run.number < until]
     calls = [call for recorder in seen for call in recorder.generations if call.run.number < until]
     templates = [run for run in runs if run.template]
-    values = list(_leaves([given, prompt, [run.given for run in runs if outputs.fields_of(run.given)]], {}))
+    values = list(leaves([given, prompt, [run.given for run in runs if outputs.fields_of(run.given)]], {}))
     turns = [value for value in values if isinstance(value, AIMessage)]
 
     said = [*fillings(values), *(call.text for call in calls if not all(text in call.prompt for text in system))]
@@ -61,12 +61,12 @@ def _pasted(turns: list[AIMessage], prompt: list[BaseMessage], system: str) -> l
 
 def fillings(value: Any) -> Iterator[str]:
     """Every text in a value that a user or a tool may have put there."""
-    for leaf in _leaves(value, {}):
+    for leaf in leaves(value, {}):
         if isinstance(leaf, str) or not (isinstance(leaf, AIMessage) or is_system(leaf)):
             yield outputs.text_of(leaf)
 
 
-def _leaves(value: Any, seen: dict[int, Any]) -> Iterator[str | BaseMessage]:
+def leaves(value: Any, seen: dict[int, Any]) -> Iterator[str | BaseMessage]:
     """The strings and messages in a value. `seen` holds each container, so that its id stays its own."""
     if isinstance(value, str | BaseMessage):
         yield value
@@ -75,4 +75,4 @@ def _leaves(value: Any, seen: dict[int, Any]) -> Iterator[str | BaseMessage]:
         role = value.get("role") if isinstance(value, dict) else value[0] if type(value) is tuple and value else None
         is_turn = isinstance(role, str) and role in ("system", "developer", *ASSISTANT_ROLES)
         for part in (is_turn and as_messages([value])) or (parts_of(value) or {}).values():
-            yield from _leaves(part, seen)
+            yield from leaves(part, seen)

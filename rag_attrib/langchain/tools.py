@@ -17,17 +17,18 @@ from ..adapters.fields import map_parts
 from ..adapters.tools import HIDDEN_ERROR, echoes
 from ..adapters.turn import Turn
 from ..adapters.watching import harmless, repairs
-from ..adapters.written import is_written, repeats
+from ..adapters.written import is_written
 from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
 from ..guard.case import Rewrite, Trace
 from . import outputs
 from .evidence import Evidence
 from .exposure import ExposureCheck, hiding, quotes_a_model
+from .graphs import enclosing
 from .listeners import Listeners
 from .messages import chat_in
 from .options import Options
-from .recorder import Recorder, context_for, enclosing, rebuilt
+from .recorder import Recorder, context_for, rebuilt
 from .repair import NO_MODEL, Repair
 from .results import quoted, read_by, record, unique
 
@@ -100,9 +101,7 @@ class ToolCall(Turn):
             return self._message(value)
         if not isinstance(value, str | BaseMessage):
             return map_parts(value, self._checked)
-        text = outputs.text_of(value)
-        written = any(repeats(text, reply, f"{prompt} {self._retrieved}") for reply, prompt in self._replies)
-        return _with_text(value, self._check(text)) if written and self.guard.gates else value
+        return outputs.with_checked(value, self._replies, self._retrieved, self._check) if self.guard.gates else value
 
     def _message(self, message: ToolMessage) -> ToolMessage:
         """The result, with the documents behind it. If a model wrote it, they are its only evidence."""
@@ -117,7 +116,7 @@ class ToolCall(Turn):
         artifact = self._checked(message.artifact) if self._replies else message.artifact
         shown = self._as_answer(text) if answers else self._check(text) if written and self.guard.gates else text
         if self.guard.gates:
-            message, self._shown = _with_text(message, shown), AIMessage(shown) if written or answers else None
+            message, self._shown = outputs.retold(message, shown), AIMessage(shown) if written or answers else None
             message.artifact, evidence = artifact, self._read if written or answers else quoted(text, recorder)
             if evidence is not None:
                 record(message, evidence)
@@ -127,6 +126,7 @@ class ToolCall(Turn):
 
     def _as_answer(self, text: str) -> str:
         """Judge a direct result as the agent's answer, against the whole conversation's evidence."""
+        self._around.look_back()
         known, self.question = self._around.sources(), self._around.question()
         self.earlier = [source for source in known if source.earlier]
         self.current = unique([*(source for source in known if not source.earlier), *self._read])
@@ -143,9 +143,3 @@ class ToolCall(Turn):
         if asker := repair.asker(self._stop):
             return asker
         raise SetupError(NO_MODEL)
-
-
-def _with_text(value: Any, text: str) -> Any:
-    if isinstance(value, str) or value.text == text:
-        return text if isinstance(value, str) and value != text else value
-    return value.model_copy(update={"content": text, "additional_kwargs": {}, "response_metadata": {}})

@@ -20,9 +20,10 @@ from ..guard.streaming import AnswerStream
 from ..runtime import off_loop, spawn
 from . import outputs
 from .evidence import Evidence
+from .graphs import enclosing
 from .messages import chat_in
 from .options import Options
-from .recorder import Generation, Recorder, context_for, enclosing, rebuilt
+from .recorder import Generation, Recorder, context_for, rebuilt
 from .results import note
 
 
@@ -125,11 +126,12 @@ class Watch:
         self._judged, self.evidence.output, draft = True, output, ""
         early = not self._flags and self._choosing and not self._choosing.done()
         try:
-            self.evidence.require_seen()
+            self.evidence.look_back()
             if not early and (carried := self.evidence.carried()):
                 note([message for message in self.evidence.chat if message.type != "tool"][-1], carried)
             if (found := self._draft(output)) is not None:
                 draft, self.stream.trace = found, Trace.of(**self.evidence.trace())
+                self.evidence.settle(draft)
                 self.stream.defer(draft) if early else self.stream.close(draft, stop)
                 self.verdict = self.stream.verdict
         except Exception as error:

@@ -17,7 +17,7 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.structured_output import ProviderStrategy
 from langchain.tools import ToolRuntime
-from langchain_classic.agents import AgentExecutor, create_tool_calling_agent
+from langchain_classic.agents import AgentExecutor, create_react_agent, create_tool_calling_agent
 from langchain_classic.chains import (
     ConversationalRetrievalChain,
     RetrievalQA,
@@ -26,14 +26,15 @@ from langchain_classic.chains import (
 )
 from langchain_classic.chains.combine_documents import create_stuff_documents_chain
 from langchain_classic.memory import ConversationBufferMemory
-from langchain_classic.retrievers import EnsembleRetriever
+from langchain_classic.retrievers import ContextualCompressionRetriever, EnsembleRetriever
+from langchain_classic.retrievers.document_compressors import LLMChainExtractor
 from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.documents import Document
 from langchain_core.exceptions import OutputParserException
-from langchain_core.language_models import FakeListChatModel
+from langchain_core.language_models import FakeListChatModel, FakeListLLM
 from langchain_core.messages import AIMessage, SystemMessage, ToolMessage
-from langchain_core.output_parsers import JsonOutputParser
-from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate, MessagesPlaceholder, PromptTemplate
 from langchain_core.runnables import (
     Runnable,
     RunnableBranch,
@@ -52,8 +53,20 @@ from langgraph.types import Command
 from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model
-from tests.facts import BAD, BRIDGE, GOOD, QUESTION, SECRET, SOURCES, dump
-from tests.langchain.parts import FEEDBACK, PROMPT, Reply, Scripted, Socket, joined, lcel, prompts, retriever, store
+from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, QUESTION, SECRET, SOURCES, dump
+from tests.langchain.parts import (
+    DOCUMENTS,
+    FEEDBACK,
+    PROMPT,
+    Reply,
+    Scripted,
+    Socket,
+    joined,
+    lcel,
+    prompts,
+    retriever,
+    store,
+)
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::PendingDeprecationWarning", "ignore:.*beta"
@@ -173,11 +186,46 @@ def built_config(model, guard, fix=as_it_is):
     return App(guard_chain(answer, guard, sources=SOURCES))
 
 
-def executor(model, guard):
-    search, memory = create_retriever_tool(retriever(), "search", "Search."), ConversationBufferMemory()
+def executor(model, guard, kind=ConversationBufferMemory, **options):
+    search, memory = create_retriever_tool(retriever(), "search", "Search."), kind(output_key="output")
     prompt = ChatPromptTemplate([("user", "{history} {input}"), ("placeholder", "{agent_scratchpad}")])
-    running = AgentExecutor(agent=create_tool_calling_agent(model, [search], prompt), tools=[search], memory=memory)
+    acting = create_tool_calling_agent(model, [search], prompt)
+    running = AgentExecutor(agent=acting, tools=[search], memory=memory, **options)
     return App(guard_chain(running, guard), {"input": QUESTION}, lambda: memory.buffer)
+
+
+ASIDE = f"Last winter, the {SECRET} of Venus landed on the hall."  # it shares no sentence with any answer
+
+
+class WithSteps(ConversationBufferMemory):
+    """Saves an agent's steps too, as `AgentTokenBufferMemory` does."""
+
+    def save_context(self, inputs, outputs):
+        for action, _ in outputs["intermediate_steps"] or ():
+            self.chat_memory.add_messages([*action.message_log, AIMessage(action.log)])
+        super().save_context(inputs, outputs)
+
+    async def asave_context(self, inputs, outputs):
+        self.save_context(inputs, outputs)
+
+
+def executor_steps(model, guard, **options):
+    return executor(model.model_copy(update={"aside": ASIDE}), guard, return_intermediate_steps=True, **options)
+
+
+def earlier_field(model, guard):
+    notes = RunnableParallel(notes=lcel(Scripted(reply=ASIDE)), question=RunnablePassthrough())
+    return App(guard_chain(notes.assign(answer=(lambda fields: fields["question"]) | lcel(model)), guard))
+
+
+def compressed(reply=ASIDE):
+    writing = LLMChainExtractor.from_llm(Scripted(reply=reply))
+    return ContextualCompressionRetriever(base_compressor=writing, base_retriever=retriever(DOCUMENTS[1:]))
+
+
+def compressed_sources(model, guard):
+    chain = RetrievalQA.from_chain_type(model, retriever=compressed(), return_source_documents=True)
+    return App(guard_chain(chain, guard), {"query": QUESTION})
 
 
 def searching_for_the_draft(model):
@@ -378,6 +426,10 @@ SHAPES = {
     "own_memory_model": lambda model, guard: own_memory(model, guard, whole=False),
     "own_memory_in_subclass": partial(own_memory, hide=Wrapping),
     "executor_memory": executor,
+    "executor_steps": executor_steps,
+    "steps_in_memory": partial(executor_steps, kind=WithSteps),
+    "earlier_field": earlier_field,
+    "compressed_sources": compressed_sources,
     "built_model": built_model,
     "built_config": built_config,
     "structured": structured,
@@ -653,6 +705,45 @@ def test_an_earlier_models_version_of_a_refused_answer_is_emptied(refusing):
         "draft": None,
         "question": QUESTION,
         "answer": DEFAULT_REFUSAL,
+    }
+
+
+@pytest.mark.parametrize("key", [None, "output"])
+@pytest.mark.parametrize(
+    ("policy", "aside", "kept"), [("refuse", GOOD, GOOD), ("refuse", ASIDE, ""), ("trim", f"{GOOD} {ASIDE}", GOOD)]
+)
+def test_an_agents_steps_keep_their_calls_and_results_and_the_prose_that_passes(policy, aside, kept, key, make_guard):
+    search, model = create_retriever_tool(retriever(), "search", "Search."), Scripted(reply=ALSO_GOOD, aside=aside)
+    prompt = ChatPromptTemplate([("user", "{input}"), ("placeholder", "{agent_scratchpad}")])
+    acting = create_tool_calling_agent(model, [search], prompt)
+    running = AgentExecutor(agent=acting, tools=[search], return_intermediate_steps=True)
+    result = guard_chain(running, make_guard(policy, trim_notice=None), answer_key=key).invoke({"input": QUESTION})
+    ((action, found),) = result["intermediate_steps"]
+    assert (action.tool, action.tool_input, action.message_log[0].text) == ("search", {"query": QUESTION}, kept)
+    assert result["output"] == f"{ALSO_GOOD} [1]" and BRIDGE in found and SECRET not in dump(result)
+
+
+def test_a_text_agents_thoughts_and_unreadable_replies_stay_out_of_its_steps(refusing):
+    search = create_retriever_tool(retriever(), "search", "Search.")
+    replies = [ASIDE, f"{BAD}\nAction: search\nAction Input: the Karvel Bridge opening", f"Final Answer: {GOOD}"]
+    prompt = PromptTemplate.from_template("{tools} {tool_names} {input} {agent_scratchpad}")
+    acting = create_react_agent(FakeListLLM(responses=replies), [search], prompt)
+    running = AgentExecutor(agent=acting, tools=[search], return_intermediate_steps=True, handle_parsing_errors=str)
+    result = guard_chain(running, refusing).invoke({"input": QUESTION})
+    assert result["output"] == f"{GOOD} [1]" and SECRET not in dump(result)
+    assert result["intermediate_steps"][-1][0].tool_input == "the Karvel Bridge opening"
+
+
+def test_a_label_or_a_question_beside_the_answer_stays(refusing):
+    steps = {
+        "topic": Scripted(reply="bridges") | StrOutputParser(),
+        "query": Scripted(reply=QUESTION) | StrOutputParser(),
+    }
+    chain = RunnableParallel(steps).assign(answer=(lambda fields: fields["query"]) | lcel(Scripted(reply=GOOD)))
+    assert guard_chain(chain, refusing).invoke("When?") == {
+        "topic": "bridges",
+        "query": QUESTION,
+        "answer": f"{GOOD} [1]",
     }
 
 

@@ -95,3 +95,9 @@ def test_an_unguarded_run_gets_no_handler_and_nothing_of_a_guarded_one_is_kept(g
 def test_no_code_is_read():
     sources = [path.read_text("utf-8") for name in ("langchain", "adapters") for path in (ROOT / name).glob("*.py")]
     assert sources and not re.findall(r"import dis\b|__code__|\bco_\w+|f_code|getsource", "\n".join(sources))
+
+
+def test_frames_and_closures_are_each_read_in_one_file():
+    sources = {path.name: path.read_text("utf-8") for path in (ROOT / "langchain").glob("*.py")}
+    for names, only in (("currentframe|f_locals", "_private.py"), ("__closure__|__globals__|held_by", "holdings.py")):
+        assert [name for name, source in sources.items() if re.search(names, source)] == [only]
