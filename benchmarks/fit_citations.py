@@ -1,10 +1,13 @@
-"""Fit the weights of rag_attrib/cite/ranking.py, and print them: python -m benchmarks.fit_citations DATA
+"""Fit the weights of rag_attrib/cite/fitted.json: python -m benchmarks.fit_citations DATA
 
 The scorer would take too long on the training answers, so they show what words are worth, and the development answers
 what the scorer adds to that.
 """
 
+import json
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +15,10 @@ from scipy.optimize import minimize
 
 from rag_attrib import ArcJsd
 from rag_attrib.cite import ranking
-from rag_attrib.cite.matching import Features, content_keys
+from rag_attrib.cite.matching import Features
 from rag_attrib.core.request import Request
 from rag_attrib.gate.evidence import statement
+from rag_attrib.text.words import content_keys
 from training.real_documents import written_answers
 
 from .data import gold_of_claim, load
@@ -22,8 +26,10 @@ from .documents import version
 from .outputs import CachedScorer, arguments
 
 BY_WORDS = ("new_words", "words", "pairs", "pieces", "beside", "around", "title", "code_for_prose")
-BY_WORDS += ("heading_claimed", "heading_asked", "question_beyond_heading")
-BY_SCORER = ("score", "attention")
+BY_WORDS += ("heading_claimed", "heading_asked", "question_beyond_heading", "rare_words", "words_claimed")
+BY_SCORER = ("score_alone", "attention_a_word")
+NEED = ("bias", "share", "behind", "adds", "repeats", "near", "under", "above", "sibling", "for_code")
+NEED += ("rare_words", "words_claimed", "code_for_prose", "heading_claimed", "attention", "score", *BY_SCORER)
 SCORED_WEIGHT = 3  # there are few such claims, and the guard always has scores
 
 
@@ -33,6 +39,7 @@ class Labelled(NamedTuple):
     features: Features
     gold: np.ndarray
     weight: float
+    code: bool
 
 
 def labelled(rows: list[dict], scorer=None) -> Iterator[Labelled]:
@@ -42,9 +49,11 @@ def labelled(rows: list[dict], scorer=None) -> Iterator[Labelled]:
         for number, segment in enumerate(request.answer.segments):
             gold = np.array(gold_of_claim(row, *request.answer.original(*segment[:2]), request.context.sentences))
             if gold.any():
-                claim = statement(request.answer, number, "", "")
-                features = ranker.features(claim, scored and scored[number], segment.kind == "code")
-                yield Labelled(ranker, content_keys(claim.claim), features, gold, SCORED_WEIGHT if scorer else 1)
+                claim, code = statement(request.answer, number, "", ""), segment.kind == "code"
+                ways = [(scored[number], SCORED_WEIGHT), (replace(scored[number], attention=None), 1)] if scored else []
+                for scores, weight in ways or [(None, 1)]:  # a scorer over an API gives no attention
+                    features = ranker.features(claim, scores, code)
+                    yield Labelled(ranker, content_keys(claim.claim), features, gold, weight, code)
 
 
 def fitted(names, loss) -> dict[str, float]:
@@ -73,23 +82,17 @@ def fit_order(claims: list[Labelled]) -> dict[str, float]:
 
 
 def fit_need(claims: list[Labelled]) -> dict[str, float]:
-    """Each candidate is seen after the needed ones that rank above it."""
-    seen, wanted, counts = [], [], []
-    for ranker, keys, features, gold, weight in claims:
-        merit, order = ranker.ordered(features)
-        cited = order[:1]
-        for index in ranker.candidates(order):
-            seen.append(ranker.need(index, cited, keys, merit, features))
-            wanted.append(gold[index])
-            counts.append(weight)
-            cited = cited + [index] * int(gold[index])
-    rows, wanted, counts = np.array([list(need.values()) for need in seen], float), np.array(wanted), np.array(counts)
+    parts = []
+    for ranker, keys, features, gold, weight, code in claims:
+        order, found = ranker.candidates(features, keys, code)
+        parts.append((np.stack([found[name] for name in NEED], 1), gold[order], np.full(len(order), weight)))
+    rows, wanted, counts = map(np.concatenate, zip(*parts, strict=True))
 
     def loss(weights):
         odds = rows @ weights
         return counts @ (np.logaddexp(0, odds) - wanted * odds), rows.T @ (counts * (1 / (1 + np.exp(-odds)) - wanted))
 
-    return fitted(list(seen[0]), loss)
+    return fitted(NEED, loss)
 
 
 if __name__ == "__main__":
@@ -98,4 +101,5 @@ if __name__ == "__main__":
     claims = [*labelled([version(options.data, written) for written in written_answers()])]
     claims += labelled(development, CachedScorer(ArcJsd(options.model)))
     ranking.REWORDED = fit_order(claims)
-    print(f"REWORDED = {ranking.REWORDED}\nNEEDED = {fit_need(claims)}")
+    weights = {"merit": ranking.REWORDED, "need": fit_need(claims)}
+    Path(ranking.__file__).with_name("fitted.json").write_text(json.dumps(weights, indent=2) + "\n")

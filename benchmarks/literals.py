@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rag_attrib.cite.ranking import Ranker
 from rag_attrib.core.context import Context
 from rag_attrib.core.sources import Sources
-from rag_attrib.gate.evidence import EVIDENCE_TOKENS, passage, select, statement
+from rag_attrib.gate.evidence import MOST_TOKENS, passage, select, statement
 from rag_attrib.gate.literals import Findings, LiteralCheck
 from rag_attrib.text.claims import parse_answer
 
@@ -53,7 +53,7 @@ def cases(rows: list[dict]) -> Iterator[Case]:
             for number, segment in enumerate(answer.segments):
                 said = statement(answer, number, "", row["question"])
                 ranking = ranker.rank(said, None, segment.kind == "code")
-                chosen = select(context, ranking.cited, ranking.order, EVIDENCE_TOKENS)
+                chosen = select(context, ranking.cited, ranking.needs, most=MOST_TOKENS)
                 earlier = answer.clean[: segment.start][-500:]
                 said = said._replace(evidence=passage(context, chosen))
                 claims.append(Claim(said.claim, said.evidence, earlier, segment.kind == "code"))

@@ -54,7 +54,7 @@ class CachedRoute:
 class CachedScorer(Scorer):
     """`label` tells apart two set-ups of one model."""
 
-    def __init__(self, scorer: Scorer, label: str = "default") -> None:
+    def __init__(self, scorer: Scorer, label: str = "as shipped") -> None:
         self.method, self.model_name, self.leaves_one_out = scorer.method, scorer.model_name, scorer.leaves_one_out
         self._scorer, self._label = scorer, label
 

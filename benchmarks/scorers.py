@@ -15,7 +15,7 @@ from .served import served
 OTHER_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
-def passed(rows: list[dict], scorer, label: str = "default") -> np.ndarray:
+def passed(rows: list[dict], scorer, label: str = "as shipped") -> np.ndarray:
     claims = signalled(rows, CachedScorer(scorer, label), cached_verifier())
     return np.array([support(fitted("calibrated"), own) >= DEFAULT_THRESHOLD for own in claims])
 

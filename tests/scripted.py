@@ -73,8 +73,7 @@ class OverlapGuard(Guard):
         super().__init__(OverlapScorer(), on_ungrounded=on_ungrounded, **options)
 
     def assess(self, request):
-        scorable = request.answer.segments and request.context.sentences and not request.unanswered
-        attribution = self.scorer.score(request) if scorable else None
+        attribution = self.scorer.score(request) if request.checkable else None
         rows = [claim.scores for claim in attribution.claims] if attribution else [()] * len(request.answer.segments)
         return attribution, [_overlapping(request, number, row) for number, row in enumerate(rows)]
 

@@ -11,12 +11,13 @@ from benchmarks.data import by_group, gold_sentences
 from rag_attrib.cite.ranking import Ranker
 from rag_attrib.core.context import Context
 from rag_attrib.core.sources import Sources
-from rag_attrib.gate.evidence import EVIDENCE_TOKENS, passage, select, statement, tokens
+from rag_attrib.gate.evidence import passage, select, statement, tokens
 from rag_attrib.text.claims import Answer, parse_answer
 
 from .examples import CONTRADICTED, FAILS, NOT_STATED, PASSES, SUPPORTED, Example, Unit, worked
 
 _LONGEST_CLAIM = 300
+_ROOM = 224  # tokens of evidence
 _READINGS = {"supported": SUPPORTED, "contradicted": CONTRADICTED, "not_stated": NOT_STATED, "unsupported": FAILS}
 
 
@@ -34,7 +35,7 @@ class Reader:
         readings,
         faults=(),
         needed=(),
-        room=EVIDENCE_TOKENS,
+        room=_ROOM,
         span=(0, None),
         without=(),
     ) -> Example:
@@ -42,7 +43,7 @@ class Reader:
         said = statement(answer, number, "", self.question)
         claim, code = said.claim[slice(*span)], answer.segments[number].kind == "code"
         ranking = self.ranker.rank(said._replace(claim=claim), None, code)
-        chosen = {*needed, *select(self.context, [*needed, *ranking.cited], ranking.order, room)}.difference(without)
+        chosen = {*needed, *select(self.context, [*needed, *ranking.cited], ranking.needs, room)}.difference(without)
         return worked(
             Example(said._replace(claim=claim, evidence=passage(self.context, sorted(chosen), claim)), readings, faults)
         )
@@ -108,7 +109,7 @@ def claim_units(groups: list[dict], rng: random.Random) -> Iterator[Unit]:
         question = rng.choice(group["claims"])["question"]
         claims = [c for c in rng.sample(group["claims"], len(group["claims"])) if c["question"] == question]
         sides = {claim["label"] != "supported": claim for claim in claims}
-        if sum(tokens(source["text"]) for source in group["sources"]) <= EVIDENCE_TOKENS:
+        if sum(tokens(source["text"]) for source in group["sources"]) <= _ROOM:
             reader, said = Reader({**group, "question": question}), [sides[side] for side in sorted(sides)]
             parsed = [(parse_answer(claim["answer"]), _READINGS[claim["label"]]) for claim in said]
             if reader.context.sentences and all(len(answer.segments) == 1 for answer, _ in parsed):

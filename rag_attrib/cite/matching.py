@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.attribution import ClaimScores
 from ..core.context import Context
-from ..text.words import content_words, split_words
+from ..text.words import content_keys, split_words
 
 Features = dict[str, np.ndarray]
 
@@ -41,7 +41,8 @@ class Matcher:
                 self._spelled_with[piece].append(key)
         lengths = np.array([len(words) for words in context.words], dtype=float)
         self._length = 1 - _B + _B * lengths / max(1, lengths[self._distinct].mean())
-        self._source_of = np.array([sentence.source for sentence in context.sentences])
+        self._sizes = np.array([len(keys) + 3.0 for keys in context.sentence_keys])
+        self.source_of = np.array([sentence.source for sentence in context.sentences])
         self._folded = [" ".join(sentence.text.casefold().split()) for sentence in context.sentences]
         self._headings = [content_keys(text.split("(")[0]) for text in context.headings]
         self._code = np.array([kind == "code" for kind in context.kinds], dtype=float)
@@ -62,9 +63,16 @@ class Matcher:
         nothing = np.zeros(len(self._length))
         pairs = sum((self._held([pair]) for pair in set(pairwise(word.key for word in split_words(text)))), nothing)
         topic = self.bm25(keys | self.asked | content_keys(leans_on))
+        score = nothing if scores is None else _relative(np.maximum(scores.scores, 0))
+        attention = nothing if scores is None or scores.attention is None else scores.attention
+        held = self.holding(keys)
         return {
-            "score": nothing if scores is None else _relative(np.maximum(scores.scores, 0)),
-            "attention": nothing if scores is None or scores.attention is None else _relative(scores.attention),
+            "score": score,
+            "score_alone": nothing if attention.any() else score,
+            "attention": _relative(attention),
+            "attention_a_word": np.sqrt(_relative(attention / self._sizes)),
+            "rare_words": (held / np.maximum(1, held.sum(1, keepdims=True))).sum(0) / math.sqrt(len(keys) + 2),
+            "words_claimed": held.sum(0) / self._sizes,
             "new_words": _relative(self._shared(keys - self.asked)),
             "words": _relative(self._shared(keys)),
             "pairs": np.log1p(pairs),
@@ -73,9 +81,13 @@ class Matcher:
             "beside": self._spread(_relative(self.bm25(keys)), _BESIDE),
             "around": _relative(self._spread(topic, _FADING)),
             "code_for_prose": self._code * (not code),
-            "heading_claimed": self._named_by(keys)[self._source_of],
+            "heading_claimed": self._named_by(keys)[self.source_of],
             **self._fixed,
         }
+
+    def holding(self, keys: set[str]) -> np.ndarray:
+        """[key, sentence]: 1 where it has that key."""
+        return np.array([self._held([key]) for key in sorted(keys)]).reshape(len(keys), len(self._length))
 
     def _held(self, keys: Iterable[str | tuple[str, str]]) -> np.ndarray:
         found = np.zeros(len(self._length))
@@ -92,7 +104,7 @@ class Matcher:
 
     def _spread(self, values: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         """Onto the sentences nearby, within each source."""
-        places = np.arange(len(values)) + _REACH * (1 + self._source_of)
+        places = np.arange(len(values)) + _REACH * (1 + self.source_of)
         spaced = np.zeros(places[-1] + _REACH + 1)
         spaced[places] = values
         return np.convolve(spaced, kernel, "same")[places]
@@ -109,18 +121,14 @@ class Matcher:
         linked[lead] = asked[lead]
         beyond = np.zeros(len(self._length))
         for key in self.asked:
-            outside = [at for at in self._holders.get(key, []) if key not in self._headings[self._source_of[at]]]
+            outside = [at for at in self._holders.get(key, []) if key not in self._headings[self.source_of[at]]]
             beyond[outside] += self.idf(key)
         return {
             "question": _relative(self.bm25(self.asked)),
-            "heading_asked": asked[self._source_of],
-            "heading_linked": linked[self._source_of],
+            "heading_asked": asked[self.source_of],
+            "heading_linked": linked[self.source_of],
             "question_beyond_heading": _relative(beyond),
         }
-
-
-def content_keys(text: str) -> set[str]:
-    return {word.key for word in content_words(text)}
 
 
 def _pieces(key: str) -> set[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +13,8 @@ from ..core.context import Context
 from ..core.entailment import Statement
 from ..core.verdict import Citation
 from ..text.outline import asks
-from ..text.words import content_words
-from .matching import Features, Matcher, content_keys
+from ..text.words import content_keys, content_words
+from .matching import Features, Matcher
 
 MAX_CITATIONS = 4
 # Each set of weights is a softmax over a request's sentences. For a claim that is copied from a source, it was fitted
@@ -29,45 +31,23 @@ COPIED = {
     "heading_linked": 0.607,
     "question_beyond_heading": 0.654,
 }
-# These two come from `python -m benchmarks.fit_citations`. NEEDED is the log-odds that a further sentence is needed.
-REWORDED = {
-    "new_words": 0.44,
-    "words": 1.17,
-    "pairs": 0.8,
-    "pieces": 1.2,
-    "beside": 1.21,
-    "around": 3.07,
-    "title": -1.17,
-    "code_for_prose": -0.71,
-    "heading_claimed": 1.09,
-    "heading_asked": 1.39,
-    "question_beyond_heading": 0.28,
-    "score": 0.76,
-    "attention": 0.01,
-}
-NEEDED = {
-    "bias": -1.89,
-    "behind": -0.58,
-    "adds": 1.03,
-    "near": 1.43,
-    "lead_in": 1.12,
-    "pairs": 0.53,
-    "score": 1.21,
-    "attention": -0.41,
-}
+_FITTED = json.loads((Path(__file__).parent / "fitted.json").read_bytes())  # by `benchmarks.fit_citations`
+REWORDED: dict[str, float] = _FITTED["merit"]
+NEEDED: dict[str, float] = _FITTED["need"]  # the log-odds that a claim needs a sentence
 _POINTER_COST = 4
-_KEPT, _CANDIDATES = 24, 8
-_LIKELY = -0.5  # in log-odds
+_CANDIDATES = 48
+_LIKELY = 0.38
 
 
 class Ranking(NamedTuple):
-    """Sentences by their number in the context: the best, in order, and the few to cite.
+    """Sentences by their number in the context: the best, in order, the few to cite, and how likely each is needed.
 
     `shared` is the share of the claim's content words that those few have, with their sources' titles.
     """
 
     quotes: dict[int, Citation]
     cited: list[int]
+    needs: dict[int, float]
     shared: float = 0
 
     @property
@@ -85,6 +65,7 @@ class Ranker:
     def __init__(self, context: Context, question: str) -> None:
         self.context, self.matcher = context, Matcher(context, question)
         self._pointers = {index for index in range(len(context.sentences) - 1) if _points_on(context, index)}
+        self._parents = np.array([-1 if above is None else above for above in context.parents])
 
     def features(self, claim: Statement, scores: ClaimScores | None, code: bool = False) -> Features:
         return self.matcher.features(claim.claim, scores, f"{claim.previous} {claim.lead}", code)
@@ -92,27 +73,44 @@ class Ranker:
     def rank(self, claim: Statement, scores: ClaimScores | None, code: bool = False) -> Ranking:
         """Without `scores`, the sentences are ranked on their words alone."""
         features, keys = self.features(claim, scores, code), content_keys(claim.claim)
-        merit, order = self.ordered(features)
-        share = np.exp(merit - merit.max())
-        share /= share[order].sum()
-        quotes = {at: Citation(*self.context.sentences[at], float(share[at])) for at in order[:_KEPT]}
-        cited, specific = (
-            order[:1],
-            {word.key for word in content_words(claim.claim) if word.kind in ("name", "number")},
-        )
-        for index in self.candidates(order):
-            need = self.need(index, cited, keys, merit, features)
-            likely = sum(NEEDED[name] * need[name] for name in NEEDED) > _LIKELY
+        order, found = self.candidates(features, keys, code)
+        odds = np.sum([weight * found[name] for name, weight in NEEDED.items()], axis=0)
+        needs = dict(zip(order, (0.5 + np.tanh(odds / 2) / 2).tolist(), strict=True))
+        shares = zip(order, found["share"].tolist(), strict=True)
+        quotes = {at: Citation(*self.context.sentences[at], share) for at, share in shares}
+        cited, copied = order[:1], features["verbatim"].any()
+        specific = {word.key for word in content_words(claim.claim) if word.kind in ("name", "number")}
+        for index in sorted(set(order[1:8]) - self._pointers, key=lambda index: -needs[index]):
             # A sentence that ties the question to a copied answer adds none of the claim's words.
-            links = (
-                features["verbatim"].any() and need["score"] >= 0.3 and self._adds(index, cited, self.matcher.asked) > 1
-            )
-            if len(cited) < MAX_CITATIONS and (likely or links or self._adds(index, cited, specific)):
+            links = copied and features["score"][index] >= 0.3 and self._adds(index, cited, self.matcher.asked) > 1
+            if len(cited) < MAX_CITATIONS and (needs[index] > _LIKELY or links or self._adds(index, cited, specific)):
                 cited.append(index)
-        return Ranking(quotes, cited, 1 - len(keys.difference(*map(self._keys, cited))) / max(1, len(keys)))
+        return Ranking(quotes, cited, needs, 1 - len(keys.difference(*map(self._keys, cited))) / max(1, len(keys)))
 
-    def ordered(self, features: Features) -> tuple[np.ndarray, list[int]]:
-        """Each sentence's merit, and the sentences from the best down, each repeated one by its best copy."""
+    def candidates(self, features: Features, keys: set[str], code: bool) -> tuple[list[int], Features]:
+        """The best sentences in order, and what speaks for each being needed, given those that rank above it."""
+        merit, order = self._ordered(features)
+        at, behind = np.array(order), merit[order] - merit[order[0]]
+        share, held = np.exp(behind) / np.exp(behind).sum(), self.matcher.holding(keys)[:, at]
+        adds = np.diff(np.maximum.accumulate(held, axis=1), axis=1, prepend=0).sum(0)
+        source, parent, others = self.matcher.source_of[at], self._parents[at], 1 - np.eye(len(at))
+        near, under = (source[:, None] == source) * np.exp(-abs(at[:, None] - at) / 3), parent[:, None] == at
+        return order, {
+            **{name: values[at] for name, values in features.items()},
+            "bias": np.ones(len(at)),
+            "share": share,
+            "behind": behind,
+            "adds": np.minimum(adds, 3) * others[0],
+            "repeats": (held.sum(0) - adds) / (len(keys) + 2),
+            "near": (near * others) @ share,
+            "under": under @ share,
+            "above": under.T @ share * (1 - features["title"][at]),
+            "sibling": ((parent[:, None] == parent) * (parent >= 0) * others) @ share,
+            "for_code": np.full(len(at), float(code)),
+        }
+
+    def _ordered(self, features: Features) -> tuple[np.ndarray, list[int]]:
+        """Each sentence's merit, and the candidates from the best down, each repeated one by its best copy."""
         weights = COPIED if features["verbatim"].any() else REWORDED
         merit = np.sum([weight * features[name] for name, weight in weights.items()], axis=0)
         for pointer in sorted(self._pointers):
@@ -122,25 +120,7 @@ class Ranker:
         best_copies: dict[int, int] = {}
         for index in np.argsort(-merit, kind="stable").tolist():
             best_copies.setdefault(self.context.original[index], index)
-        return merit, list(best_copies.values())
-
-    def candidates(self, order: list[int]) -> list[int]:
-        return [index for index in order[1:_CANDIDATES] if index not in self._pointers]
-
-    def need(
-        self, index: int, cited: list[int], keys: set[str], merit: np.ndarray, found: Features
-    ) -> dict[str, float]:
-        """What speaks for citing sentence `index` too, for a claim with these `keys`."""
-        sentences = self.context.sentences
-        nearest = min((abs(index - at) for at in cited if sentences[at].source == sentences[index].source), default=99)
-        return {
-            "bias": 1,
-            "behind": merit[cited[0]] - merit[index],
-            "adds": min(self._adds(index, cited, keys), 3),
-            "near": 1 / nearest,
-            "lead_in": any(self.context.parents[at] == index for at in cited) and not found["title"][index],
-            **{name: found[name][index] for name in ("pairs", "score", "attention")},
-        }
+        return merit, list(best_copies.values())[:_CANDIDATES]
 
     def _adds(self, index: int, cited: list[int], keys: set[str]) -> int:
         return len(

@@ -27,6 +27,11 @@ class Request:
         given = check_request(question, draft, sources)
         return cls(question, draft, parse_answer(draft, [source.text for source in given], reasoning), given)
 
+    @property
+    def checkable(self) -> bool:
+        """Whether there is both an answer and something to hold it against."""
+        return bool(self.answer.segments and self.context.sentences and not self.unanswered)
+
     def extended(self, draft: str, start: int) -> Request:
         """The request of a draft that is still growing, as far as it is settled. Its reasoning ends at `start`."""
         return self._settled(draft, self.answer.extended(draft, start))

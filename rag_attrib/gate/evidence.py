@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import regex
 
@@ -16,12 +16,13 @@ from ..text.segments import MAX_SEGMENT
 from ..text.verbatim import inside_fence
 from .literals import Findings
 
-EVIDENCE_TOKENS = 224
+EVIDENCE_TOKENS, MOST_TOKENS = 128, 352
 _TOKEN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]{1,2}|[\p{L}\p{M}]{1,6}|\d{1,3}|\S")
 _CODE_PIECE = regex.compile(rf"(?s).{{1,{MAX_SEGMENT}}}(?:\n|\Z)|.{{{MAX_SEGMENT}}}")
 _LINK = regex.compile(r"(?:\b\w{1,16}://|(?<=\]\())(?:www\.)?(?P<bare>[^\s<>`\"()\[\]]*[\w=])")
 _HEADING_CHARACTERS = 300
-_CANDIDATES = 24
+_MAY_BE_NEEDED = 0.02
+_BESIDE = 0.025  # of a sentence's need goes to its neighbours, which may name its subject or its exception
 _LEAD_LEVELS = 3
 _BARE_REPLY = 8  # tokens
 _ASKS = re.compile("[?？؟]")
@@ -39,35 +40,39 @@ def read_spans(claim: str, code: bool) -> list[tuple[int, int]]:
 
 
 def select(
-    context: Context, cited: Sequence[int], ranked: Sequence[int], room: int, size: Callable[[str], int] = tokens
+    context: Context,
+    cited: Sequence[int],
+    needs: Mapping[int, float],
+    room: int = EVIDENCE_TOKENS,
+    most: int = 0,
+    size: Callable[[str], int] = tokens,
 ) -> list[int]:
-    """The cited sentences, then their neighbours and the next best, for as long as they fit in `room` tokens.
+    """The cited sentences, then those that are likeliest to be needed for their size, while they fit in `room` tokens.
+    One with a fair chance need only fit in `most`.
 
     Each brings the heading, lead-in or FAQ question that it stands under. The first is taken whatever its size.
     """
-    chosen: set[int] = set()
-    titled: set[int] = set()
-    for index in _by_need(context, cited, ranked):
+    chances, chosen, titled, used = _with_neighbours(context, needs), set[int](), set[int](), 0
+    rest = sorted(chances, key=lambda index: -chances[index] / (tokens(context.readable(index)) + 10) ** 0.7)
+    for index in dict.fromkeys([*cited, *(index for index in rest if chances[index] >= _MAY_BE_NEEDED), *rest]):
         wanted, source = set(_with_parents(context, index)) - chosen, context.sentences[index].source
         cost = sum(size(context.readable(at)) for at in wanted)
         cost += 0 if source in titled else size(_title(context, source))
-        if cost <= room or not chosen:
+        likely = index in cited or chances[index] >= _MAY_BE_NEEDED
+        if used + cost <= (max(room, most) if likely else room) or not chosen:
             chosen |= wanted
             titled.add(source)
-            room -= cost
+            used += cost
     return sorted(chosen)
 
 
-def _by_need(context: Context, cited: Sequence[int], ranked: Sequence[int]) -> list[int]:
-    """A sentence is needed less the lower it ranks, or the further it stands from one that ranks high."""
-    need: dict[int, float] = {}
-    for place, index in enumerate(dict.fromkeys([*cited, *ranked])):
-        for step in range(-4, 5):
-            near = index + step
+def _with_neighbours(context: Context, needs: Mapping[int, float]) -> dict[int, float]:
+    chances = dict(needs)
+    for index, need in needs.items():
+        for near in (index - 1, index + 1):
             if 0 <= near < len(context.sentences) and context.sentences[near].source == context.sentences[index].source:
-                cost = place - len(cited) if index in cited and not step else place + 1.3 * abs(step)
-                need[near] = min(cost, need.get(near, cost))
-    return sorted(need, key=need.__getitem__)[:_CANDIDATES]
+                chances[near] = chances.get(near, 0) + _BESIDE * need
+    return chances
 
 
 def _with_parents(context: Context, index: int) -> Iterator[int]:

@@ -32,6 +32,7 @@ from .policy import WATCHING, Policy, apply_policy
 from .remote import Remote
 from .shadow import end_if_lost
 from .telemetry import observe_check
+from .verifying import Inquiry
 
 DEFAULT_REFUSAL = "I can't answer that from the available sources."
 
@@ -146,7 +147,8 @@ class Checker:
             setup, scores, claims = self.scorer.assess(request)
             self.threshold = setup.threshold
             return scores, claims
-        scorable = request.answer.segments and request.context.sentences and not request.unanswered
+        with sized(len(request.draft)):  # so that it need not wait for sources that are being read ahead
+            scorable = request.checkable and not Inquiry.of(request, self.verifier).only_talk(request.answer)
         attribution = self.scorer.score(request) if scorable else None
         if attribution and self.calibration:
             self.calibration.check_signal(attribution)
@@ -159,7 +161,7 @@ class Checker:
         """Ask the judge, and write what the policy shows."""
         verdict = self._blank(case)
         askable = self.judge if request.answer.finished else None
-        if askable and scores and needs_opinion(request.answer, claims, self.doubts, self.on_ungrounded):
+        if askable and request.checkable and needs_opinion(request.answer, claims, self.doubts, self.on_ungrounded):
             verdict, claims = second_opinion(askable, verdict, request, scores, claims, self._spare(case, ends))
         verdict = summed_up(verdict, scores and scores.thinned(), claims)
         return apply_policy(verdict, request, claims, self.on_ungrounded, self.notation, case.shown)

@@ -185,7 +185,7 @@ class Guard(Checker):
             check_request("", "", whole)
         except LimitError:
             return given  # the check will refuse them, and say why
-        if given and self.gates:
+        if given and self.gates and not self.overloaded:
             with sized(work_of("", "", whole)):
                 self.scorer.prepare(whole)
         return given

@@ -48,7 +48,12 @@ def needs_opinion(
 
 
 def second_opinion(
-    judge: LlmJudge, blank: Verdict, request: Request, scores: Attribution, judged: list[Claim | None], seconds: float
+    judge: LlmJudge,
+    blank: Verdict,
+    request: Request,
+    scores: Attribution | None,
+    judged: list[Claim | None],
+    seconds: float,
 ) -> tuple[Verdict, list[Claim | None]]:
     """`blank` with what there is to say of the judge, and the claims as it has them."""
     ends, total, tokens = time.monotonic() + seconds, len(request.context.sentences), 0
@@ -91,15 +96,16 @@ def fits(request: Request, room: int) -> bool:
     return sum(_size(source.heading + source.text) for source in request.sources) <= room
 
 
-def _to_read(request: Request, scores: Attribution, room: int) -> list[int]:
+def _to_read(request: Request, scores: Attribution | None, room: int) -> list[int]:
     if fits(request, room):
         return list(range(len(request.context.sentences)))
-    ranker, share = Ranker(request.context, request.question), max(_LEAST_ROOM, room // len(scores.claims))
+    count = len(request.answer.segments)
+    ranker, share = Ranker(request.context, request.question), max(_LEAST_ROOM, room // count)
     chosen: set[int] = set()
-    for number in range(len(scores.claims)):
+    for number in range(count):
         checkpoint()
-        ranking = ranker.rank(statement(request.answer, number, "", ""), scores.claims[number])
-        chosen |= {*ranking.cited, *select(request.context, ranking.cited, ranking.order, share, _size)}
+        ranking = ranker.rank(statement(request.answer, number, "", ""), scores.claims[number] if scores else None)
+        chosen |= {*ranking.cited, *select(request.context, ranking.cited, ranking.needs, share, size=_size)}
     return sorted(chosen)
 
 

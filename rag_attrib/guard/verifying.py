@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -12,19 +13,20 @@ from ..core.context import Context
 from ..core.entailment import Entailment, Statement, Verifier
 from ..core.request import Request
 from ..core.verdict import Citation
-from ..gate.evidence import EVIDENCE_TOKENS, passage, read_spans, select, statement, with_working
+from ..gate.evidence import MOST_TOKENS, passage, read_spans, select, statement, with_working
 from ..gate.literals import LiteralCheck
 from ..gate.support import signals
 from ..models.verifier.verifier import TwoStageVerifier
 from ..runtime import checkpoint
 from ..text.claims import Answer
 from ..text.segments import MAX_SEGMENT, Span
-from ..text.words import content_words
+from ..text.words import content_keys
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
 _RIVALS = 4
 _TELLING_SHARE = 0.35  # of a claim's words, for sentences to be cited on their strength
+_GLANCE_TOKENS, _SURELY_TALK = 32, math.log(0.9)
 _CLEARLY_BETTER, _ENOUGH = 1.0, 1.5  # in log-odds
 
 
@@ -48,6 +50,8 @@ class Inquiry:
         self._question, self._context, self._verifier = question, context, verifier
         self._ranker = Ranker(context, question) if context.sentences else None
         self._literals = LiteralCheck(texts, question)
+        self._quick = verifier.small if isinstance(verifier, TwoStageVerifier) else None
+        self._loose, self._talk = map(lru_cache(_KEPT_FINDINGS), (self._ranked_if_loose, self._glance))
         self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
         self._known_alone = lru_cache(_KEPT_FINDINGS)(self._alone)
 
@@ -69,7 +73,29 @@ class Inquiry:
             # Saying a wrong number again must not make it an earlier result.
             earlier, end = earlier + _without(claim.claim, finding.wrong_literals), segment.end
 
+    def only_talk(self, answer: Answer) -> bool:
+        """Whether it is plain without any scores that no segment makes a claim."""
+        claims = [statement(answer, number, "", self._question) for number in range(len(answer.segments))]
+        prose = all(segment.kind != "code" for segment in answer.segments)
+        return prose and all(map(self._loose, claims)) and all(map(self._talk, claims))
+
+    def _ranked_if_loose(self, claim: Statement) -> Ranking | None:
+        ranking = self._rank(claim, None, False) if self._quick else None
+        return ranking if ranking and ranking.shared < _TELLING_SHARE else None
+
+    def _glance(self, claim: Statement) -> Finding | None:
+        """For a greeting and the like. It has few of any sentence's words, so a little evidence is as good as much."""
+        if self._quick is None or (ranking := self._loose(claim)) is None:
+            return None
+        evidence = passage(self._context, select(self._context, ranking.cited[:1], ranking.needs, _GLANCE_TOKENS))
+        if self._literals.check(claim.claim, evidence, "", False).faults:
+            return None
+        reading = self._quick.read(claim._replace(evidence=evidence))
+        return Finding(ranking, reading) if reading.no_claim >= _SURELY_TALK else None
+
     def _examine(self, claim: Statement, scores: ClaimScores | None, earlier: str, code: bool) -> Finding:
+        if not code and (talk := self._talk(claim)):
+            return talk
         ranking = self._rank(claim, scores, code)
         if self._verifier is None:
             return Finding(ranking)
@@ -84,7 +110,7 @@ class Inquiry:
         return Finding(ranking, reading, literals.faults, literals.final, new_words)
 
     def _new_words(self, claim: str) -> float:
-        words = {word.key for word in content_words(claim)}
+        words = content_keys(claim)
         return len(words - self._context.vocabulary) / (len(words) + 1)
 
     def citations(self, answer: Answer, number: int, ranking: Ranking) -> tuple[Citation, ...]:
@@ -105,9 +131,8 @@ class Inquiry:
     def _alone(self, claim: Statement, index: int) -> float:
         """Most rivals fail, and the large model would read each of those."""
         assert self._verifier
-        reader = self._verifier.small if isinstance(self._verifier, TwoStageVerifier) else self._verifier
-        evidence = passage(self._context, select(self._context, [index], [], 0))
-        return reader.read(claim._replace(evidence=evidence)).margin
+        evidence = passage(self._context, select(self._context, [index], {}, 0))
+        return (self._quick or self._verifier).read(claim._replace(evidence=evidence)).margin
 
     def _weakest_piece(self, verifier: Verifier, claim: Statement, scores: ClaimScores | None) -> Entailment:
         readings = []
@@ -121,10 +146,10 @@ class Inquiry:
         return min(readings, key=lambda reading: reading.margin)
 
     def _rank(self, claim: Statement, scores: ClaimScores | None, code: bool) -> Ranking:
-        return self._ranker.rank(claim, scores, code) if self._ranker else Ranking({}, [])
+        return self._ranker.rank(claim, scores, code) if self._ranker else Ranking({}, [], {})
 
     def _chosen(self, ranking: Ranking) -> list[int]:
-        return select(self._context, ranking.cited, ranking.order, EVIDENCE_TOKENS)
+        return select(self._context, ranking.cited, ranking.needs, most=MOST_TOKENS)
 
 
 def _without(text: str, spans: Sequence[Span]) -> str:

@@ -18,16 +18,16 @@ from .fragments import Fragment
 
 _KEPT_TOKENS = 20_000  # windows past this many source tokens are read again when they are needed again
 _LONGEST_SHORTLIST = 16
-_RIVAL_SHARE = 0.5  # a unit with less of the top one's attention has the top score in 2 claims of 100
+_RIVAL_SHARE = 0.5  # of the top unit's attention
 
 
 def likeliest(fragment: Fragment, attention: dict[int, float], size: int | None) -> list[int]:
     """The units to mask. Unless `size` is given, about a fixed number of tokens is rerun for each claim. The first,
-    often the whole answer, gets more. A later one stops at the units that are far behind the most attended."""
+    often the whole answer, gets more. A later one whose evidence is plain stops at that."""
     ranked = sorted(attention, key=attention.__getitem__, reverse=True)
     if size is not None:
         return ranked[:size]
-    tokens, least, share = (64, 2, _RIVAL_SHARE) if fragment.claim else (96, 3, 0)
+    tokens, least, share = (48, 2, _RIVAL_SHARE) if fragment.claim else (96, 3, 0)
     size = min(_LONGEST_SHORTLIST, max(least, tokens // (fragment.end - fragment.start)))
     return [unit for unit in ranked[:size] if attention[unit] >= share * attention[ranked[0]]]
 
@@ -76,10 +76,18 @@ class Reading:
 
     def read_ahead(self, number: int, effort: Effort) -> bool:
         """Encode window `number`. Returns whether another is worth encoding."""
-        if number not in self._caches:
-            ids = self.windows[number].ids
-            self._caches.setdefault(number, self.model.read(ids, len(ids), self.model.opening, effort)[1])
+        self._caches.setdefault(number, self._cache(number, effort))
         return number + 1 < self._kept
+
+    def _cache(self, number: int, effort: Effort) -> Cache:
+        """Sources always get a call of their own, so that scores don't depend on whether they were read early."""
+        if number in self._caches:
+            return self._caches[number]
+        ids, model = self.windows[number].ids, self.model
+        cache = model.recent.get(ids) or model.read(ids, len(ids), model.opening, effort)[1]
+        if model.shares_cache:
+            model.recent.keep(cache)
+        return cache
 
     def score(self, tail: list[int], answer: list[int], fragments: list[Fragment], effort: Effort) -> list[Scored]:
         """Fragments that the last call scored after the same tokens are not scored again."""
@@ -105,9 +113,9 @@ class Reading:
     def _read(self, number: int, piece: _Piece, effort: Effort) -> Iterator[_Seen]:
         """Each of the piece's fragments, after window `number`."""
         window = self.windows[number]
-        start, cache = len(window.ids) + piece.start, self._caches.get(number) or self.model.opening
-        watch = Watch(window.first, len(window.ids), self.model.config.num_hidden_layers)
-        states, cache = self.model.read(window.ids + piece.ids, start, cache, effort, watch)
+        start, cache = len(window.ids) + piece.start, self._cache(number, effort)
+        watch = Watch(window.first, len(window.ids), self.model.heads)
+        states, cache = self.model.read(window.ids + piece.ids, start, cache, effort, watch.begin)
         if number < max(1, self._kept):
             self._caches[number] = cache
         watched = watch.result() if self.model.shares_cache else None
@@ -120,9 +128,10 @@ class Reading:
             yield _Seen(dict(zip(ablated, jsd[1:].sum(1), strict=True)), attended, tokens)
 
     def _attention(self, window: Window, watched: np.ndarray | None, row: slice) -> dict[int, float]:
-        """The upper layers' attention to each unit of the window."""
+        """The attention to each unit of the window. A root mean square lets a few words that need a unit count."""
         units, owners = np.unique(self.unit[window.owner[window.first :]], return_inverse=True)
-        totals = np.zeros(len(units)) if watched is None else np.bincount(owners, watched[row].mean(0))
+        by_token = [np.zeros(len(units))] if watched is None else [np.bincount(owners, own) for own in watched[row]]
+        totals = np.sqrt(np.square(by_token).mean(0))
         return {int(unit): float(total) for unit, total in zip(units, totals, strict=True) if unit >= 0}
 
     def _ablate(

@@ -95,6 +95,10 @@ def content_words(text: str) -> list[Word]:
     return [word for word in split_words(text) if word.kind != "stop"]
 
 
+def content_keys(text: str) -> set[str]:
+    return {word.key for word in content_words(text)}
+
+
 def keys(text: str) -> set[str]:
     return {word.key for word in split_words(text)}
 

@@ -16,7 +16,7 @@ FILLER = " ".join(f"Shelf {n} holds maps of the northern coast." for n in range(
 def evidence(claim, *sources, room=30):
     context = Context(Sources(sources))
     ranking = Ranker(context, "").rank(Statement("", "", "", "", claim), None)
-    chosen = select(context, ranking.cited, ranking.order, room, lambda text: len(text.split()))
+    chosen = select(context, ranking.cited, ranking.needs, room, size=lambda text: len(text.split()))
     return passage(context, chosen), [citation.quote for citation in ranking.citations]
 
 

@@ -22,6 +22,7 @@ NAME = "rag_attrib"
 _BLOCK = 96
 _UNFUSED = {"cpu"}  # where torch's fused kernel is no faster than plain products, and in bfloat16 half as fast
 Layers = list[tuple[Tensor, Tensor]]
+Watcher = Callable[[int, Tensor], None]  # gets a layer's number and its [heads, queries, keys] weights
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Pass:
     cached: int
     positions: Tensor
     visible: Tensor | None = None  # [queries, keys]; None means causal
-    watch: Callable[[int, Tensor], None] | None = None  # gets the layer's number and its [heads, queries, keys] weights
+    watch: Watcher | None = None
     keep: bool = True
     layers: Layers = field(default_factory=list)
     layer: int = 0

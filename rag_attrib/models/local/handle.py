@@ -15,7 +15,6 @@ from ...errors import ScoringError, SetupError
 from ...runtime import giving_way, model_thread
 from ..memory import release_freed
 from ..pins import SCORER
-from ..prompt import SAMPLE
 from . import kernel_caches  # noqa: F401 (as early as can be)
 
 if TYPE_CHECKING:
@@ -26,6 +25,7 @@ T = TypeVar("T")
 
 DEFAULT_MODEL = SCORER
 _SMALLEST_STEP = 8
+_KEPT_BYTES = 200_000_000
 _PACKABLE = {"llama", "mistral", "qwen2", "qwen3", "gemma2"}
 
 
@@ -111,17 +111,20 @@ class ModelHandle:
 
     def _load(self) -> tuple[LocalModel, Layout]:
         from .layout import Layout, window_of
-        from .model import LocalModel
+        from .model import LocalModel, RecentCaches
         from .packing import pack
+        from .probe import probe
 
         if self._loaded is None:
             model, tokenizer = self.own_copy()
             layout, local = Layout(tokenizer, window_of(model)), LocalModel(model)
             if self._by_name and model.config.model_type in _PACKABLE:
                 pack(model, int8=self._rough and local.shares_cache and model.config.model_type == "llama")
-            if self._by_name:
-                local.keep_opening([*layout.head, *layout.tail(SAMPLE)[0]])
-                release_freed()
+            if local.shares_cache:
+                cache = probe(local, layout)
+                if self._by_name:  # or else its owner may change its weights
+                    local.opening, local.recent = cache, RecentCaches(_KEPT_BYTES)
+            release_freed()
             self._loaded = local, layout
         return self._loaded
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from inspect import signature
@@ -16,9 +16,9 @@ from ...errors import ScoringError
 from ...runtime import checkpoint, giving_way
 from .._private import set_attention, swappable_attention
 from . import attention
-from .attention import Layers, Pass
+from .attention import Layers, Pass, Watcher
 from .devices import input_device
-from .watch import Watch
+from .watch import Heads
 
 logger = logging.getLogger("rag_attrib")
 
@@ -36,6 +36,22 @@ class Cache:
     def shared_with(self, ids: Sequence[int]) -> int:
         differences = (n for n, (ours, theirs) in enumerate(zip(self.ids, ids, strict=False)) if ours != theirs)
         return next(differences, min(len(self.ids), len(ids)))
+
+
+class RecentCaches:
+    """The caches of the sources that were read last, in at most `room` bytes."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._kept = room, dict[tuple[int, ...], Cache]()
+
+    def get(self, ids: Sequence[int]) -> Cache | None:
+        return self._kept.get(tuple(ids))
+
+    def keep(self, cache: Cache) -> None:
+        self._kept.pop(key := tuple(cache.ids), None)
+        self._kept[key] = cache
+        while sum(part.nbytes for own in self._kept.values() for layer in own.layers for part in layer) > self._room:
+            del self._kept[next(iter(self._kept))]
 
 
 @dataclass(frozen=True)
@@ -82,19 +98,21 @@ class LocalModel:
         self._offloaded = any(weight.is_meta for weight in model.parameters())
         self.shares_cache = self._try_shared_cache()
         self.opening = Cache()  # of the tokens that every prompt starts with
-
-    @torch.inference_mode()
-    def keep_opening(self, ids: Sequence[int]) -> None:
-        """Only for a model whose weights nobody else can change. This is also the sample of any 8-bit layers, so what
-        later prompts share with it stays exact. In 8 bits, their first token alone would spoil every prediction.
-        """
-        states, self.opening = self.read(ids, 0, Cache(), Effort())
-        self.logits(states)
+        self.recent = RecentCaches(0)
+        self.heads: Heads = {}  # those that look at a claim's evidence
 
     def read(
-        self, ids: Sequence[int], start: int, cache: Cache, effort: Effort, watch: Watch | None = None
+        self,
+        ids: Sequence[int],
+        start: int,
+        cache: Cache,
+        effort: Effort,
+        watch: Callable[[int], Watcher] | None = None,
     ) -> tuple[Tensor, Cache]:
-        """The states at `ids[start:]`, and the cache of all `ids`. Whatever `cache` shares with them is reused."""
+        """The states at `ids[start:]`, and the cache of all `ids`. Whatever `cache` shares with them is reused.
+
+        `watch` is told how many of a forward call's rows are wanted, and gives what sees their attention.
+        """
         if not self.shares_cache:
             return self._recompute(ids, len(ids) - start, effort), Cache(ids)
         done, layers, states = min(cache.shared_with(ids), start), cache.layers, []
@@ -103,7 +121,7 @@ class LocalModel:
             end = min(start, done + 8 * effort.step) if only_read else min(len(ids), done + effort.step)
             run = Pass(layers, done, torch.arange(done, end, device=self.device))
             if watch and not only_read and end > start:
-                run.watch = watch.begin(end - max(done, start))
+                run.watch = watch(end - max(done, start))
             output = self._forward(ids[done:end], run, effort)
             states.append(output.last_hidden_state[0, max(0, start - done) :].clone())
             done, layers = end, run.layers

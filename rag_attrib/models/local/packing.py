@@ -42,19 +42,21 @@ class PackedLinear(nn.Module):
 
 
 class QuantisedLinear(nn.Module):
-    """Its first call is the sample that its ranges are set by, and is still answered in float32."""
+    """Its first call is the sample that its ranges are set by, and is still answered in float32. Later prompts must
+    start from that call's cache: a text's first token has values a thousand times the others', which 8 bits spoil.
+    """
 
     def __init__(self, linear: nn.Linear, operators: Int8Operators) -> None:
         super().__init__()
         self._exact: nn.Linear | None = linear
         self._operators = operators
+        self._product: Int8Linear
 
     def forward(self, rows: Tensor) -> Tensor:
         if (linear := self._exact) is None:
             return in_few_shapes(self._product, rows)
         bias = rows.new_zeros(linear.out_features) if linear.bias is None else linear.bias
-        sample = rows.flatten(0, -2)[1:]  # a text's first token has values a thousand times the others'
-        self._product, self._exact = Int8Linear(linear.weight, bias, sample, self._operators), None
+        self._product, self._exact = Int8Linear(linear.weight, bias, rows.flatten(0, -2)[1:], self._operators), None
         return linear(rows)
 
 

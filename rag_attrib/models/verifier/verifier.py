@@ -9,7 +9,7 @@ from pathlib import Path
 import regex
 
 from ...core.entailment import Entailment, Statement
-from ...text.words import content_words, keys
+from ...text.words import content_keys, keys
 from .bases import LARGE, SMALL
 from .reader import Reader
 
@@ -59,14 +59,14 @@ class TwoStageVerifier:
 def _is_near_its_evidence(statement: Statement) -> bool:
     """A sentence with no word of its evidence is talk, another language, or a fact from memory. The small model is the
     better reader of all three: the large one takes what it knows to be true for supported."""
-    words = {word.key for word in content_words(statement.claim)}
+    words = content_keys(statement.claim)
     return len(words) < _SENTENCE_WORDS or not words.isdisjoint(keys(statement.evidence))
 
 
 def _echoes_the_question(statement: Statement) -> bool:
     """Whether the claim says the question again, with words that the evidence lacks. Both models must accept that,
     since the large one is apt to take the question for evidence."""
-    words = {word.key for word in content_words(statement.claim)}
+    words = content_keys(statement.claim)
     echoed = words & keys(statement.question)
     return len(echoed) >= max(_SENTENCE_WORDS, len(words) - 1) and not echoed <= keys(statement.evidence)
 
