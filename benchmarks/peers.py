@@ -13,28 +13,6 @@ def _context_cite():
     return context_cite
 
 
-def context_cite_scores(model, tokenizer, sentences: list[str], question: str, answer: str) -> np.ndarray:
-    """The whole package at its default settings, given the answer."""
-    package = _context_cite()
-
-    class Partitioner(package.context_partitioner.BaseContextPartitioner):
-        num_sources = len(sentences)
-
-        def split_context(self):
-            pass
-
-        def get_source(self, index):
-            return sentences[index]
-
-        def get_context(self, mask=None):
-            return " ".join(s for index, s in enumerate(sentences) if mask is None or mask[index])
-
-    context = " ".join(sentences)
-    citer = package.ContextCiter(model, tokenizer, context, question, partitioner=Partitioner(context))
-    citer._cache["output"] = citer._get_prompt_ids(return_prompt=True)[1] + answer
-    return citer.get_attributions(verbose=False)
-
-
 def context_cite_fit(logprobs, count: int, budget: int) -> np.ndarray:
     """Its masks, its target and its solver, on `logprobs(mask)`, which gives the answer's token log-probs."""
     package = _context_cite()

@@ -1,28 +1,44 @@
-"""What a check costs, beside a plain pass, the paper's loop and ContextCite: python -m benchmarks.speed DATA
+"""What a check costs, beside one pass of the fastest peer: python -m benchmarks.speed DATA
 
-Methods take turns on each row, and ratios are medians over rows. The causal model is in float32 on every side. Run it
-on an idle machine.
+The peer is LettuceDetect's shape: ModernBERT-base with a token head, over the sources, the question and the answer.
+Methods take turns on each row, and ratios are medians over rows. Run it on an idle machine.
 """
 
 import re
+import subprocess
+import sys
 import time
+from collections import defaultdict
 from functools import partial
+from itertools import count
 from statistics import median
 
 import torch
+from langchain_core.documents import Document
+from llama_index.core import MockEmbedding, Settings, SummaryIndex
+from llama_index.core.schema import TextNode
+from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from rag_attrib import AnswerStream, ArcJsd, Guard
-from rag_attrib.core.context import Context
-from rag_attrib.core.sources import Sources
-from rag_attrib.models.local import loading
-from rag_attrib.models.local.divergence import jsd, probabilities
-from rag_attrib.models.prompt import OPENING, SOURCE_END, closing
+from rag_attrib.langchain import guard_chain
+from rag_attrib.llamaindex import guard_query_engine
+from rag_attrib.models.local.packing import pack
 from rag_attrib.runtime import model_thread
+from tests.langchain import parts as lc
+from tests.llamaindex import parts as li
+from tests.serve.servers import in_thread
 
-from .data import load, read, request
+from .data import by_group, load, request
 from .metrics import table
 from .outputs import arguments
-from .peers import context_cite_scores
+
+PEER = "answerdotai/ModernBERT-base"
+TALK = ["You're welcome!", "Glad that helped. Is there anything else that you need?", "Hello! How can I help today?"]
+_STARTING = """
+from rag_attrib import Guard
+Guard().check(answer="The bridge opened in {}.", sources=["The Karvel Bridge opened to traffic in 1932."])
+"""
+_copies = count()
 
 
 def seconds(work) -> float:
@@ -31,117 +47,136 @@ def seconds(work) -> float:
     return time.perf_counter() - started
 
 
-def on_model_thread(work):
-    """A second thread would bring a second OpenMP team, which slows every method."""
-    return model_thread.submit(work).result()
-
-
-class Stock:
-    """Unchanged transformers. It too makes logits for the answer alone."""
-
-    def __init__(self, name: str) -> None:
-        self.model, self.tokenizer = loading.load(name, None, torch.float32, False), loading.load_tokenizer(name, False)
-
-    def plain(self, row: dict) -> None:
-        on_model_thread(lambda: self._logits(row))
-
-    @torch.inference_mode()
-    def _logits(self, row: dict, without=None) -> torch.Tensor:
-        texts = [source["text"] for source in row["sources"]]
-        if without:
-            texts[without.source] = texts[without.source][: without.start] + texts[without.source][without.end :]
-        sources = "".join(f"{s['title']}\n{text}{SOURCE_END}" for s, text in zip(row["sources"], texts, strict=True))
-        turn = [{"role": "user", "content": OPENING + sources + closing(row["question"])}]
-        prompt = self.tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
-        answer = self.tokenizer(row["answer"]).input_ids
-        ids = torch.tensor([self.tokenizer(prompt).input_ids + answer], device=self.model.device)
-        return self.model(ids, use_cache=False, logits_to_keep=len(answer) + 1).logits[0].cpu()
-
-    def paper_loop(self, row: dict) -> list[float]:
-        full = probabilities(self._logits(row))
-        return [
-            float(jsd(full, probabilities(self._logits(row, s))).sum())
-            for s in Context(Sources(row["sources"])).sentences
-        ]
-
-    def context_cite(self, row: dict) -> None:
-        sentences = [sentence.text for sentence in Context(Sources(row["sources"])).sentences]
-        context_cite_scores(self.model, self.tokenizer, sentences, row["question"], row["answer"])
-
-
-def wait_after_last_word(guard: Guard, row: dict, words_a_second: float) -> float:
-    """The sources are known when the LLM starts, and it writes at a steady rate."""
-    stream, started = AnswerStream(guard, question=row["question"], sources=row["sources"]), time.perf_counter()
-    for number, word in enumerate(re.findall(r"\s*\S+|\s+", row["answer"]), 1):
-        time.sleep(max(0, started + number / words_a_second - time.perf_counter()))
-        stream.feed(word)
-    stream.close()
-    assert stream.verdict.status != "error"
-    return time.perf_counter() - started - number / words_a_second
-
-
 def check(guard: Guard, row: dict) -> float:
     started = time.perf_counter()
     assert guard.check(**request(row)).status != "error"
     return time.perf_counter() - started
 
 
-def with_ratio(times: list[float], bases: list[float]) -> list[str]:
-    return [f"{median(times):.2f}", f"{median(a / b for a, b in zip(times, bases, strict=True)):.2f}"]
+def unseen(row: dict) -> dict:
+    """With sources that the scorer has not kept from an earlier check."""
+    first, *rest = row["sources"]
+    return {**row, "sources": [{**first, "text": f"{first['text']}\n\n{next(_copies)}"}, *rest]}
 
 
-def costs(guard: Guard, stock: Stock, sets: dict[str, list[dict]]) -> None:
+class Peer:
+    """It runs on the models' thread, since a second OpenMP team would slow every method."""
+
+    def __init__(self, int8: bool) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(PEER)
+        self.model = AutoModelForTokenClassification.from_pretrained(PEER, dtype=torch.float32)
+        if int8:
+            pack(self.model, int8=True)
+
+    def __call__(self, row: dict) -> float:
+        return seconds(lambda: model_thread.submit(partial(self._read, row)).result())
+
+    @torch.inference_mode()
+    def _read(self, row: dict) -> None:
+        prompt = "\n".join([row["question"], *(source["text"] for source in row["sources"])])
+        self.model(**self.tokenizer(prompt, row["answer"], return_tensors="pt"))
+
+
+class Pace:
+    """A scripted LLM's log, which holds it to so many words a second. It starts as soon as the sources are known."""
+
+    def __init__(self, rate: float) -> None:
+        self.rate, self.last = rate, 0.0
+
+    def append(self, entry: object) -> None:
+        if isinstance(entry, str):
+            self.last = (self.last or time.perf_counter()) + 1 / self.rate
+            time.sleep(max(0, self.last - time.perf_counter()))
+
+
+def stream(guard: Guard, row: dict, pace: Pace) -> str:
+    words = (pace.append(word) or word for word in re.findall(r"\s*\S+", row["answer"]))
+    return "".join(AnswerStream(guard, question=row["question"], sources=row["sources"]).gate(words))
+
+
+def chain(guard: Guard, row: dict, pace: Pace) -> str:
+    retriever = lc.retriever([Document(s["text"], metadata={"title": s["title"]}) for s in row["sources"]])
+    app = guard_chain(lc.lcel(lc.Scripted(reply=row["answer"], log=pace), retriever), guard)
+    return "".join(app.stream(row["question"]))
+
+
+def engine(guard: Guard, row: dict, pace: Pace) -> str:
+    index = SummaryIndex([TextNode(text=s["text"], metadata={"title": s["title"]}) for s in row["sources"]])
+    app = index.as_query_engine(llm=li.Scripted(reply=row["answer"], log=pace), streaming=True)
+    return "".join(guard_query_engine(app, guard).query(row["question"]).response_gen)
+
+
+def wait(app, guard: Guard, rate: float, row: dict) -> float:
+    app(guard, unseen(row), pace := Pace(rate))
+    return time.perf_counter() - pace.last
+
+
+def beside_the_peer(guard: Guard, rows: list[dict], rate: float, few: int) -> None:
+    """The adapters and the server take only the first `few` rows."""
+    peers, times = {"the peer": Peer(False), "the peer in 8 bits": Peer(True)}, defaultdict(list)
+    for peer in peers.values():
+        peer(rows[-1])
+    with in_thread(guard) as url:
+        methods = {
+            **peers,
+            "check": lambda row: check(guard, row),
+            "check, with the same sources again": lambda row: check(guard, row),
+            "check of small talk": lambda row: check(guard, {**unseen(row), "answer": TALK[len(times["check"]) % 3]}),
+            "wait, AnswerStream": partial(wait, stream, guard, rate),
+        }
+        others = {
+            "wait, LangChain chain": partial(wait, chain, guard, rate),
+            "wait, LlamaIndex engine": partial(wait, engine, guard, rate),
+            "wait, stream through the server": partial(wait, stream, Guard(server=url), rate),
+        }
+        for number, row in enumerate(rows):
+            for name, method in (methods | others if number < few else methods).items():
+                times[name].append(method(row))
+    lines = [
+        [name, len(own), f"{median(own):.2f}", *(_ratio(own, times[peer]) for peer in peers)]
+        for name, own in times.items()
+    ]
+    table(f"Waits are after the last word, at {rate:g} a second", ["", "n", "s", *(f"of {p}" for p in peers)], lines)
+
+
+def _ratio(times: list[float], bases: list[float]) -> str:
+    return f"{median(a / b for a, b in zip(times, bases, strict=False)):.2f}"
+
+
+def growth(guard: Guard, rows: list[dict], few: int) -> None:
+    """More sources are other rows'. A longer answer says itself again, and each copy of a claim is read anew."""
+    times = defaultdict(list)
+    for number, row in enumerate(rows[:few]):
+        more = [source for other in rows[number:][:10] for source in other["sources"]]
+        longer = "\n\n".join(re.sub(r"(?<=\w) (?=\w)", " " * (copy + 1), row["answer"]) for copy in range(10))
+        for name, changed in (("", {}), ("sources", {"sources": more}), ("answer", {"answer": longer})):
+            times[name].append(check(guard, unseen({**row, **changed})))
+    lines = [[name, few, f"{median(own):.1f}", _ratio(own, times[""])] for name, own in times.items() if name]
+    table("At ten times the size", ["", "n", "s", "times as long"], lines)
+
+
+def starting(few: int) -> None:
     lines = []
-    for name, rows in sets.items():
-        plain, whole = zip(*[(seconds(partial(stock.plain, row)), check(guard, row)) for row in rows], strict=True)
-        lines.append([name, len(rows), f"{median(plain):.2f}", *with_ratio(whole, plain)])
-    table("A whole check", ["", "n", "plain pass, s", "check, s", "in passes"], lines)
-
-
-def waits(guard: Guard, sets: dict[str, list[dict]], rates: list[float]) -> None:
-    lines = []
-    for name, rows in sets.items():
-        runs = [(check(guard, row), *(wait_after_last_word(guard, row, rate) for rate in rates)) for row in rows]
-        whole, *waited = zip(*runs, strict=True)
-        lines += [[name, len(rows), rate, *with_ratio(own, whole)] for rate, own in zip(rates, waited, strict=True)]
-    table("The wait after the last word", ["", "n", "words a second", "wait, s", "of a whole check"], lines)
-
-
-def four_paragraphs(row: dict) -> dict:
-    """Those with the evidence, and the first of the others. Both other methods cost more the longer the sources."""
-    needed = {evidence["source"] for evidence in row["evidence"]}
-    kept = sorted(sorted(range(len(row["sources"])), key=lambda number: number not in needed)[:4])
-    return {**row, "sources": [row["sources"][number] for number in kept]}
-
-
-def peers(guard: Guard, stock: Stock, rows: list[dict]) -> None:
-    lines, rows = [], list(map(four_paragraphs, rows))
-    for name, method in (("the paper's loop", stock.paper_loop), ("ContextCite", stock.context_cite)):
-        runs = [(seconds(partial(on_model_thread, partial(method, row))), check(guard, row)) for row in rows]
-        lines.append([name, len(rows), *with_ratio(*zip(*runs, strict=True))])
-    table("Attribution alone, on hotpotqa cut to four paragraphs", ["", "n", "s", "times a whole check"], lines)
-
-
-def main() -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, default=9)
-    parser.add_argument("--rates", type=float, nargs="+", default=[40, 20], help="words a second")
-    parser.add_argument("--tables", nargs="+", default=["costs", "waits", "peers"])
-    options = parser.parse_args()
-    guard, stock = Guard(ArcJsd(options.model, dtype="float32")), on_model_thread(lambda: Stock(options.model))
-    hotpot = read(options.data, "hotpotqa")
-    long = list({r["group"]: r for r in load(options.data, "ragtruth_qa") if len(r["answer"]) > 500}.values())
-    streamed = {"chat_en": load(options.data, "chat_en")[::4], "ragtruth_qa, long answers": long}
-    streamed = {name: rows[: options.rows] for name, rows in streamed.items()}
-    check(guard, hotpot[-1])
-    stock.plain(hotpot[-1])
-    if "costs" in options.tables:
-        costs(guard, stock, {"hotpotqa": hotpot[: options.rows], **streamed})
-    if "waits" in options.tables:
-        waits(guard, streamed, options.rates)
-    if "peers" in options.tables:
-        peers(guard, stock, hotpot[:5])
+    for name, year in (("the small model is sure", 1932), ("both models read it", 1957)):
+        run = partial(subprocess.check_call, [sys.executable, "-c", _STARTING.format(year)])
+        lines.append([name, few, f"{median(seconds(run) for _ in range(few)):.1f}"])
+    table("A process that checks one short claim", ["", "n", "s"], lines)
 
 
 if __name__ == "__main__":
-    main()
+    parser = arguments(__doc__)
+    parser.add_argument("--rows", type=int, default=30)
+    parser.add_argument("--few", type=int, default=6, help="rows for the adapters, and a third as many for the rest")
+    parser.add_argument("--rate", type=float, default=40, help="words a second")
+    parser.add_argument("--tables", nargs="+", default=["peer", "growth", "starting"])
+    options = parser.parse_args()
+    Settings.llm, Settings.embed_model = li.Scripted(reply=""), MockEmbedding(embed_dim=4)
+    right = [row for row in load(options.data, "documents") if row["supported"]]
+    chosen = [group[0] for group in by_group(right)][: options.rows]
+    if "starting" in options.tables:
+        starting(options.few // 3)
+    (default := Guard(ArcJsd(options.model))).warm_up()
+    if "peer" in options.tables:
+        beside_the_peer(default, chosen, options.rate, options.few)
+    if "growth" in options.tables:
+        growth(default, chosen, options.few // 3)
