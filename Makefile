@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet -c constraints.txt
+# Two processes with a thread each get more out of two cores than one with two.
+PYTEST = OMP_NUM_THREADS=1 LLAMA_ARG_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 NEIGHBOURS = 'sentence-transformers==5.1.*' 'llama-index-llms-openai==0.7.*'
 
 # Empty but for uv, since pip backtracks for minutes on old versions, and for hard links to the torch in .venv.
@@ -16,10 +18,10 @@ demo: .venv/demo-ready
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev-ready
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 test-fast: .venv/dev-ready
-	$(BIN)/python -m pytest -m "not model"
+	$(PYTEST) -m "not model"
 
 # The tests, with each dependency but torch at its lower bound.
 test-oldest: .venv-oldest/ready

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -65,14 +65,14 @@ class Matcher:
         topic = self.bm25(keys | self.asked | content_keys(leans_on))
         score = nothing if scores is None else _relative(np.maximum(scores.scores, 0))
         attention = nothing if scores is None or scores.attention is None else scores.attention
-        held = self.holding(keys)
         return {
             "score": score,
             "score_alone": nothing if attention.any() else score,
             "attention": _relative(attention),
             "attention_a_word": np.sqrt(_relative(attention / self._sizes)),
-            "rare_words": (held / np.maximum(1, held.sum(1, keepdims=True))).sum(0) / math.sqrt(len(keys) + 2),
-            "words_claimed": held.sum(0) / self._sizes,
+            "rare_words": sum((own / max(1, own.sum()) for own in self.holding(keys)), nothing)
+            / math.sqrt(len(keys) + 2),
+            "words_claimed": sum(self.holding(keys), nothing) / self._sizes,
             "new_words": _relative(self._shared(keys - self.asked)),
             "words": _relative(self._shared(keys)),
             "pairs": np.log1p(pairs),
@@ -85,9 +85,9 @@ class Matcher:
             **self._fixed,
         }
 
-    def holding(self, keys: set[str]) -> np.ndarray:
-        """[key, sentence]: 1 where it has that key."""
-        return np.array([self._held([key]) for key in sorted(keys)]).reshape(len(keys), len(self._length))
+    def holding(self, keys: set[str]) -> Iterator[np.ndarray]:
+        """For each key, 1 at the sentences that have it."""
+        return (self._held([key]) for key in sorted(keys))
 
     def _held(self, keys: Iterable[str | tuple[str, str]]) -> np.ndarray:
         found = np.zeros(len(self._length))

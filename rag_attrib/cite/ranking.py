@@ -85,13 +85,15 @@ class Ranker:
             links = copied and features["score"][index] >= 0.3 and self._adds(index, cited, self.matcher.asked) > 1
             if len(cited) < MAX_CITATIONS and (needs[index] > _LIKELY or links or self._adds(index, cited, specific)):
                 cited.append(index)
+        cited.sort(key=order.index)
         return Ranking(quotes, cited, needs, 1 - len(keys.difference(*map(self._keys, cited))) / max(1, len(keys)))
 
     def candidates(self, features: Features, keys: set[str], code: bool) -> tuple[list[int], Features]:
         """The best sentences in order, and what speaks for each being needed, given those that rank above it."""
         merit, order = self._ordered(features)
         at, behind = np.array(order), merit[order] - merit[order[0]]
-        share, held = np.exp(behind) / np.exp(behind).sum(), self.matcher.holding(keys)[:, at]
+        share = np.exp(behind) / np.exp(behind).sum()
+        held = np.array([own[at] for own in self.matcher.holding(keys)]).reshape(len(keys), len(at))
         adds = np.diff(np.maximum.accumulate(held, axis=1), axis=1, prepend=0).sum(0)
         source, parent, others = self.matcher.source_of[at], self._parents[at], 1 - np.eye(len(at))
         near, under = (source[:, None] == source) * np.exp(-abs(at[:, None] - at) / 3), parent[:, None] == at

@@ -163,7 +163,7 @@ class Checker:
         askable = self.judge if request.answer.finished else None
         if askable and request.checkable and needs_opinion(request.answer, claims, self.doubts, self.on_ungrounded):
             verdict, claims = second_opinion(askable, verdict, request, scores, claims, self._spare(case, ends))
-        verdict = summed_up(verdict, scores and scores.thinned(), claims)
+        verdict = summed_up(verdict, request, scores and scores.thinned(), claims)
         return apply_policy(verdict, request, claims, self.on_ungrounded, self.notation, case.shown)
 
     def doubts(self, claim: Claim | None) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass, replace
+from itertools import compress
 
 from ..core.attribution import Attribution
 from ..core.entailment import Verifier
@@ -27,7 +28,7 @@ class ClaimGate:
     verifier: Verifier | None
 
     def claims(self, request: Request, attribution: Attribution | None) -> list[Claim | None]:
-        """One for each segment of the answer, or None where it asserts nothing. No attribution means no sources."""
+        """One for each segment of the answer, or None where it asserts nothing. Without scores, none is supported."""
         spans = [request.answer.original(start, end) for start, end, _ in request.answer.segments]
         if attribution and [(scores.start, scores.end) for scores in attribution.claims] != spans:
             raise ScoringError("The scorer did not score every claim.")
@@ -62,23 +63,24 @@ class ClaimGate:
         return replace(claim, decided_by="literals") if finding.final else claim
 
 
-def summed_up(blank: Verdict, attribution: Attribution | None, judged: list[Claim | None]) -> Verdict:
+def summed_up(blank: Verdict, request: Request, attribution: Attribution | None, judged: list[Claim | None]) -> Verdict:
     """The verdict before the policy has a say."""
     claims = tuple(claim for claim in judged if claim)
     if not claims:
         return replace(blank, status=Status.NO_CLAIMS, support=1.0)
-    if attribution is None:
+    if not request.checkable:
         reason = "The answer makes claims, and there are no sources to check them against."
         return replace(blank, status=Status.NO_SOURCES, claims=claims, reason=reason)
     failed = sum(not claim.supported for claim in claims)
-    scored = tuple(scores for scores, claim in zip(attribution.claims, judged, strict=True) if claim)
+    if attribution:  # which small talk lacks, though a judge may find a claim in it
+        attribution = replace(attribution, claims=tuple(compress(attribution.claims, judged)))
     return replace(
         blank,
         status=Status.UNGROUNDED if failed else Status.GROUNDED,
         support=min(claim.support for claim in claims),
         claims=claims,
         reason=f"The sources don't support {failed} of {len(claims)} claims." if failed else None,
-        attribution=replace(attribution, claims=scored),
+        attribution=attribution,
     )
 
 

@@ -40,7 +40,7 @@ class Remote(Scorer):
 
     def score(self, request: Request) -> Attribution:
         if (attribution := self.assess(request).attribution) is None:
-            raise ScoringError("There is nothing to score: no sources, or no answer.")
+            raise ScoringError("There is nothing to score: no sources, or no claim.")
         return attribution
 
     def prepare(self, sources: Sources) -> None:

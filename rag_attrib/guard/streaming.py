@@ -72,7 +72,7 @@ class AnswerStream:
         self._settled: Request | None = None
         self._known: Sources | None = None
         self._ahead: Future[None] | None = None
-        self._closed = threading.Event()
+        self._reading, self._closed = False, threading.Event()  # whether the work ahead has its turn
         # CAMAB would spend its whole budget again on each sentence, and the paper's gate judges only whole answers.
         self._looking = guard.scorer.incremental and guard.on_ungrounded != "shadow"
         self._flows = guard.on_ungrounded in BY_SENTENCE and guard.gate != "paper"
@@ -107,6 +107,9 @@ class AnswerStream:
         """Judge the whole draft, or `draft` in its place. Returns the rest of the text to show."""
         self._looking, written = False, "".join(self._pieces)
         draft = written if draft is None else draft
+        if not self._reading:  # under overload it may never get one
+            self._closed.set()
+            self._ahead = None
         try:
             verdict = self.guard.submit(self._case(draft), stop)
         finally:
@@ -186,7 +189,9 @@ class AnswerStream:
                 if request := self._extended():
                     ends = self.guard.deadline and time.monotonic() + self.guard.deadline
                     with self.guard.turn(request.question, request.draft, request.sources, ends):
+                        self._reading = True
                         self.guard.assess(request)
+                    self._reading = False
         except Exception:
             self._looking = False
 

@@ -50,7 +50,7 @@ class Inquiry:
         self._question, self._context, self._verifier = question, context, verifier
         self._ranker = Ranker(context, question) if context.sentences else None
         self._literals = LiteralCheck(texts, question)
-        self._quick = verifier.small if isinstance(verifier, TwoStageVerifier) else None
+        self._quick = verifier.small if isinstance(verifier, TwoStageVerifier) and self._ranker else None
         self._loose, self._talk = map(lru_cache(_KEPT_FINDINGS), (self._ranked_if_loose, self._glance))
         self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
         self._known_alone = lru_cache(_KEPT_FINDINGS)(self._alone)
@@ -80,6 +80,7 @@ class Inquiry:
         return prose and all(map(self._loose, claims)) and all(map(self._talk, claims))
 
     def _ranked_if_loose(self, claim: Statement) -> Ranking | None:
+        checkpoint()
         ranking = self._rank(claim, None, False) if self._quick else None
         return ranking if ranking and ranking.shared < _TELLING_SHARE else None
 

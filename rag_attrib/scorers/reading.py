@@ -85,8 +85,7 @@ class Reading:
             return self._caches[number]
         ids, model = self.windows[number].ids, self.model
         cache = model.recent.get(ids) or model.read(ids, len(ids), model.opening, effort)[1]
-        if model.shares_cache:
-            model.recent.keep(cache)
+        model.recent.keep(cache)
         return cache
 
     def score(self, tail: list[int], answer: list[int], fragments: list[Fragment], effort: Effort) -> list[Scored]:

@@ -28,6 +28,12 @@ def test_a_sentence_comes_with_its_title_heading_and_lead_in():
     assert read == "§ Lumo lamp: Warranty. … These are excluded: … - Batteries."
 
 
+def test_only_a_sentence_that_may_be_needed_gets_room_beyond_the_usual():
+    context = Context(Sources([FILLER]))
+    assert select(context, [0], {9: 0.3, 19: 0.001, 29: 0.2}, room=1, most=99) == [0, 9, 29]
+    assert select(context, [0], {9: 0.3, 29: 0.2}, room=1, most=30) == [0, 9]
+
+
 def test_a_row_is_read_with_its_columns_and_cited_in_place_of_the_header():
     table = "| Room | Seats |\n|---|---|\n| Ash | 4 |\n| Yew | 9 |"
     read, cited = evidence("The Yew room has nine seats.", table)

@@ -158,6 +158,42 @@ def test_prepared_sources_are_not_read_again(tiny_scorer):
     assert warm.claims[0].scores == pytest.approx(cold.claims[0].scores, abs=1e-4)
 
 
+def test_the_models_heads_find_what_a_paraphrase_rests_on(scorer):
+    answers = {"The hall needed rebuilding once the water had gone.": "flood", "It was drawn up by Marrow.": "engineer"}
+    for answer, word in answers.items():
+        found = scorer.attribute(answer=answer, sources=SOURCES)
+        best = found.sentences[np.argmax(found.claims[0].attention)]
+        assert word in SOURCES[best.source][best.start : best.end]
+
+
+def test_the_default_precision_agrees_with_float32(scorer):
+    request = {"question": QUESTION, "answer": ANSWER, "sources": SOURCES}
+    fast, plain = scorer.attribute(**request), ArcJsd(dtype="float32").attribute(**request)
+    assert [np.argmax(claim.scores) for claim in fast.claims] == [np.argmax(claim.scores) for claim in plain.claims]
+    assert np.mean([abs(a.jsd - b.jsd) for a, b in zip(fast.tokens, plain.tokens, strict=True)]) < 0.03
+
+
+def test_a_model_whose_window_is_shorter_than_the_probe_loads(tokenizer, tmp_path):
+    model = tiny_model("llama", tokenizer)
+    model.config.max_position_embeddings = 128
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    assert any(sentence.score for sentence in ArcJsd(tmp_path).attribute(answer=GOOD, sources=SOURCES).sentences)
+
+
+def test_recent_sources_are_not_read_again_and_give_the_same_scores(tiny_folder):
+    scorer = ArcJsd(tiny_folder)
+    first, again = (scorer.attribute(question=QUESTION, answer=GOOD, sources=SOURCES) for _ in range(2))
+    assert again.tokens_spent < first.tokens_spent - 50 and again.claims == first.claims
+
+
+def test_recent_sources_are_kept_within_their_room():
+    recent = local.RecentCaches(room=200)
+    for number, size in enumerate([10, 10, 10, 99]):
+        recent.keep(local.Cache([number], [(torch.zeros(size), torch.zeros(size))]))
+    assert [bool(recent.get([number])) for number in range(4)] == [False, True, True, False]
+
+
 def test_a_growing_answer_extends_the_cache(tiny_scorer):
     sources = Guard(tiny_scorer).prepare(SOURCES)
     tiny_scorer.attribute(question=QUESTION, answer=GOOD, sources=sources)

@@ -92,6 +92,7 @@ class ModelHandle:
             except (MemoryError, RuntimeError) as error:
                 if isinstance(error, RuntimeError) and "memory" not in str(error).lower():
                     raise
+            model.recent.clear()
             torch.cuda.empty_cache()
             step //= 4
         raise ScoringError("Out of memory, even in the smallest pieces. Use a smaller model or a smaller window=.")

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from inspect import signature
 from typing import Any
 
@@ -33,6 +34,11 @@ class Cache:
     ids: Sequence[int] = ()
     layers: Layers = field(default_factory=list)
 
+    @cached_property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(part.nbytes for layer in self.layers for part in layer)
+
     def shared_with(self, ids: Sequence[int]) -> int:
         differences = (n for n, (ours, theirs) in enumerate(zip(self.ids, ids, strict=False)) if ours != theirs)
         return next(differences, min(len(self.ids), len(ids)))
@@ -49,9 +55,13 @@ class RecentCaches:
 
     def keep(self, cache: Cache) -> None:
         self._kept.pop(key := tuple(cache.ids), None)
-        self._kept[key] = cache
-        while sum(part.nbytes for own in self._kept.values() for layer in own.layers for part in layer) > self._room:
+        if 0 < cache.size <= self._room:
+            self._kept[key] = cache
+        while sum(own.size for own in self._kept.values()) > self._room:
             del self._kept[next(iter(self._kept))]
+
+    def clear(self) -> None:
+        self._kept.clear()
 
 
 @dataclass(frozen=True)
@@ -97,7 +107,7 @@ class LocalModel:
         self.device = input_device(model)
         self._offloaded = any(weight.is_meta for weight in model.parameters())
         self.shares_cache = self._try_shared_cache()
-        self.opening = Cache()  # of the tokens that every prompt starts with
+        self.opening = Cache()  # of a prompt that starts as all do
         self.recent = RecentCaches(0)
         self.heads: Heads = {}  # those that look at a claim's evidence
 

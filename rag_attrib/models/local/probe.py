@@ -42,18 +42,19 @@ class _Aim:
 
 @torch.inference_mode()
 def probe(model: LocalModel, layout: Layout) -> Cache:
-    """Sets the model's `heads`, and returns the pass's cache. A model with a very short window reads only its start."""
+    """Sets the model's `heads`, and returns the pass's cache. Where it doesn't fit, they are the upper half."""
     sources = [(token, number) for number, pair in enumerate(_PAIRS) for token in layout.encode(pair[0])[0]]
     answer = [(token, number) for number in _ANSWER for token in layout.encode(_PAIRS[number][1])[0]]
     (read, owners), (written, wanted) = (zip(*part, strict=True) for part in (sources, answer))
     ids = [*layout.head, *read, *layout.tail("")[0], *written[:-1]]
     gains = 2.0 * (torch.tensor(wanted)[:, None] == torch.tensor(owners)) - 1
     aim = _Aim(torch.nn.functional.pad(gains, (len(layout.head), 0)))
+    share = _SHARE
     if len(ids) > layout.limit:
-        ids, written, aim = ids[: layout.limit], written[:1], _Aim(torch.zeros(1, 1))
+        ids, written, aim, share = ids[: layout.limit], written[: layout.limit // 4], _Aim(torch.zeros(1, 1)), 0.5
     effort = Effort(step=8 * len(ids))  # so that it is all one call
     states, cache = model.read(ids, len(ids) - len(written), Cache(), effort, aim.begin)
     model.logits(states)
-    for layer, head in sorted(aim.of, key=aim.of.__getitem__)[-max(_FEWEST, round(_SHARE * len(aim.of))) :]:
+    for layer, head in sorted(aim.of, key=aim.of.__getitem__)[-max(_FEWEST, round(share * len(aim.of))) :]:
         model.heads.setdefault(layer, []).append(head)
     return cache
