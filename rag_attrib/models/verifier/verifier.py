@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from .reader import Reader
 
 _LATIN, _LETTER = regex.compile(r"\p{Latin}"), regex.compile(r"\p{L}")
 _MOSTLY = 0.8
-_SURELY_TALK = math.log(0.8)
 _SENTENCE_WORDS = 3  # with fewer, such as "Yes.", the question says what is claimed
 
 
@@ -25,8 +23,8 @@ class TwoStageVerifier:
 
     small: Reader
     large: Reader | None
-    sure: float = 3.0
-    weight: float = 0.8
+    sure: float = 2.5
+    weight: float = 0.9
 
     @classmethod
     def of(cls, folder: str | None = None, device: str | None = None) -> TwoStageVerifier:
@@ -41,19 +39,15 @@ class TwoStageVerifier:
 
     def read(self, statement: Statement) -> Entailment:
         first = self.small.read(statement)
-        settled = first.margin >= self.sure or first.no_claim >= _SURELY_TALK
+        settled = first.margin >= self.sure
         if self.large is None or settled or not (in_latin_script(statement) and _is_near_its_evidence(statement)):
             return first
         second = self.large.read(statement)
         agreed = tuple(
             own for own in first.faults if any(own[0] < end and start < own[1] for start, end in second.faults)
         )
-        faults = agreed or second.faults
-        if _echoes_the_question(statement):
-            return min(first, second, key=lambda reading: reading.margin)._replace(faults=faults)
-        weights = self.weight, 0.5, self.weight, 0.5  # the small one knows better what is not spoken of
-        mixed = (a + weight * (b - a) for a, b, weight in zip(first[:4], second[:4], weights, strict=True))
-        return Entailment._make([*mixed, faults]).normalised()
+        mixed = (a + self.weight * (b - a) for a, b in zip(first[:4], second[:4], strict=True))
+        return Entailment._make([*mixed, agreed or second.faults]).normalised()
 
 
 def _is_near_its_evidence(statement: Statement) -> bool:
@@ -61,14 +55,6 @@ def _is_near_its_evidence(statement: Statement) -> bool:
     better reader of all three: the large one takes what it knows to be true for supported."""
     words = content_keys(statement.claim)
     return len(words) < _SENTENCE_WORDS or not words.isdisjoint(keys(statement.evidence))
-
-
-def _echoes_the_question(statement: Statement) -> bool:
-    """Whether the claim says the question again, with words that the evidence lacks. Both models must accept that,
-    since the large one is apt to take the question for evidence."""
-    words = content_keys(statement.claim)
-    echoed = words & keys(statement.question)
-    return len(echoed) >= max(_SENTENCE_WORDS, len(words) - 1) and not echoed <= keys(statement.evidence)
 
 
 def in_latin_script(statement: Statement) -> bool:
