@@ -3,6 +3,8 @@
 Each claim is ranked as the guard ranks it, with no verifier. A baseline cites as many sentences as we do.
 """
 
+from functools import partial
+
 import numpy as np
 
 from rag_attrib import ArcJsd
@@ -41,17 +43,19 @@ def cited(row: dict, scorer) -> list[dict]:
     return [claim for claim in found if claim["gold"]]
 
 
+def _hits(name: str, claims: list[dict]) -> int:
+    return sum(len(claim["gold"].intersection(claim[name])) for claim in claims)
+
+
+def f1(name: str, claims: list[dict]) -> float:
+    return 2 * _hits(name, claims) / sum(len(claim[name]) + len(claim["gold"]) for claim in claims)
+
+
 def measures(name: str, claims: list[dict]) -> list[str]:
-    def hits(sample):
-        return sum(len(claim["gold"].intersection(claim[name])) for claim in sample)
-
-    def total(sample, *keys):
-        return sum(len(claim[key]) for claim in sample for key in keys)
-
     return [
         figure(claims, lambda sample: np.mean([claim[name][0] in claim["gold"] for claim in sample])),
-        *(f"{hits(claims) / total(claims, key):.2f}" for key in (name, "gold")),
-        figure(claims, lambda sample: 2 * hits(sample) / total(sample, name, "gold")),
+        *(f"{_hits(name, claims) / sum(len(claim[key]) for claim in claims):.2f}" for key in (name, "gold")),
+        figure(claims, partial(f1, name)),
     ]
 
 

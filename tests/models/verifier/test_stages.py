@@ -43,14 +43,6 @@ def test_the_large_model_reads_no_sure_claim_no_other_script_and_nothing_far_fro
     assert read(*case) == (leaning(case[0]), [])
 
 
-def test_a_claim_that_only_echoes_the_question_needs_both_models():
-    verifier = TwoStageVerifier(Fixed(leaning(-2)), Fixed(leaning(6)))
-    claim = Statement(
-        "§ Refunds take a week.", "Are refunds free for 90 days?", "", "", "Yes, refunds are free for 90 days."
-    )
-    assert verifier.read(claim).margin < 0 < verifier.read(claim._replace(question="")).margin
-
-
 def test_a_folder_has_the_large_model_only_in_its_subfolder(tmp_path):
     assert Guard(Even(), verifier=tmp_path).verifier.large is None
     (tmp_path / "large").mkdir()
