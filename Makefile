@@ -32,8 +32,9 @@ test-wheel: .venv/dev-ready
 	$(call new-venv,.venv-wheel)
 	rm -rf build
 	.venv-wheel/bin/uv build --quiet --wheel --out-dir .venv-wheel/dist
-	.venv-wheel/bin/uv pip install --quiet --python .venv-wheel .venv-wheel/dist/*.whl $(NEIGHBOURS)
+	.venv-wheel/bin/uv pip install --quiet --python .venv-wheel "$$(echo .venv-wheel/dist/*.whl)[serve]" $(NEIGHBOURS)
 	.venv-wheel/bin/python -I tests/readme_check.py
+	RAG_ATTRIB_COMMAND=$(CURDIR)/.venv-wheel/bin/rag-attrib $(BIN)/python -m pytest tests/serve/test_running.py -k installed_command
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

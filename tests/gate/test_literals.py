@@ -82,6 +82,7 @@ SAME = [
         "Call client.get(path, timeout=30).",
         '```python\nimport json\nr = client.get("/a", timeout=5)\njson.loads(r)\n```',
     ),
+    ("Call app.use(limit()).", "```js\nconst app = server();\napp.use(limit());\napp.start(80);\n```"),
     ("Run `brix init <dir>`.", "```bash\n# start here\ncd work\nbrix init demo && ls -la\n```"),
 ]
 NO_FACTS = [
@@ -157,6 +158,7 @@ CHANGED = [
     ("Run `brix sync --all`.", "```sh\nbrix sync {--force}\n```"),
     ("Set `retries` under `http`.", "```yaml\nhttp:\n  {attempts}: 3\n```"),
     ("Call client.get(path).", "```python\nclient.{fetch}(path)\n```"),
+    ("Make a brix.Client(), and call its get.", "```python\nc = brix.Client()\nc.{fetch}(path)\n```"),
 ]
 
 

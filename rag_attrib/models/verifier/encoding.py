@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from ...text.segments import without_surrogates
 
 _QUESTION_TOKENS, _CONTEXT_TOKENS = 96, 32
 _FRAGMENT_TOKENS = 7  # a claim this short, such as "Yes." or "1932", means nothing without its question
+_TICK_IN_A_CELL = re.compile(r"(?:(?P<yes>[✅✓✔☑])|(?P<no>[❌✗✘✖]))(?=\ufe0f? *(?:[|;,.]|$))")
 
 
 class Role(IntEnum):
@@ -41,6 +43,8 @@ class Encoder:
         special = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
         self._open, self._close, self._unknown = special["[CLS]"], special["[SEP]"], special["[UNK]"]
         self._special = set(special.values())
+        self._space = self._tokenizer.token_to_id("▁")
+        self._words = {word: self._ids(word)[-1] for word in _TICK_IN_A_CELL.groupindex}
 
     def encode(self, statement: Statement) -> Encoded:
         """A premise and a hypothesis, as the base model was trained on. Long context is read from its end."""
@@ -69,4 +73,9 @@ class Encoder:
 
     def _tokens(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
         found = self._tokenizer.encode(without_surrogates(text), add_special_tokens=False)
-        return [self._unknown if n in self._special else n for n in found.ids], found.offsets
+        # The models hardly tell a tick from a cross, so each is read as its word.
+        ticks = {tick.end(): self._words[str(tick.lastgroup)] for tick in _TICK_IN_A_CELL.finditer(text)}
+        ids = (
+            ticks.get(end, n) if n != self._space else n for n, (_, end) in zip(found.ids, found.offsets, strict=True)
+        )
+        return [self._unknown if n in self._special else n for n in ids], found.offsets

@@ -8,13 +8,11 @@ from pathlib import Path
 import regex
 
 from ...core.entailment import Entailment, Statement
-from ...text.words import content_keys, keys
 from .bases import LARGE, SMALL
 from .reader import Reader
 
 _LATIN, _LETTER = regex.compile(r"\p{Latin}"), regex.compile(r"\p{L}")
 _MOSTLY = 0.8
-_SENTENCE_WORDS = 3  # with fewer, such as "Yes.", the question says what is claimed
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class TwoStageVerifier:
 
     small: Reader
     large: Reader | None
-    sure: float = 2.5
+    sure: float = 3.0
     weight: float = 0.9
 
     @classmethod
@@ -39,8 +37,7 @@ class TwoStageVerifier:
 
     def read(self, statement: Statement) -> Entailment:
         first = self.small.read(statement)
-        settled = first.margin >= self.sure
-        if self.large is None or settled or not (in_latin_script(statement) and _is_near_its_evidence(statement)):
+        if self.large is None or first.margin >= self.sure or not in_latin_script(statement):
             return first
         second = self.large.read(statement)
         agreed = tuple(
@@ -48,13 +45,6 @@ class TwoStageVerifier:
         )
         mixed = (a + self.weight * (b - a) for a, b in zip(first[:4], second[:4], strict=True))
         return Entailment._make([*mixed, agreed or second.faults]).normalised()
-
-
-def _is_near_its_evidence(statement: Statement) -> bool:
-    """A sentence with no word of its evidence is talk, another language, or a fact from memory. The small model is the
-    better reader of all three: the large one takes what it knows to be true for supported."""
-    words = content_keys(statement.claim)
-    return len(words) < _SENTENCE_WORDS or not words.isdisjoint(keys(statement.evidence))
 
 
 def in_latin_script(statement: Statement) -> bool:

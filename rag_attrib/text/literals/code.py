@@ -50,6 +50,7 @@ _VARIABLE = regex.compile(r"(?<![\w$])(?P<name>[A-Z][A-Z0-9]*+_\w++)=")
 _MEMBER = regex.compile(
     r"\b(?P<owner>[a-zA-Z_]\w*+)(?=\.(?P<name>[a-zA-Z_]\w*+)[.(]|\((?:[^()=]{0,200}?\b(?P<name>\w++)=(?!=))++)"
 )
+_MADE = regex.compile(r"\b(?P<variable>\w++) ?:?= ?(?:new |await )?(?:\w++\.)*+(?P<maker>\w++\()")
 _IDENTIFIER = regex.compile(
     r"(?<![a-zA-Z0-9]|[0-9][.,])(?:(?:v|(?<=(?i:version) ))[0-9]+(?:\.[0-9]+)+"
     r"|(?![0-9]{1,3}(?:\.[0-9]{3})+\b)[0-9]+(?:\.[0-9]+){2,}"
@@ -121,9 +122,12 @@ def _commands(text: str, known_only: bool) -> Iterator[Code]:
 
 
 def _members(text: str) -> Iterator[Code]:
+    """An object that the code makes itself is known by what made it, whatever its variable is called."""
+    makers = {f"{made['variable']}.": made["maker"] for made in _MADE.finditer(text)}
     for match in _MEMBER.finditer(text):
+        owner = match["owner"] + text[match.end()]
         for start, end in match.spans("name"):
-            yield Code(start, end, "member", text[start:end], match["owner"] + text[match.end()])
+            yield Code(start, end, "member", text[start:end], makers.get(owner, owner))
 
 
 def _matches(pattern: regex.Pattern[str], text: str, kind: Literal["flag", "path", "name"]) -> Iterator[Code]:

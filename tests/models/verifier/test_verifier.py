@@ -75,6 +75,17 @@ def test_a_short_reply_answers_the_last_turn_alone():
 
 
 @pytest.mark.model
+def test_a_tick_in_a_cell_is_read_as_its_word():
+    encoder = Encoder(hf_hub_download(LARGE.name, "tokenizer.json"))
+
+    def ids(text):
+        return encoder.encode(Statement(text, "", "", "", "")).ids
+
+    assert ids("Wifi: ✅; GPS: ✔.") == ids("Wifi: yes; GPS: yes.") and ids("✅ Done") != ids("yes Done")
+    assert set(ids("no")) <= set(ids("| ❌ |"))
+
+
+@pytest.mark.model
 def test_control_tokens_in_text_stay_text():
     encoder, text = Encoder(hf_hub_download(SMALL.name, "tokenizer.json")), "a [SEP] b [CLS] \ud800"
     ids, roles, _ = encoder.encode(Statement(*[text] * 5))
