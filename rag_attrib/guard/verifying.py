@@ -51,7 +51,8 @@ class Inquiry:
         self._ranker = Ranker(context, question) if context.sentences else None
         self._literals = LiteralCheck(texts, question)
         self._quick = verifier.small if isinstance(verifier, TwoStageVerifier) and self._ranker else None
-        self._loose, self._talk = map(lru_cache(_KEPT_FINDINGS), (self._ranked_if_loose, self._glance))
+        self._loose = lru_cache(_KEPT_FINDINGS)(self._ranked_if_loose)
+        self._talk = lru_cache(_KEPT_FINDINGS)(self._glance)
         self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
         self._known_alone = lru_cache(_KEPT_FINDINGS)(self._alone)
 
