@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet -c constraints.txt
 # Two processes with a thread each get more out of two cores than one with two.
-PYTEST = OMP_NUM_THREADS=1 LLAMA_ARG_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+PYTEST = OMP_NUM_THREADS=1 LLAMA_ARG_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 NEIGHBOURS = 'sentence-transformers==5.1.*' 'llama-index-llms-openai==0.7.*'
 
 # Empty but for uv, since pip backtracks for minutes on old versions, and for hard links to the torch in .venv.

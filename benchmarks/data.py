@@ -27,6 +27,9 @@ REPORTED = {
     "documents": 352,
     "chat_en": 96,
     "chat_other": 72,
+    "ragtruth_qa": 72,
+    "ragtruth_summary": 36,
+    "mtrag_references": 40,
 }
 FITTED = {"development": 216, "short_answers": 80}
 

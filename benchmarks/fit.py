@@ -26,7 +26,7 @@ FALSE_REFUSALS = 0.1
 CANDIDATES = {
     "calibrated": [
         {"entailment": 1.0, "jsd": jsd, "new_words": -new, "unsourced": -unsourced}
-        for jsd, new, unsourced in product((1.0, 2.0, 4.0), (1.0, 2.0, 3.0), (4.0, 5.0))
+        for jsd, new, unsourced in product((1.0, 2.0, 4.0), (1.0, 2.0, 3.0), (5.0, 6.0))
     ],
     "jsd": [{"jsd": 10.0}],
 }

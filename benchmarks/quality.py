@@ -33,26 +33,34 @@ def methods(model: str) -> dict:
     """Each gives the supports of a list of rows."""
     scorer, gate = CachedScorer(ArcJsd(model)), fitted("calibrated")
 
-    def through(verifier, gate, change=lambda claim: claim):
-        return lambda rows: [support(gate, list(map(change, own))) for own in signalled(rows, scorer, verifier)]
+    readers = {"both": cached_verifier(), "small": cached_verifier(large=None), "none": None}
+    found: dict[tuple, list] = {}
+
+    def through(reader: str, gate, change=lambda claim: claim):
+        def supports(rows: list[dict]) -> list[float]:
+            if (key := (reader, rows[0]["set"])) not in found:
+                found[key] = signalled(rows, scorer, readers[reader])
+            return [support(gate, list(map(change, own))) for own in found[key]]
+
+        return supports
 
     def without(signal: str, **options):
-        return through(cached_verifier(), replace(gate, weights={**gate.weights, signal: 0}), **options)
+        return through("both", replace(gate, weights={**gate.weights, signal: 0}), **options)
 
     return {
-        "default": through(cached_verifier(), gate),
-        "the small model alone": through(cached_verifier(large=None), gate),
+        "default": through("both", gate),
+        "the small model alone": through("small", gate),
         "without JSD": without("jsd"),
         "without new words": without("new_words"),
         "without literals": without("unsourced", change=lambda claim: claim._replace(final=False)),
-        "JSD alone": through(None, fitted("jsd")),
+        "JSD alone": through("none", fitted("jsd")),
         "word overlap": lambda rows: list(map(word_overlap, rows)),
         "answer length": lambda rows: [-len(row["answer"]) for row in rows],
     }
 
 
-def refused(rows: list[dict], name: str) -> str:
-    return f"{sum(row[name] < DEFAULT_THRESHOLD for row in rows)} of {len(rows)}"
+def refused(rows: list[dict], name: str, threshold: float = DEFAULT_THRESHOLD) -> str:
+    return f"{sum(row[name] < threshold for row in rows)} of {len(rows)}"
 
 
 def balanced_accuracy(name: str):
@@ -77,6 +85,14 @@ def report(sets: dict[str, list[dict]], names: list[str]) -> None:
         for label, side in (("right refused", True), ("wrong refused", False)):
             lines.append(line(label, name, lambda rows, n=name, s=side: refused(_with(rows, "supported", s), n)))
     table("At the default threshold", header, lines)
+
+
+def report_thresholds(sets: dict[str, list[dict]]) -> None:
+    def cell(rows: list[dict], threshold: float) -> str:
+        return " and ".join(refused(_with(rows, "supported", side), "default", threshold) for side in (True, False))
+
+    lines = [[level, *(cell(rows, level) for rows in sets.values())] for level in (0.1, 0.2, 0.3, 0.5, 0.7)]
+    table("Right and wrong answers refused, by threshold", ["", *sets], lines)
 
 
 def report_parts(name: str, rows: list[dict]) -> None:
@@ -119,5 +135,6 @@ if __name__ == "__main__":
         sets["the first documents"] = [dict(row) for row in sets["documents"][: options.released]]
         add(sets["the first documents"], "the last release", released_supports)
     report(sets, [*known, "the last release"])
+    report_thresholds(sets)
     for name in [name for name in options.sets if "kind" in sets[name][0]]:
         report_parts(name, sets[name])

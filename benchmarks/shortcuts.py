@@ -38,7 +38,7 @@ def against_float32(sets: dict[str, list[dict]], scorers: dict) -> None:
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--rows", type=int, default=36)
+    parser.add_argument("--rows", type=int, default=24)
     options = parser.parse_args()
     setups = {"as shipped": {}, "float32": {"dtype": "float32"}, "exact": {"dtype": "float32", "exact": True}}
     known = {label: CachedScorer(ArcJsd(options.model, **own), label) for label, own in setups.items()}
