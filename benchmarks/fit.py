@@ -20,7 +20,7 @@ from .data import FITTED, load
 from .judged import Signalled, signalled, support
 from .outputs import CachedScorer, arguments, cached_verifier, digest
 
-FALSE_REFUSALS = 0.1
+FALSE_REFUSALS = 0.05  # the ranking was fitted on these answers too, and others are refused two to three times as often
 # Real LLMs stray in new words more often than the written faults do, so that weight is never 0. An
 # unsourced literal must outweigh a small model that is just sure enough to decide alone.
 CANDIDATES = {

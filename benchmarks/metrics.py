@@ -14,7 +14,7 @@ RESAMPLES = 400
 
 def figure(rows: list[dict], measure) -> str:
     """`measure(rows)` with a 95% interval. Groups are resampled whole, since their rows are not independent."""
-    if not rows:
+    if not rows or np.isnan(measure(rows)):
         return "-"
     groups = defaultdict(list)
     for row in rows:

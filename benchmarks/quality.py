@@ -91,7 +91,7 @@ def report_thresholds(sets: dict[str, list[dict]]) -> None:
     def cell(rows: list[dict], threshold: float) -> str:
         return " and ".join(refused(_with(rows, "supported", side), "default", threshold) for side in (True, False))
 
-    lines = [[level, *(cell(rows, level) for rows in sets.values())] for level in (0.1, 0.2, 0.3, 0.5, 0.7)]
+    lines = [[level, *(cell(rows, level) for rows in sets.values())] for level in (0.2, 0.3, 0.5, 0.7, 0.9)]
     table("Right and wrong answers refused, by threshold", ["", *sets], lines)
 
 

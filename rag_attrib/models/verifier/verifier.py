@@ -8,11 +8,13 @@ from pathlib import Path
 import regex
 
 from ...core.entailment import Entailment, Statement
+from ...text.words import content_keys, keys
 from .bases import LARGE, SMALL
 from .reader import Reader
 
 _LATIN, _LETTER = regex.compile(r"\p{Latin}"), regex.compile(r"\p{L}")
 _MOSTLY = 0.8
+_SENTENCE_WORDS = 3  # with fewer, such as "Yes.", the question says what is claimed
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class TwoStageVerifier:
 
     def read(self, statement: Statement) -> Entailment:
         first = self.small.read(statement)
-        if self.large is None or first.margin >= self.sure or not in_latin_script(statement):
+        if self.large is None or first.margin >= self.sure or not (in_latin_script(statement) and _is_near(statement)):
             return first
         second = self.large.read(statement)
         agreed = tuple(
@@ -45,6 +47,13 @@ class TwoStageVerifier:
         )
         mixed = (a + self.weight * (b - a) for a, b in zip(first[:4], second[:4], strict=True))
         return Entailment._make([*mixed, agreed or second.faults]).normalised()
+
+
+def _is_near(statement: Statement) -> bool:
+    """A sentence with no word of its evidence is talk, another language, or a fact from memory. The large model leans
+    towards what it knows to be true, so those are left to the small one."""
+    words = content_keys(statement.claim)
+    return len(words) < _SENTENCE_WORDS or not words.isdisjoint(keys(statement.evidence))
 
 
 def in_latin_script(statement: Statement) -> bool:

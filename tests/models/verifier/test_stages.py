@@ -36,8 +36,10 @@ def test_the_large_model_overrules_a_small_one_that_is_not_sure():
     assert sum(map(math.exp, reading[:4])) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("case", [(9,), (1, "Он красный."), (1, "It is red.", "§ 它是蓝色的。")])
-def test_the_large_model_reads_no_sure_claim_and_no_other_script(case):
+@pytest.mark.parametrize(
+    "case", [(9,), (1, "Он красный."), (1, "It is red.", "§ 它是蓝色的。"), (1, "Bees make sweet honey.")]
+)
+def test_the_large_model_reads_no_sure_claim_no_other_script_and_nothing_far_from_the_evidence(case):
     assert read(*case) == (leaning(case[0]), [])
 
 
