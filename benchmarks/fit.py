@@ -21,12 +21,12 @@ from .judged import Signalled, signalled, support
 from .outputs import CachedScorer, arguments, cached_verifier, digest
 
 FALSE_REFUSALS = 0.05  # the ranking was fitted on these answers too, and others are refused two to three times as often
-# Real LLMs stray in new words more often than the written faults do, so that weight is never 0. An
-# unsourced literal must outweigh a small model that is just sure enough to decide alone.
+# New words must outweigh a verifier that is undecided on a fact from memory, and an unsourced literal a small model
+# that is just sure enough to decide alone. There are too few of either among these answers to fit that.
 CANDIDATES = {
     "calibrated": [
         {"entailment": 1.0, "jsd": jsd, "new_words": -new, "unsourced": -unsourced}
-        for jsd, new, unsourced in product((1.0, 2.0, 4.0), (1.0, 2.0, 3.0), (5.0, 6.0))
+        for jsd, new, unsourced in product((1.0, 2.0, 4.0), (2.5, 3.0, 4.0), (6.0, 7.0))
     ],
     "jsd": [{"jsd": 10.0}],
 }
