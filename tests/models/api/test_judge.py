@@ -235,8 +235,9 @@ def test_a_slow_server_is_sent_nothing_stale_and_no_thread_is_left(kind, monkeyp
         guard, before = doubting(LlmJudge("judge", client=kind(url, max_retries=5), timeout=0.5)), ours()
         with ThreadPoolExecutor(12) as pool:
             verdicts = list(pool.map(lambda _: check(guard, PASSES), range(12)))
-        for thread in ours() - before:
-            thread.join(30)
+        ends = time.monotonic() + 30
+        while ours() - before and time.monotonic() < ends:  # one that is only just starting can't be joined
+            time.sleep(0.02)
         left, sent = ours() - before, len(requests)
         released.set()  # each connection drops, which would set off the client's retries
         time.sleep(1)
