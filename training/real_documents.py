@@ -9,7 +9,7 @@ from benchmarks.data import gold_sentences
 from benchmarks.documents import edited, read_lines, version
 from rag_attrib.gate.evidence import read_spans
 from rag_attrib.text.claims import parse_answer
-from rag_attrib.text.words import content_words
+from rag_attrib.text.words import content_keys
 
 from .examples import CONTRADICTED, NO_CLAIM, NOT_STATED, PASSES, SUPPORTED, Example, Unit
 from .public import Reader
@@ -83,7 +83,7 @@ def _withheld(reader: Reader, row: dict, piece: int, needed: list[int], room: in
     for gone in needed[:3]:
         rest = [at for at in needed if at != gone]
         for example in list(_examples(reader, row, piece, NOT_STATED, rest, room, without=[gone]))[:1]:
-            claim, *shown = ({word.key for word in content_words(text)} for text in example.statement[::-1])
+            claim, *shown = map(content_keys, example.statement[::-1])
             if len((claim & reader.context.sentence_keys[gone]).difference(*shown)) >= 2:
                 return [example]
     return []

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import regex
 
-from ..text.words import content_words, split_words
+from ..text.words import content_keys, split_words
 from .written import Reply, letters, pieces
 
 _LETTER = regex.compile(r"\\[nrt]|(\w)")
@@ -73,7 +73,7 @@ def mostly_written(text: str, replies: list[Reply]) -> bool:
 
 def draws_on(answer: str, text: str) -> bool:
     """Whether most of an answer's words are in `text`."""
-    used, offered = ({word.key for word in content_words(part)} for part in (answer, text))
+    used, offered = content_keys(answer), content_keys(text)
     return 2 * len(used & offered) > len(used)
 
 

@@ -71,7 +71,7 @@ class Checker:
 
     def review(self, case: Case, stop: threading.Event | None = None, lenient: bool = False) -> Verdict:
         """Judge the answer and each repair of it, and report each verdict. If `lenient`, nothing raises."""
-        ends = case.ends or self._ends()
+        ends = case.ends or self.ends_from_now()
 
         def attempt(case: Case, work: Callable[[], Verdict]) -> Verdict:
             with stopped_by(stop), observe_check(self.scorer.method, self.scorer.model_name) as record:
@@ -94,7 +94,7 @@ class Checker:
     def decide(self, case: Case, stop: threading.Event | None = None) -> Verdict:
         """A verdict that is neither reported nor repaired: on a part of a draft, or on text that is no answer."""
         with stopped_by(stop):
-            return self._settle(case, partial(self._decide, case, self._ends()))
+            return self._settle(case, partial(self._decide, case, self.ends_from_now()))
 
     def _settle(self, case: Case, work: Callable[[], Verdict], lenient: bool = False) -> Verdict:
         """Fail closed: whatever goes wrong, or takes too long, gives a verdict that doesn't pass."""
@@ -217,7 +217,7 @@ class Checker:
             **vars(case.trace),
         )
 
-    def _ends(self) -> float | None:
+    def ends_from_now(self) -> float | None:
         self._require_threads()
         return None if self.deadline is None else time.monotonic() + self.deadline
 

@@ -155,7 +155,7 @@ class Guard(Checker):
     ) -> Verdict:
         """`check`, off the event loop. `repair_with` may be async. Cancelling it stops the scoring."""
         case = Case.of(question, answer, sources, trace=Trace.of(run_id, thread_id, metadata), repair_with=repair_with)
-        return await off_loop(partial(self._check, replace(case, ends=self._ends())))
+        return await off_loop(partial(self._check, replace(case, ends=self.ends_from_now())))
 
     def _check(self, case: Case, stop: threading.Event | None = None) -> Verdict:
         return self._enforce(self.submit(case) if self.on_ungrounded == "shadow" else self.review(case, stop))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import threading
-import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -187,8 +186,7 @@ class AnswerStream:
         try:
             while self._due():
                 if request := self._extended():
-                    ends = self.guard.deadline and time.monotonic() + self.guard.deadline
-                    with self.guard.turn(request.question, request.draft, request.sources, ends):
+                    with self.guard.turn(request.question, request.draft, request.sources, self.guard.ends_from_now()):
                         self._reading = True
                         self.guard.assess(request)
                     self._reading = False

@@ -76,14 +76,15 @@ class Inquiry:
 
     def only_talk(self, answer: Answer) -> bool:
         """Whether it is plain without any scores that no segment makes a claim."""
+        if self._quick is None or any(segment.kind == "code" for segment in answer.segments):
+            return False
         claims = [statement(answer, number, "", self._question) for number in range(len(answer.segments))]
-        prose = all(segment.kind != "code" for segment in answer.segments)
-        return prose and all(map(self._loose, claims)) and all(map(self._talk, claims))
+        return all(map(self._loose, claims)) and all(map(self._talk, claims))
 
     def _ranked_if_loose(self, claim: Statement) -> Ranking | None:
         checkpoint()
-        ranking = self._rank(claim, None, False) if self._quick else None
-        return ranking if ranking and ranking.shared < _TELLING_SHARE else None
+        ranking = self._rank(claim, None, False)
+        return ranking if ranking.shared < _TELLING_SHARE else None
 
     def _glance(self, claim: Statement) -> Finding | None:
         """For a greeting and the like. It has few of any sentence's words, so a little evidence is as good as much."""
