@@ -392,6 +392,7 @@ def test_an_event_loop_doesnt_wait_for_threads_to_start_and_the_deadline_counts_
 
     async def crowd():
         tasks = [asyncio.create_task(guard.acheck(answer="It is open.", sources=["It is."])) for _ in range(20)]
+        await asyncio.sleep(0)  # every call is made, however slowly, before the pause begins
         await asyncio.sleep(0.02)
         assert not started
         release.set()
