@@ -1,6 +1,6 @@
 """How well citations match the labelled evidence: python -m benchmarks.citations DATA
 
-Each claim is ranked as the guard ranks it, with no verifier. A baseline cites as many sentences as we do.
+A baseline cites as many sentences as we do.
 """
 
 from functools import partial
@@ -8,33 +8,33 @@ from functools import partial
 import numpy as np
 
 from rag_attrib import ArcJsd
-from rag_attrib.cite.ranking import Ranker
 from rag_attrib.core.request import Request
-from rag_attrib.gate.evidence import statement
+from rag_attrib.guard.verifying import Inquiry
 
 from .data import gold_of_claim, gold_sentences, load
 from .metrics import bm25, figure, table
-from .outputs import CachedScorer, arguments
+from .outputs import CachedScorer, arguments, cached_verifier
 
 SIZES = {"documents": 352, "clapnq": 40, "hotpotqa": 30}
-METHODS = ("ours", "the scorer alone", "BM25")
+METHODS = ("ours", "without the verifier", "the scorer alone", "BM25")
 
 
-def cited(row: dict, scorer) -> list[dict]:
+def cited(row: dict, scorer, verifier) -> list[dict]:
     """For each claim that needs evidence, or for the whole answer where only that is labelled: the gold sentences, and
     each method's, best first."""
     request = Request.parse(row["question"], row["answer"], row["sources"])
-    ranker, sentences, found = Ranker(request.context, request.question), request.context.sentences, []
-    for number, scores in enumerate(scorer.score(request).claims):
-        claim = statement(request.answer, number, "", "")
+    scored, sentences, found = scorer.score(request).claims, request.context.sentences, []
+    findings = Inquiry.of(request, verifier).findings(request.answer, scored)
+    for number, (scores, finding) in enumerate(zip(scored, findings, strict=True)):
         gold = (
             gold_of_claim(row, scores.start, scores.end, sentences)
             if "claims" in row
             else gold_sentences(row, sentences)
         )
-        ours = ranker.rank(claim, scores, request.answer.segments[number].kind == "code").cited
-        others = (scores.scores, bm25({**row, "answer": claim.claim}))
-        chosen = [ours, *(np.argsort(-np.array(values), kind="stable")[: len(ours)].tolist() for values in others)]
+        ours = finding.ranking.revised(finding.needs).cited
+        others = (scores.scores, bm25({**row, "answer": request.answer.text(number)}))
+        baselines = (np.argsort(-np.array(values), kind="stable")[: len(ours)].tolist() for values in others)
+        chosen = [ours, finding.ranking.cited, *baselines]
         found.append(
             {"group": row["group"], "gold": set(np.flatnonzero(gold)), **dict(zip(METHODS, chosen, strict=True))}
         )
@@ -67,6 +67,6 @@ if __name__ == "__main__":
     for name in options.sets:
         rows = load(options.data, name, SIZES.get(name), "fit" if name == "development" else "report")
         rows = [row for row in rows if row["supported"] and row["answer"].lower() not in ("yes", "no")]
-        claims = [claim for row in rows for claim in cited(row, scorer)]
+        claims = [claim for row in rows for claim in cited(row, scorer, cached_verifier())]
         lines += [[name, len(claims), method, *measures(method, claims)] for method in METHODS]
     table("Citations", ["", "n", "", "The top one is gold", "Precision", "Recall", "F1"], lines)

@@ -31,7 +31,7 @@ REPORTED = {
     "ragtruth_summary": 36,
     "mtrag_references": 40,
 }
-FITTED = {"development": 216, "short_answers": 80}
+FITTED = {"development": 216, "short_answers": 80, "ragtruth_qa_train": 48}
 
 
 def read(folder: Path, name: str) -> list[dict]:

@@ -16,17 +16,19 @@ from rag_attrib.gate.support import DEFAULT_THRESHOLD, Gate
 from rag_attrib.gate.support import FITTED as FILE
 from rag_attrib.models.verifier.bases import LARGE, SMALL
 
-from .data import FITTED, load
+from .data import FITTED, OWN, load
 from .judged import Signalled, signalled, support
 from .outputs import CachedScorer, arguments, cached_verifier, digest
 
-FALSE_REFUSALS = 0.05  # the ranking was fitted on these answers too, and others are refused two to three times as often
-# New words must outweigh a verifier that is undecided on a fact from memory, and an unsourced literal a small model
-# that is just sure enough to decide alone. There are too few of either among these answers to fit that.
+FALSE_REFUSALS = (
+    0.15  # half of those are RAGTruth's, whose labels forgive much. With fewer, invented facts get through.
+)
+# New words must outweigh a verifier that is undecided on a fact from memory, and an unsourced literal one that leans
+# towards an invented command. There are too few of either among these answers to fit that.
 CANDIDATES = {
     "calibrated": [
         {"entailment": 1.0, "jsd": jsd, "new_words": -new, "unsourced": -unsourced}
-        for jsd, new, unsourced in product((1.0, 2.0, 4.0), (2.5, 3.0, 4.0), (6.0, 7.0))
+        for jsd, new, unsourced in product((1.0, 2.0), (2.5, 3.0, 4.0), (4.0, 6.0))
     ],
     "jsd": [{"jsd": 10.0}],
 }
@@ -47,10 +49,10 @@ def accuracy(gate: Gate, answers: Labelled) -> float:
     return float(np.mean([(support(gate, claims) >= DEFAULT_THRESHOLD) == label for label, claims in answers]))
 
 
-def fit_gate(candidates: list[dict[str, float]], sets: list[Labelled]) -> Gate:
-    """The candidate that is right most often at the first set's threshold, with the percentiles that older calibrations
-    are mapped onto."""
-    gates = [shifted(weights, sets[0]) for weights in candidates]
+def fit_gate(candidates: list[dict[str, float]], sets: list[Labelled], real: Labelled) -> Gate:
+    """The candidate that is right most often at the threshold of the `real` answers, with the percentiles that older
+    calibrations are mapped onto."""
+    gates = [shifted(weights, real) for weights in candidates]
     gate = max(gates, key=lambda gate: sum(accuracy(gate, answers) for answers in sets))
     pooled, shares = [answer for answers in sets for answer in answers], np.linspace(0, 1, 101)
     right, wrong = ([float(f"{v:.5g}") for v in np.quantile(supports(gate, pooled, s), shares)] for s in (True, False))
@@ -66,7 +68,8 @@ if __name__ == "__main__":
     for name in options.gates:
         verifier = cached_verifier() if name == "calibrated" else None
         labelled = [list(zip([r["supported"] for r in s], signalled(s, scorer, verifier), strict=True)) for s in sets]
-        gate = fit_gate(CANDIDATES[name], labelled)
+        real = [answer for of, answers in zip(FITTED, labelled, strict=True) for answer in answers if of not in OWN]
+        gate = fit_gate(CANDIDATES[name], labelled, real)
         adapters = [digest(base.adapter) for base in (SMALL, LARGE) if verifier]
         gates[name] = {"adapters": adapters, **{k: v for k, v in vars(gate).items() if k != "digest"}}
         print(name, gate.bias, gate.weights)

@@ -1,7 +1,7 @@
 """Fit the weights of rag_attrib/cite/fitted.json: python -m benchmarks.fit_citations DATA
 
 The scorer would take too long on the training answers, so they show what words are worth, and the development answers
-what the scorer adds to that.
+what the scorer adds to that. The verifier was trained on the former, so its say is fitted on the latter alone.
 """
 
 import json
@@ -18,12 +18,13 @@ from rag_attrib.cite import ranking
 from rag_attrib.cite.matching import Features
 from rag_attrib.core.request import Request
 from rag_attrib.gate.evidence import statement
+from rag_attrib.guard.verifying import Inquiry
 from rag_attrib.text.words import content_keys
 from training.real_documents import written_answers
 
 from .data import gold_of_claim, load
 from .documents import version
-from .outputs import CachedScorer, arguments
+from .outputs import CachedScorer, arguments, cached_verifier
 
 BY_WORDS = ("new_words", "words", "pairs", "pieces", "beside", "around", "title", "code_for_prose")
 BY_WORDS += ("heading_claimed", "heading_asked", "question_beyond_heading", "rare_words", "words_claimed")
@@ -86,20 +87,43 @@ def fit_need(claims: list[Labelled]) -> dict[str, float]:
     for ranker, keys, features, gold, weight, code in claims:
         order, found = ranker.candidates(features, keys, code)
         parts.append((np.stack([found[name] for name in NEED], 1), gold[order], np.full(len(order), weight)))
-    rows, wanted, counts = map(np.concatenate, zip(*parts, strict=True))
+    return _logistic(NEED, *map(np.concatenate, zip(*parts, strict=True)))
 
+
+def fit_read(rows: list[dict], scorer) -> dict[str, float]:
+    opinions, wanted = [], []
+    for row in rows:
+        request = Request.parse(row["question"], row["answer"], row["sources"])
+        scored = scorer.score(request).claims
+        findings = Inquiry.of(request, cached_verifier()).findings(request.answer, scored)
+        for scores, finding in zip(scored, findings, strict=True):
+            gold = gold_of_claim(row, scores.start, scores.end, request.context.sentences)
+            for at, own in finding.ranking.opinions(finding.needs).items() if any(gold) else ():
+                opinions.append([own[name] for name in ranking.READ])
+                wanted.append(gold[at])
+    return _logistic(list(ranking.READ), np.array(opinions), np.array(wanted), np.ones(len(wanted)))
+
+
+def _logistic(names, rows: np.ndarray, wanted: np.ndarray, counts: np.ndarray) -> dict[str, float]:
     def loss(weights):
         odds = rows @ weights
         return counts @ (np.logaddexp(0, odds) - wanted * odds), rows.T @ (counts * (1 / (1 + np.exp(-odds)) - wanted))
 
-    return fitted(NEED, loss)
+    return fitted(names, loss)
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__).parse_args()
+    parser = arguments(__doc__)
+    parser.add_argument(
+        "--read", action="store_true", help="only the verifier's say, which leaves the evidence as it is"
+    )
+    options = parser.parse_args()
     development = [row for row in load(options.data, "development", part="fit") if row["supported"]]
-    claims = [*labelled([version(options.data, written) for written in written_answers()])]
-    claims += labelled(development, CachedScorer(ArcJsd(options.model)))
-    ranking.REWORDED = fit_order(claims)
-    weights = {"merit": ranking.REWORDED, "need": fit_need(claims)}
+    scorer = CachedScorer(ArcJsd(options.model))
+    if not options.read:
+        claims = [*labelled([version(options.data, written) for written in written_answers()])]
+        claims += labelled(development, scorer)
+        ranking.REWORDED = fit_order(claims)
+        ranking.NEEDED = fit_need(claims)
+    weights = {"merit": ranking.REWORDED, "need": ranking.NEEDED, "read": fit_read(development, scorer)}
     Path(ranking.__file__).with_name("fitted.json").write_text(json.dumps(weights, indent=2) + "\n")

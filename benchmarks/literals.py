@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rag_attrib.cite.ranking import Ranker
 from rag_attrib.core.context import Context
 from rag_attrib.core.sources import Sources
-from rag_attrib.gate.evidence import MOST_TOKENS, passage, select, statement
+from rag_attrib.gate.evidence import MOST_TOKENS, excerpt, select, statement
 from rag_attrib.gate.literals import Findings, LiteralCheck
 from rag_attrib.text.claims import parse_answer
 
@@ -55,7 +55,7 @@ def cases(rows: list[dict]) -> Iterator[Case]:
                 ranking = ranker.rank(said, None, segment.kind == "code")
                 chosen = select(context, ranking.cited, ranking.needs, most=MOST_TOKENS)
                 earlier = answer.clean[: segment.start][-500:]
-                said = said._replace(evidence=passage(context, chosen))
+                said = said._replace(evidence=excerpt(context, chosen).text)
                 claims.append(Claim(said.claim, said.evidence, earlier, segment.kind == "code"))
             yield Case(row, texts, claims)
 

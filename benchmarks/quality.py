@@ -29,7 +29,7 @@ def word_overlap(row: dict) -> float:
     return min((np.mean([word.key in known for word in words]) for words in sentences if words), default=1.0)
 
 
-def methods(model: str) -> dict:
+def methods(model: str, small: bool) -> dict:
     """Each gives the supports of a list of rows."""
     scorer, gate = CachedScorer(ArcJsd(model)), fitted("calibrated")
 
@@ -49,7 +49,7 @@ def methods(model: str) -> dict:
 
     return {
         "default": through("both", gate),
-        "the small model alone": through("small", gate),
+        **({"the small model alone": through("small", gate)} if small else {}),
         "without JSD": without("jsd"),
         "without new words": without("new_words"),
         "without literals": without("unsourced", change=lambda claim: claim._replace(final=False)),
@@ -126,8 +126,9 @@ if __name__ == "__main__":
     parser = arguments(__doc__)
     parser.add_argument("--sets", nargs="+", default=list(REPORTED))
     parser.add_argument("--released", type=int, default=0, help="how many of the documents the last release reads")
+    parser.add_argument("--small", action="store_true", help="also the small model alone")
     options = parser.parse_args()
-    known = methods(options.model)
+    known = methods(options.model, options.small)
     sets = {name: load(options.data, name, REPORTED.get(name, 90)) for name in options.sets}
     for rows, (name, method) in product(sets.values(), known.items()):
         add(rows, name, method)

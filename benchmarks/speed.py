@@ -36,7 +36,7 @@ PEER = "answerdotai/ModernBERT-base"
 TALK = ["You're welcome!", "Glad that helped. Is there anything else that you need?", "Hello! How can I help today?"]
 _STARTING = """
 from rag_attrib import Guard
-Guard().check(answer="The bridge opened in {}.", sources=["The Karvel Bridge opened to traffic in 1932."])
+Guard().check(answer="The bridge opened in 1932.", sources=["The Karvel Bridge opened to traffic in 1932."])
 """
 _copies = count()
 
@@ -156,11 +156,8 @@ def growth(guard: Guard, rows: list[dict], few: int) -> None:
 
 
 def starting(few: int) -> None:
-    lines = []
-    for name, year in (("the small model is sure", 1932), ("both models read it", 1957)):
-        run = partial(subprocess.check_call, [sys.executable, "-c", _STARTING.format(year)])
-        lines.append([name, few, f"{median(seconds(run) for _ in range(few)):.1f}"])
-    table("A process that checks one short claim", ["", "n", "s"], lines)
+    took = median(seconds(partial(subprocess.check_call, [sys.executable, "-c", _STARTING])) for _ in range(few))
+    table("A process that checks one short claim", ["n", "s"], [[few, f"{took:.1f}"]])
 
 
 if __name__ == "__main__":

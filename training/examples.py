@@ -1,9 +1,10 @@
 """What the verifier is trained on: statements with the readings that count as right."""
 
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from rag_attrib.core.entailment import Statement
-from rag_attrib.gate.evidence import with_working
+from rag_attrib.gate.evidence import Excerpt, with_working
 from rag_attrib.gate.literals import LiteralCheck
 
 # Positions in `Entailment`. Where a label doesn't tell two readings apart, either is right.
@@ -12,11 +13,13 @@ PASSES, FAILS = SUPPORTED + NO_CLAIM, NOT_STATED + CONTRADICTED
 
 
 class Example(NamedTuple):
-    """`faults` are the wrong spans of the claim, where they are known."""
+    """Where they are known: the wrong spans of the claim, and which of the evidence's `sentences` it `needed`."""
 
     statement: Statement
     readings: tuple[int, ...]
     faults: tuple[tuple[int, int], ...] = ()
+    sentences: Mapping[int, tuple[int, int]] = {}
+    needed: Collection[int] = ()
 
     @property
     def passes(self) -> bool:
@@ -27,7 +30,8 @@ def worked(example: Example) -> Example:
     """With the sums that the guard would add to the evidence."""
     said = example.statement
     found = LiteralCheck([said.evidence], said.question).check(said.claim, said.evidence, said.previous)
-    return example._replace(statement=said._replace(evidence=with_working(said.evidence, found)))
+    evidence, sentences = with_working(Excerpt(said.evidence, example.sentences), found)
+    return example._replace(statement=said._replace(evidence=evidence), sentences=sentences)
 
 
 # Examples that are trained on together: one alone, or a contrast of one that passes and one that fails.

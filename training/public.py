@@ -11,7 +11,7 @@ from benchmarks.data import by_group, gold_sentences
 from rag_attrib.cite.ranking import Ranker
 from rag_attrib.core.context import Context
 from rag_attrib.core.sources import Sources
-from rag_attrib.gate.evidence import passage, select, statement, tokens
+from rag_attrib.gate.evidence import excerpt, select, statement, tokens
 from rag_attrib.text.claims import Answer, parse_answer
 
 from .examples import CONTRADICTED, FAILS, NOT_STATED, PASSES, SUPPORTED, Example, Unit, worked
@@ -44,9 +44,10 @@ class Reader:
         claim, code = said.claim[slice(*span)], answer.segments[number].kind == "code"
         ranking = self.ranker.rank(said._replace(claim=claim), None, code)
         chosen = {*needed, *select(self.context, [*needed, *ranking.cited], ranking.needs, room)}.difference(without)
-        return worked(
-            Example(said._replace(claim=claim, evidence=passage(self.context, sorted(chosen), claim)), readings, faults)
-        )
+        evidence, places = excerpt(self.context, sorted(chosen), claim)
+        labelled = not without and len(needed) < len(self.context.sentences)
+        said = said._replace(claim=claim, evidence=evidence)
+        return worked(Example(said, readings, faults, places, needed if labelled else ()))
 
     def labelled(self, row: dict) -> Iterator[Example]:
         """Each sentence that holds an unsupported span, or each sentence of a supported answer."""

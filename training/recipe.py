@@ -29,6 +29,12 @@ _HARD = {
     **{"hard": 240, "documents": 110, "answers": 26, "aimed": 8, "made": 6, "abstentions": 6, "squad2": 4},
     **{"ragtruth_qa_train": 24, "ragtruth_summary": 8, "claims/sharc": 6, "claims/paws": 4, "claims/infotabs": 2},
 }
+_LOOSE = {
+    **{"hard": 130, "ragtruth_qa_train": 110, "ragtruth_summary": 14, "answers": 24, "abstentions": 12, "aimed": 8},
+    **{"claims/factcg": 8, "claims/sharc": 8, "claims/paws": 4, "claims/infotabs": 4, "squad2": 6},
+}
+_LONG = _LOOSE | {"long": 280, "hard": 70, "ragtruth_qa_train": 60, "answers": 14, "abstentions": 6}
+_KEPT = {"abstentions": 14, "abstaining": 8, "unanswerable": 6, "aimed": 26, "made": 8, "squad2": 14, "hotpotqa": 8}
 # The rates warm up and fall to nothing in each stage. To train on, add a stage and start from the shipped adapter.
 STAGES: dict[str, list[list[Round]]] = {
     "small": [
@@ -56,14 +62,16 @@ STAGES: dict[str, list[list[Round]]] = {
             {"squad2": 170, "hotpotqa": 30, "unanswerable": 20, "abstentions": 20, "aimed": 60},
         ],
         [_MIXED | {"documents": 340, "answers": 100, "ragtruth_qa_train": 24, "ragtruth_summary": 8}] * 2,
+        [_LONG | _KEPT | {"long": 290, "hard": 250, "documents": 40, "answers": 36, "ragtruth_qa_train": 40}] * 3,
     ],
     "large": [
         [_MIXED, _MIXED, _MIXED, {"documents": 150, "answers": 50, "ragtruth_qa_train": 14}],
         [_MIXED | {"documents": 330, "answers": 90, "ragtruth_summary": 8}, _HARD, _HARD, _HARD],
+        [_LOOSE, _LONG, _LONG, _LONG, _LONG],
     ],
 }
 _GENERAL = ("consumer", "work", "other_languages")
-_DOCUMENTS = {"documents": "[0-9]*", "hard": "hard_*"}
+_DOCUMENTS = {"documents": "[0-9]*", "hard": "hard_*", "long": "long_*"}
 _OWN_POOLS = ("errors", "records", "answers")
 _PUBLIC_UNITS = {"summedits": public.edit_units, "squad2": public.short_units, "hotpotqa": public.short_units}
 _SHUFFLED_TOGETHER = 270

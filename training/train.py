@@ -26,7 +26,8 @@ from .int8 import TrainableInt8
 
 BASES = {"small": (SMALL, 1.0), "large": (LARGE, 0.7)}  # each with its share of the rates
 UNITS_A_STEP = 8
-RATES = {"down": 2.5e-4, "up": 5e-4, "roles": 2e-3, "weight": 1e-3, "bias": 3e-3}  # by the end of a tensor's name
+# By the end of a tensor's name
+RATES = {"down": 2.5e-4, "up": 5e-4, "roles": 2e-3, "weight": 1e-3, "bias": 3e-3, "attention": 2e-2}
 WARM_UP = 12  # steps
 FALLING = 0.45  # the share of a stage in which the rates fall to nothing
 _LEARNED = 0.08  # a unit with less loss than this is not worth its backward pass
@@ -87,14 +88,21 @@ class Trainer:
         return leads, torch.autograd.grad(loss, list(self.adapter.values()), materialize_grads=True)
 
     def _loss(self, example: Example) -> tuple[Tensor, Tensor]:
-        """Passing or failing matters most. The exact reading and the words at fault count for less."""
+        """Passing or failing matters most. The exact reading, the words at fault and the evidence count for less."""
         encoded = self.encoder.encode(example.statement)
-        labels, faults = self.network(encoded, self.adapter)
+        labels, faults, needs = self.network(encoded, self.adapter)
         passes, fails, exact = (labels[list(side)].logsumexp(0) for side in (PASSES, FAILS, example.readings))
         loss = -0.6 * (passes if example.passes else fails) - 0.4 * exact
         if encoded.spans and (example.passes or example.faults):
             wrong = [any(a < end and start < b for a, b in example.faults) for start, end in encoded.spans]
             loss = loss + 0.4 * functional.binary_cross_entropy_with_logits(faults, torch.tensor(wrong).to(faults))
+        if example.needed:
+            places = {at: (start, end) for at, (start, end) in example.sentences.items() if start < end}
+            inside = torch.tensor([[a < end <= b for end in encoded.evidence_ends] for a, b in places.values()]).to(
+                needs
+            )
+            odds, wanted = inside @ needs / inside.sum(1).clamp(min=1), [at in example.needed for at in places]
+            loss = loss + 0.4 * functional.binary_cross_entropy_with_logits(odds, torch.tensor(wanted).to(odds))
         return loss, passes - fails
 
 

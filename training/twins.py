@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rag_attrib.core.context import Context
 from rag_attrib.core.entailment import Statement
 from rag_attrib.core.sources import Source, Sources
-from rag_attrib.gate.evidence import passage
+from rag_attrib.gate.evidence import excerpt
 
 from .examples import CONTRADICTED, FAILS, NO_CLAIM, NOT_STATED, SUPPORTED, Example, Unit
 
@@ -147,7 +147,7 @@ def statement(evidence: str, line: Line, claim: str) -> Statement:
 
 def read(sources: list[Source]) -> str:
     context = Context(Sources(sources))
-    return passage(context, range(len(context.sentences)))
+    return excerpt(context, range(len(context.sentences))).text
 
 
 def _distractors(other: Block, rng: random.Random, share: float = 0.3) -> list[Source]:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +37,7 @@ COPIED = {
 _FITTED = json.loads((Path(__file__).parent / "fitted.json").read_bytes())  # by `benchmarks.fit_citations`
 REWORDED: dict[str, float] = _FITTED["merit"]
 NEEDED: dict[str, float] = _FITTED["need"]  # the log-odds that a claim needs a sentence
+READ: dict[str, float] = _FITTED["read"]  # the same, once the verifier has read it
 _POINTER_COST = 4
 _CANDIDATES = 48
 _LIKELY = 0.38
@@ -42,21 +46,33 @@ _LIKELY = 0.38
 class Ranking(NamedTuple):
     """Sentences by their number in the context: the best, in order, the few to cite, and how likely each is needed.
 
-    `shared` is the share of the claim's content words that those few have, with their sources' titles.
+    `shared` counts the claim's content words that those few have, with their sources' titles. `open` are the sentences
+    that the verifier may put in their place.
     """
 
     quotes: dict[int, Citation]
     cited: list[int]
     needs: dict[int, float]
-    shared: float = 0
-
-    @property
-    def order(self) -> list[int]:
-        return list(self.quotes)
+    shared: int = 0
+    open: frozenset[int] = frozenset()
 
     @property
     def citations(self) -> tuple[Citation, ...]:
         return tuple(self.quotes[index] for index in self.cited)
+
+    def revised(self, read: Mapping[int, float]) -> Ranking:
+        """With the verifier's log-odds that the claim needs each sentence that it has read."""
+        odds = {at: sum(READ[name] * own[name] for name in READ) for at, own in self.opinions(read).items()}
+        if not odds or self.cited[0] not in read:
+            return self
+        needs = {at: float(_chance(odds[at])) for at in sorted(odds, key=lambda at: -odds[at])}
+        first, *rest = list(needs)[:MAX_CITATIONS]
+        quotes = {at: replace(self.quotes[at], score=need / sum(needs.values())) for at, need in needs.items()}
+        return self._replace(quotes=quotes, cited=[first, *(at for at in rest if needs[at] > _LIKELY)])
+
+    def opinions(self, read: Mapping[int, float]) -> dict[int, dict[str, float]]:
+        both = {at: self.needs[at] for at in self.quotes if at in read and at in self.open}
+        return {at: {"bias": 1, "ranked": math.log(p / (1 - p)), "read": read[at]} for at, p in both.items()}
 
 
 class Ranker:
@@ -75,7 +91,7 @@ class Ranker:
         features, keys = self.features(claim, scores, code), content_keys(claim.claim)
         order, found = self.candidates(features, keys, code)
         odds = np.sum([weight * found[name] for name, weight in NEEDED.items()], axis=0)
-        needs = dict(zip(order, (0.5 + np.tanh(odds / 2) / 2).tolist(), strict=True))
+        needs = dict(zip(order, _chance(odds).tolist(), strict=True))
         shares = zip(order, found["share"].tolist(), strict=True)
         quotes = {at: Citation(*self.context.sentences[at], share) for at, share in shares}
         cited, copied = order[:1], features["verbatim"].any()
@@ -86,7 +102,8 @@ class Ranker:
             if len(cited) < MAX_CITATIONS and (needs[index] > _LIKELY or links or self._adds(index, cited, specific)):
                 cited.append(index)
         cited.sort(key=order.index)
-        return Ranking(quotes, cited, needs, 1 - len(keys.difference(*map(self._keys, cited))) / max(1, len(keys)))
+        shared = len(keys) - len(keys.difference(*map(self._keys, cited)))
+        return Ranking(quotes, cited, needs, shared, frozenset(() if copied else order) - self._pointers)
 
     def candidates(self, features: Features, keys: set[str], code: bool) -> tuple[list[int], Features]:
         """The best sentences in order, and what speaks for each being needed, given those that rank above it."""
@@ -131,6 +148,10 @@ class Ranker:
 
     def _keys(self, index: int) -> set[str]:
         return self.context.sentence_keys[index] | self.context.heading_keys[self.context.sentences[index].source]
+
+
+def _chance(odds: np.ndarray | float) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.clip(odds, -30, 30)))
 
 
 def _points_on(context: Context, index: int) -> bool:

@@ -23,13 +23,17 @@ class Statement(NamedTuple):
 
 
 class Entailment(NamedTuple):
-    """Log-probabilities of the four readings of a statement, and the spans of its claim that look wrong."""
+    """Log-probabilities of the four readings of a statement, and the spans of its claim that look wrong.
+
+    `needs` has, for each token of the evidence, where it ends and the log-odds that the claim needs its sentence.
+    """
 
     supported: float
     not_stated: float
     contradicted: float
     no_claim: float = -math.inf
     faults: tuple[tuple[int, int], ...] = ()
+    needs: tuple[tuple[int, float], ...] = ()
 
     @property
     def margin(self) -> float:
@@ -39,7 +43,7 @@ class Entailment(NamedTuple):
     def normalised(self) -> Entailment:
         """With probabilities that sum to 1, so that logits will do."""
         values = np.array(self[:4], dtype=float)
-        return Entailment._make([*(values - np.logaddexp.reduce(values)).tolist(), tuple(self.faults)])
+        return Entailment._make([*(values - np.logaddexp.reduce(values)).tolist(), tuple(self.faults), self.needs])
 
 
 @runtime_checkable

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import regex
 
 from ..core.context import Context
-from ..core.entailment import Statement
+from ..core.entailment import Entailment, Statement
 from ..text.claims import Answer
 from ..text.maths import plain_maths
 from ..text.outline import asks, introduces, line_depth
-from ..text.segments import MAX_SEGMENT
+from ..text.segments import MAX_SEGMENT, Span
 from ..text.verbatim import inside_fence
 from .literals import Findings
 
@@ -26,6 +27,18 @@ _BESIDE = 0.025  # of a sentence's need goes to its neighbours, which may name i
 _LEAD_LEVELS = 3
 _BARE_REPLY = 8  # tokens
 _ASKS = re.compile("[?？؟]")
+
+
+class Excerpt(NamedTuple):
+    """Evidence as the verifier reads it, and the place of each sentence in that text, by its number in the context."""
+
+    text: str
+    places: Mapping[int, Span] = {}
+
+    def needs(self, reading: Entailment) -> dict[int, float]:
+        """The log-odds that the claim needs each sentence, if the verifier says."""
+        odds = {at: [own for to, own in reading.needs if start < to <= end] for at, (start, end) in self.places.items()}
+        return {at: sum(own) / len(own) for at, own in odds.items() if own}
 
 
 def tokens(text: str) -> int:
@@ -94,22 +107,23 @@ def _with_parents(context: Context, index: int) -> Iterator[int]:
             above = context.parents[above]
 
 
-def passage(context: Context, chosen: Iterable[int], claim: str = "") -> str:
+def excerpt(context: Context, chosen: Iterable[int], claim: str = "") -> Excerpt:
     """The sentences under their sources' titles, with a mark where some are left out.
 
     Links' targets are left out for room. One that the `claim` has too follows its sentence, as the claim writes it.
     """
-    pieces, last, links = [], None, list(_LINK.finditer(claim))
+    shown, places, last, links = "", {}, None, list(_LINK.finditer(claim))
     for index in chosen:
         sentence, text = context.sentences[index], context.readable(index)
         if last is None or sentence.source != context.sentences[last].source:
-            pieces.append(_title(context, sentence.source))
+            shown += " " * bool(shown) + _title(context, sentence.source)
         elif index != last + 1 and text:
-            pieces.append("…")
-        pieces.append(text if context.kinds[index] == "code" or "\\" in claim else plain_maths(text))
+            shown += " …"
+        pieces = [text if context.kinds[index] == "code" or "\\" in claim else plain_maths(text)]
         pieces += (f"({link[0]})" for link in links if link[0] not in text and _has_link(sentence.text, link["bare"]))
-        last = index
-    return " ".join(filter(None, pieces))
+        start, shown = len(shown), " ".join([shown, *filter(None, pieces)])
+        places[index], last = (start, len(shown)), index
+    return Excerpt(shown, places)
 
 
 def _has_link(text: str, bare: str) -> bool:
@@ -117,12 +131,15 @@ def _has_link(text: str, bare: str) -> bool:
     return bare in text and bool(regex.search(whole, text))
 
 
-def with_working(evidence: str, found: Findings) -> str:
+def with_working(evidence: Excerpt, found: Findings) -> Excerpt:
     """The verifier can't do sums or convert units, so it is shown those that the literal check found."""
+    text, places = evidence
     for theirs, ours in found.respelled:
-        if place := re.search(rf"(?<![\d.,:]){re.escape(theirs)}(?![.,:]?\d)", evidence):
-            evidence = f"{evidence[: place.end()]} ({ours}){evidence[place.end() :]}"
-    return f"{evidence} § {'; '.join(found.derived)}." if found.derived else evidence
+        if place := re.search(rf"(?<![\d.,:]){re.escape(theirs)}(?![.,:]?\d)", text):
+            at, added = place.end(), f" ({ours})"
+            text = text[:at] + added + text[at:]
+            places = {n: (a + len(added) * (a >= at), b + len(added) * (b >= at)) for n, (a, b) in places.items()}
+    return Excerpt(f"{text} § {'; '.join(found.derived)}." if found.derived else text, places)
 
 
 def _title(context: Context, source: int) -> str:

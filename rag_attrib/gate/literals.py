@@ -37,6 +37,7 @@ _UNBROKEN = regex.compile(r"(?r)[!-~]{200}$")
 _POINT = regex.compile(
     r"(?m)(?:^[\W_]{0,8}|[ (])(?P<number>\d\d?)(?:\)|(?<=^[\W_]*\d+)[*_]{0,2}(?:[.:](?!\d)| [-–—] ))"
 )
+_POINT_IN_A_LINE = regex.compile(r"[:.!?] (?P<number>\d\d?)\. \w")
 _YEAR = regex.compile(r"(?:1\d|2[01])\d\d[年년]?")
 _LAST_STOP = regex.compile(r"(?r)[.!?] |[。\n]")
 # With \0 for each number: two operands that open a clause, and a result that ends the sum
@@ -131,7 +132,8 @@ class LiteralCheck:
 
 def _own_numbering(claim: str, earlier: str) -> set[int]:
     """Where the claim numbers its own points. Such a number is 1, follows the one before it, or opens a title."""
-    counted, places = {0, *(int(mark["number"]) for mark in _POINT.finditer(earlier))}, set()
+    marks = *_POINT.finditer(earlier), *_POINT_IN_A_LINE.finditer(earlier)
+    counted, places = {0, *(int(mark["number"]) for mark in marks)}, set()
     for mark in _POINT.finditer(claim):
         titles = not mark.start() and (earlier.rstrip().endswith("#") or _BOLD_TITLE.match(claim))
         if int(mark["number"]) - 1 in counted or (titles and int(mark["number"]) <= _MOST_POINTS):

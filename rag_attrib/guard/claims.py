@@ -40,7 +40,7 @@ class ClaimGate:
                 claims.append(None)
             else:
                 support = self._support(finding, attribution, number) if attribution else None
-                claims.append(self._claim(request, inquiry, number, finding, support))
+                claims.append(self._claim(request, number, finding, support))
         return claims
 
     def _support(self, finding: Finding, attribution: Attribution, number: int) -> float:
@@ -51,11 +51,10 @@ class ClaimGate:
             raise ScoringError("A claim's support is not a number.")
         return support
 
-    def _claim(self, request: Request, inquiry: Inquiry, number: int, finding: Finding, support: float | None) -> Claim:
-        answer, draft, citations = request.answer, request.draft, finding.ranking.citations
+    def _claim(self, request: Request, number: int, finding: Finding, support: float | None) -> Claim:
+        answer, draft, citations = request.answer, request.draft, finding.ranking.revised(finding.needs).citations
         start, end = answer.original(*answer.segments[number][:2])
         if support is not None and support >= self.threshold and not finding.final:
-            citations = inquiry.citations(answer, number, finding.ranking)
             return Claim(start, end, draft[start:end], support, True, citations, label=Label.SUPPORTED)
         faults = _faults(request, number, finding)
         nearest, label = next(iter(citations), None), label_of_unsupported(finding.entailment if citations else None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -12,22 +12,19 @@ from ..core.attribution import ClaimScores
 from ..core.context import Context
 from ..core.entailment import Entailment, Statement, Verifier
 from ..core.request import Request
-from ..core.verdict import Citation
-from ..gate.evidence import MOST_TOKENS, passage, read_spans, select, statement, with_working
+from ..gate.evidence import MOST_TOKENS, excerpt, read_spans, select, statement, with_working
 from ..gate.literals import LiteralCheck
 from ..gate.support import signals
 from ..models.verifier.verifier import TwoStageVerifier
 from ..runtime import checkpoint
 from ..text.claims import Answer
-from ..text.segments import MAX_SEGMENT, Span
+from ..text.segments import Span
 from ..text.words import content_keys
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
-_RIVALS = 4
-_TELLING_SHARE = 0.35  # of a claim's words, for sentences to be cited on their strength
-_GLANCE_TOKENS, _SURELY_TALK = 32, math.log(0.9)
-_CLEARLY_BETTER, _ENOUGH = 1.0, 1.5  # in log-odds
+_FEW_WORDS, _SMALL_SHARE = 2, 0.35  # a sentence with no more of its words in its evidence may be talk
+_GLANCE_TOKENS, _SURELY_TALK = 32, math.log(0.8)
 
 
 class Finding(NamedTuple):
@@ -38,6 +35,7 @@ class Finding(NamedTuple):
     wrong_literals: tuple[Span, ...] = ()
     final: bool = False  # whether one of those is an address
     new_words: float = 0
+    needs: Mapping[int, float] = {}  # the verifier's log-odds for the sentences that it read
 
     def signals(self, scores: ClaimScores) -> dict[str, float]:
         return signals(scores.tokens, self.entailment, self.new_words, bool(self.wrong_literals))
@@ -54,7 +52,6 @@ class Inquiry:
         self._loose = lru_cache(_KEPT_FINDINGS)(self._ranked_if_loose)
         self._talk = lru_cache(_KEPT_FINDINGS)(self._glance)
         self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
-        self._known_alone = lru_cache(_KEPT_FINDINGS)(self._alone)
 
     @classmethod
     def of(cls, request: Request, verifier: Verifier | None) -> Inquiry:
@@ -84,17 +81,17 @@ class Inquiry:
     def _ranked_if_loose(self, claim: Statement) -> Ranking | None:
         checkpoint()
         ranking = self._rank(claim, None, False)
-        return ranking if ranking.shared < _TELLING_SHARE else None
+        return ranking if ranking.shared <= max(_FEW_WORDS, _SMALL_SHARE * len(content_keys(claim.claim))) else None
 
     def _glance(self, claim: Statement) -> Finding | None:
         """For a greeting and the like. It has few of any sentence's words, so a little evidence is as good as much."""
         if self._quick is None or (ranking := self._loose(claim)) is None:
             return None
-        evidence = passage(self._context, select(self._context, ranking.cited[:1], ranking.needs, _GLANCE_TOKENS))
+        evidence = excerpt(self._context, select(self._context, ranking.cited[:1], ranking.needs, _GLANCE_TOKENS)).text
         if self._literals.check(claim.claim, evidence, "", False).faults:
             return None
         reading = self._quick.read(claim._replace(evidence=evidence))
-        return Finding(ranking, reading) if reading.no_claim >= _SURELY_TALK else None
+        return Finding(ranking, reading._replace(needs=())) if reading.no_claim >= _SURELY_TALK else None
 
     def _examine(self, claim: Statement, scores: ClaimScores | None, earlier: str, code: bool) -> Finding:
         if not code and (talk := self._talk(claim)):
@@ -103,50 +100,34 @@ class Inquiry:
         if self._verifier is None:
             return Finding(ranking)
         chosen = self._chosen(ranking)
-        literals = self._literals.check(claim.claim, passage(self._context, chosen), earlier, code)
+        literals = self._literals.check(claim.claim, excerpt(self._context, chosen).text, earlier, code)
         if code:  # whose boilerplate is all new words
-            reading, new_words = self._weakest_piece(self._verifier, claim, scores), 0.0
+            (reading, needs), new_words = self._weakest_piece(self._verifier, claim, scores), 0.0
         else:
-            evidence = with_working(passage(self._context, chosen, claim.claim), literals)
-            reading = self._verifier.read(claim._replace(evidence=evidence))
-            new_words = self._new_words(claim.claim)
-        return Finding(ranking, reading, literals.faults, literals.final, new_words)
+            evidence = with_working(excerpt(self._context, chosen, claim.claim), literals)
+            reading, new_words = (
+                self._verifier.read(claim._replace(evidence=evidence.text)),
+                self._new_words(claim.claim),
+            )
+            needs = evidence.needs(reading)
+        return Finding(ranking, reading._replace(needs=()), literals.faults, literals.final, new_words, needs)
 
     def _new_words(self, claim: str) -> float:
         words = content_keys(claim)
         return len(words - self._context.vocabulary) / (len(words) + 1)
 
-    def citations(self, answer: Answer, number: int, ranking: Ranking) -> tuple[Citation, ...]:
-        """Of a supported claim. Words can't find what a paraphrase rests on, so the verifier tries the best few."""
-        if self._verifier is None or ranking.shared >= _TELLING_SHARE or len(answer.text(number)) > MAX_SEGMENT:
-            return ranking.citations
-        claim, first = statement(answer, number, "", self._question), ranking.order[0]
-        margins: dict[int, float] = {}
-        for index in ranking.order[:_RIVALS]:
-            margins[index] = self._known_alone(claim, index)
-            if margins[index] >= _ENOUGH:
-                break
-        best = max(margins, key=margins.__getitem__)
-        if margins[best] < margins[first] + _CLEARLY_BETTER:
-            return ranking.citations
-        return ranking._replace(cited=[best, *(at for at in ranking.cited if at not in (best, first))]).citations
-
-    def _alone(self, claim: Statement, index: int) -> float:
-        """Most rivals fail, and the large model would read each of those."""
-        assert self._verifier
-        evidence = passage(self._context, select(self._context, [index], {}, 0))
-        return (self._quick or self._verifier).read(claim._replace(evidence=evidence)).margin
-
-    def _weakest_piece(self, verifier: Verifier, claim: Statement, scores: ClaimScores | None) -> Entailment:
-        readings = []
+    def _weakest_piece(
+        self, verifier: Verifier, claim: Statement, scores: ClaimScores | None
+    ) -> tuple[Entailment, dict[int, float]]:
+        """And how much any piece needs each sentence."""
+        readings, needs = [], dict[int, float]()
         for first, last in read_spans(claim.claim, code=True):
             piece = claim._replace(claim=claim.claim[first:last])
-            evidence = passage(self._context, self._chosen(self._rank(piece, scores, code=True)), piece.claim)
-            reading = verifier.read(piece._replace(evidence=evidence))
-            readings.append(
-                reading._replace(faults=tuple((first + start, first + end) for start, end in reading.faults))
-            )
-        return min(readings, key=lambda reading: reading.margin)
+            evidence = excerpt(self._context, self._chosen(self._rank(piece, scores, code=True)), piece.claim)
+            reading = verifier.read(piece._replace(evidence=evidence.text))
+            needs |= {at: max(odds, needs.get(at, odds)) for at, odds in evidence.needs(reading).items()}
+            readings.append(reading._replace(faults=tuple((first + a, first + b) for a, b in reading.faults)))
+        return min(readings, key=lambda reading: reading.margin), needs
 
     def _rank(self, claim: Statement, scores: ClaimScores | None, code: bool) -> Ranking:
         return self._ranker.rank(claim, scores, code) if self._ranker else Ranking({}, [], {})

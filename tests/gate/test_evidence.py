@@ -6,8 +6,9 @@ from rag_attrib import Source, Statement
 from rag_attrib.cite.ranking import Ranker
 from rag_attrib.core.context import Context
 from rag_attrib.core.sources import Sources
-from rag_attrib.gate.evidence import passage, select, statement
+from rag_attrib.gate.evidence import excerpt, select, statement, with_working
 from rag_attrib.gate.faults import whole_words
+from rag_attrib.gate.literals import Findings
 from rag_attrib.text.claims import parse_answer
 
 FILLER = " ".join(f"Shelf {n} holds maps of the northern coast." for n in range(40))
@@ -17,7 +18,7 @@ def evidence(claim, *sources, room=30):
     context = Context(Sources(sources))
     ranking = Ranker(context, "").rank(Statement("", "", "", "", claim), None)
     chosen = select(context, ranking.cited, ranking.needs, room, size=lambda text: len(text.split()))
-    return passage(context, chosen), [citation.quote for citation in ranking.citations]
+    return excerpt(context, chosen).text, [citation.quote for citation in ranking.citations]
 
 
 def test_a_sentence_comes_with_its_title_heading_and_lead_in():
@@ -133,11 +134,11 @@ def test_a_links_target_is_shown_only_as_the_claim_writes_it():
     context = Context(
         Sources(["See [returns](https://shop.example/r) or [fees](https://shop.example/f), at shop.example/a."])
     )
-    assert passage(context, [0]) == "§ See returns or fees, at shop.example/a."
-    assert passage(context, [0], "Go [here](https://shop.example/r).").endswith(
+    assert excerpt(context, [0]).text == "§ See returns or fees, at shop.example/a."
+    assert excerpt(context, [0], "Go [here](https://shop.example/r).").text.endswith(
         "shop.example/a. (https://shop.example/r)"
     )
-    assert passage(context, [0], "Go to https://shop.example/a.").endswith("(https://shop.example/a)")
+    assert excerpt(context, [0], "Go to https://shop.example/a.").text.endswith("(https://shop.example/a)")
 
 
 def test_a_formula_is_read_as_plain_text_but_prices_and_variables_stay():
@@ -174,3 +175,11 @@ def test_a_bare_reply_is_read_with_the_turn_that_it_answers(question, claim, rea
 def test_an_empty_box_says_no_unless_it_marks_a_task(answer, read):
     parsed = parse_answer(answer)
     assert statement(parsed, len(parsed.segments) - 1, "", "").claim == read
+
+
+def test_each_sentence_keeps_its_place_when_working_is_added():
+    context = Context(Sources([Source("It shuts at 21:30. It is old. It is red.", "Mill"), "It opens at 9."]))
+    found = Findings(derived=("1 + 1 = 2",), respelled=(("21:30", "9:30 PM"),))
+    text, places = with_working(excerpt(context, [0, 2, 3]), found)
+    shown = {index: text[start:end].strip() for index, (start, end) in places.items()}
+    assert shown == {0: "It shuts at 21:30 (9:30 PM).", 2: "It is red.", 3: "It opens at 9."}

@@ -1,6 +1,6 @@
 import pytest
 
-from rag_attrib.gate.evidence import with_working
+from rag_attrib.gate.evidence import Excerpt, with_working
 from rag_attrib.gate.literals import LiteralCheck
 
 PRICES = "A night costs €18. Cleaning costs €10. Members get 20% off. Book 14 days ahead."
@@ -94,4 +94,4 @@ def test_a_later_step_uses_an_earlier_result():
     ],
 )
 def test_the_verifier_is_told_of_other_spellings(source, claim, shown):
-    assert with_working(source, LiteralCheck([source], "").check(claim, source)) == shown
+    assert with_working(Excerpt(source), LiteralCheck([source], "").check(claim, source)).text == shown

@@ -28,11 +28,12 @@ class Role(IntEnum):
 
 
 class Encoded(NamedTuple):
-    """The claim's tokens come last, before the closing mark, and `spans` are their places in it."""
+    """The evidence's tokens come first and the claim's last, within the marks. `spans` are the claim's places in it."""
 
     ids: list[int]
     roles: list[int]
     spans: list[tuple[int, int]]
+    evidence_ends: list[int]
 
 
 class Encoder:
@@ -48,7 +49,7 @@ class Encoder:
 
     def encode(self, statement: Statement) -> Encoded:
         """A premise and a hypothesis, as the base model was trained on. Long context is read from its end."""
-        claim, spans = self._tokens(statement.claim)
+        (claim, spans), (evidence, places) = self._tokens(statement.claim), self._tokens(statement.evidence)
         turns, _, last = statement.question[-2000:].strip().rpartition("\n")
         question = self._ids(last)[-_QUESTION_TOKENS:]
         earlier = self._ids(turns)[len(question) - _QUESTION_TOKENS - _CONTEXT_TOKENS :][-_QUESTION_TOKENS:]
@@ -57,7 +58,7 @@ class Encoder:
         lead[_CONTEXT_TOKENS:-_CONTEXT_TOKENS] = []  # a "never" stands at either end
         parts: list[tuple[Role, list[int]]] = [
             (Role.MARK, [self._open]),
-            (Role.EVIDENCE, self._ids(statement.evidence)),
+            (Role.EVIDENCE, evidence),
             (Role.QUESTION, self._ids("Earlier:") + earlier if earlier else []),
             (Role.QUESTION, self._ids("User:") + question if question else []),
             (Role.PREVIOUS, self._ids("Reply:") + previous if previous else []),
@@ -66,7 +67,8 @@ class Encoder:
             (Role.CLAIM, claim),
             (Role.MARK, [self._close]),
         ]
-        return Encoded([n for _, ids in parts for n in ids], [int(role) for role, ids in parts for _ in ids], spans)
+        roles = [int(role) for role, ids in parts for _ in ids]
+        return Encoded([n for _, ids in parts for n in ids], roles, spans, [end for _, end in places])
 
     def _ids(self, text: str) -> list[int]:
         return self._tokens(text)[0]

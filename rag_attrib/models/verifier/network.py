@@ -47,6 +47,7 @@ class Network:
         self.config, self.device, self.dtype = config, device, dtype
         self.product: MakeProduct = plain_product
         self._layers, self._frozen = [f"encoder.layer.{n}." for n in range(config["num_hidden_layers"])], frozen
+        self._needing = range(frozen, len(self._layers) - 1)  # the layers that tell which evidence is needed
         named = {name.removeprefix("deberta."): tensor for name, tensor in base.items() if tensor.is_floating_point()}
         self._words = named.pop(WORDS)  # a third of the weights or more, and only ever looked up
         self._stored = {layer + name: named.pop(f"{layer}{name}.weight") for layer in self._layers for name in _ADAPTED}
@@ -71,6 +72,9 @@ class Network:
             "labels.bias": self._base["classifier.bias"][order].float().cpu() - torch.tensor([0, 0, 0, 4.0]),
             "faults.weight": torch.zeros(1, width),
             "faults.bias": torch.full((1,), -2.0),
+            "needs.weight": torch.zeros(len(self._needing), width),
+            "needs.attention": torch.zeros(len(self._needing), self.config["num_attention_heads"]),
+            "needs.bias": torch.full((1,), -1.0),
         }
         for name in [_POOLER, *(layer + name for layer in self._layers[self._frozen :] for name in _ADAPTED)]:
             rows, columns = self._stored[name].shape
@@ -85,22 +89,32 @@ class Network:
             self._merged[name] = rest.pop(f"{name}.up"), rest.pop(f"{name}.down")
         return rest
 
-    def __call__(self, encoded: Encoded, adapter: Weights) -> tuple[Tensor, Tensor]:
-        """Log-probabilities in `Entailment`'s order, and a logit of being at fault for each of the claim's tokens."""
-        count = len(encoded.ids)
+    def __call__(self, encoded: Encoded, adapter: Weights) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-probabilities in `Entailment`'s order, a logit of being at fault for each of the claim's tokens, and one
+        of being needed for each of the evidence's. That is read from its states, and from the claim's attention to it.
+        """
+        count, evidence = len(encoded.ids), slice(1, 1 + len(encoded.evidence_ends))
         hidden = self._norm("embeddings.LayerNorm", self._words[encoded.ids].to(self.device, self.dtype))
         buckets, read = self._buckets(count), [0, *range(count - 1 - len(encoded.spans), count - 1)]
+        needs = adapter["needs.bias"]
         for number, layer in enumerate(self._layers):
             if number == self._frozen:
                 hidden = hidden + adapter["roles"][encoded.roles].to(self.dtype)
-            hidden = self._layer(layer, hidden, read if layer is self._layers[-1] else slice(None), buckets, adapter)
+            rows = read if layer is self._layers[-1] else slice(None)
+            hidden, weights = self._layer(layer, hidden, rows, buckets, adapter)
+            if number in self._needing:
+                own, looks = number - self._frozen, weights.detach()[:, read[1:], evidence].float().sum(1).sqrt()
+                stated = hidden[evidence].float() @ adapter["needs.weight"][own]
+                needs = needs + (stated + adapter["needs.attention"][own] @ looks) / len(self._needing)
         pooled = functional.gelu(self._linear(_POOLER, hidden[0], adapter)).float()
         labels = functional.linear(pooled, adapter["labels.weight"], adapter["labels.bias"])
         faults = functional.linear(hidden[1:].float(), adapter["faults.weight"], adapter["faults.bias"])
-        return labels.log_softmax(-1), faults[:, 0]
+        return labels.log_softmax(-1), faults[:, 0], needs
 
-    def _layer(self, layer: str, hidden: Tensor, rows: list[int] | slice, buckets: Tensor, adapter: Weights) -> Tensor:
-        """The next hidden states of `rows`."""
+    def _layer(
+        self, layer: str, hidden: Tensor, rows: list[int] | slice, buckets: Tensor, adapter: Weights
+    ) -> tuple[Tensor, Tensor]:
+        """The next hidden states of `rows`, and their attention."""
         query = self._heads(self._linear(layer + _QUERY, hidden[rows], adapter))
         key, value = (self._heads(self._linear(layer + name, hidden, adapter)) for name in (_KEY, _VALUE))
         low, high = int(buckets[0, -1]), int(buckets[-1, 0]) + 1
@@ -112,7 +126,8 @@ class Network:
         attended = self._linear(layer + "attention.output.dense", (weights @ value).transpose(0, 1).flatten(1), adapter)
         hidden = self._norm(layer + "attention.output.LayerNorm", hidden[rows] + attended)
         wide = functional.gelu(self._linear(layer + "intermediate.dense", hidden, adapter))
-        return self._norm(layer + "output.LayerNorm", hidden + self._linear(layer + "output.dense", wide, adapter))
+        hidden = hidden + self._linear(layer + "output.dense", wide, adapter)
+        return self._norm(layer + "output.LayerNorm", hidden), weights
 
     def _buckets(self, count: int) -> Tensor:
         """[query, key]: the row of the position table. Distances are exact up to `near`, and logarithmic beyond."""

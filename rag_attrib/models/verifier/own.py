@@ -20,6 +20,8 @@ class OwnVerifier:
         found = model_thread.submit(partial(self._verifier.read, statement)).result()
         if not isinstance(found, Entailment):
             raise SetupError(f"The verifier's read() must return an Entailment, not {type(found).__name__}.")
-        if any(math.isnan(value) or value == math.inf for value in found[:4]) or max(found[:4]) == -math.inf:
+        found = found._replace(needs=tuple(found.needs))
+        values = *found[:4], *(odds for _, odds in found.needs)
+        if any(math.isnan(value) or value == math.inf for value in values) or max(found[:4]) == -math.inf:
             raise ScoringError("The verifier gave values that are not log-probabilities.")
         return found.normalised()

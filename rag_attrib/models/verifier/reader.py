@@ -50,8 +50,9 @@ class Reader:
         encoder, network, heads = _load(self.base, self.device, self.int8)
         encoded = encoder.encode(statement)
         with torch.inference_mode():
-            labels, faults = (values.tolist() for values in network(encoded, heads))
-        return Entailment._make([*labels, tuple(_at_fault(encoded.spans, faults))])
+            labels, faults, needs = (values.tolist() for values in network(encoded, heads))
+        at_fault = tuple(_at_fault(encoded.spans, faults))
+        return Entailment._make([*labels, at_fault, tuple(zip(encoded.evidence_ends, needs, strict=True))])
 
 
 def _at_fault(spans: list[tuple[int, int]], logits: list[float]) -> Iterator[tuple[int, int]]:

@@ -1,4 +1,6 @@
-"""The default verifier: a small model reads every claim, and a large one those that the small one is not sure of."""
+"""The default verifier: a large model reads every claim that it can, and a small multilingual one the rest, and
+those that the large one doubts. They make different mistakes.
+"""
 
 from __future__ import annotations
 
@@ -19,12 +21,12 @@ _SENTENCE_WORDS = 3  # with fewer, such as "Yes.", the question says what is cla
 
 @dataclass(frozen=True)
 class TwoStageVerifier:
-    """`sure` is the small model's margin above which it decides alone, and `weight` the large one's say below it."""
+    """`sure` is the large model's margin above which it decides alone, and `weight` its say below that."""
 
     small: Reader
     large: Reader | None
-    sure: float = 3.0
-    weight: float = 0.9
+    sure: float = 1.0
+    weight: float = 0.75
 
     @classmethod
     def of(cls, folder: str | None = None, device: str | None = None) -> TwoStageVerifier:
@@ -38,15 +40,17 @@ class TwoStageVerifier:
         )
 
     def read(self, statement: Statement) -> Entailment:
-        first = self.small.read(statement)
-        if self.large is None or first.margin >= self.sure or not (in_latin_script(statement) and _is_near(statement)):
+        if self.large is None or not (in_latin_script(statement) and _is_near(statement)):
+            return self.small.read(statement)
+        first = self.large.read(statement)
+        if first.margin >= self.sure:
             return first
-        second = self.large.read(statement)
+        second = self.small.read(statement)
         agreed = tuple(
-            own for own in first.faults if any(own[0] < end and start < own[1] for start, end in second.faults)
+            own for own in second.faults if any(own[0] < end and start < own[1] for start, end in first.faults)
         )
-        mixed = (a + self.weight * (b - a) for a, b in zip(first[:4], second[:4], strict=True))
-        return Entailment._make([*mixed, agreed or second.faults]).normalised()
+        mixed = (b + self.weight * (a - b) for a, b in zip(first[:4], second[:4], strict=True))
+        return Entailment._make([*mixed, agreed or first.faults, first.needs]).normalised()
 
 
 def _is_near(statement: Statement) -> bool:

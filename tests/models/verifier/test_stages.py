@@ -1,6 +1,7 @@
 """Which model reads which claim, and a verifier of the user's own."""
 
 import math
+import re
 from dataclasses import dataclass, field
 
 import pytest
@@ -11,7 +12,7 @@ from rag_attrib.models.verifier.verifier import TwoStageVerifier
 from tests.guard.doubts import Even
 
 
-@dataclass
+@dataclass(eq=False)
 class Fixed:
     reading: object
     seen: list = field(default_factory=list)
@@ -26,21 +27,25 @@ def leaning(margin, faults=()):
 
 
 def read(first, claim="It is red.", evidence="§ It is blue."):
-    large = Fixed(leaning(-6, ((6, 9),)))
-    return TwoStageVerifier(Fixed(leaning(first)), large).read(Statement(evidence, "", "", "", claim)), large.seen
+    small, large = Fixed(leaning(-6, ((0, 2), (6, 9)))), Fixed(leaning(first, ((3, 9),)))
+    reading = TwoStageVerifier(small, large).read(Statement(evidence, "", "", "", claim))
+    return reading, len(small.seen), len(large.seen)
 
 
-def test_the_large_model_overrules_a_small_one_that_is_not_sure():
-    reading, seen = read(1)
-    assert len(seen) == 1 and -6 < reading.margin < 0 and reading.faults == ((6, 9),)
+def test_a_large_model_that_is_sure_decides_alone():
+    assert read(4) == (leaning(4, ((3, 9),)), 0, 1)
+
+
+def test_the_small_model_has_the_lesser_say_where_the_large_one_doubts():
+    reading, *seen = read(0)
+    assert seen == [1, 1] and -3 < reading.margin < 0 and reading.faults == ((6, 9),)
     assert sum(map(math.exp, reading[:4])) == pytest.approx(1)
 
 
-@pytest.mark.parametrize(
-    "case", [(9,), (1, "Он красный."), (1, "It is red.", "§ 它是蓝色的。"), (1, "Bees make sweet honey.")]
-)
-def test_the_large_model_reads_no_sure_claim_no_other_script_and_nothing_far_from_the_evidence(case):
-    assert read(*case) == (leaning(case[0]), [])
+@pytest.mark.parametrize("case", [("Он красный.",), ("It is red.", "§ 它是蓝色的。"), ("Bees make sweet honey.",)])
+def test_the_large_model_reads_no_other_script_and_nothing_far_from_the_evidence(case):
+    reading, *seen = read(4, *case)
+    assert seen == [1, 0] and reading.margin == pytest.approx(-6)
 
 
 def test_a_folder_has_the_large_model_only_in_its_subfolder(tmp_path):
@@ -61,8 +66,25 @@ def test_any_object_that_reads_is_a_verifier_and_may_give_logits():
     assert check(Entailment(2, 11.5, 12))[0].claims[0].label == "not_stated"
 
 
+class Pointing:
+    def __init__(self, word):
+        self.word = word
+
+    def read(self, statement):
+        sentences = re.finditer(r"[^.]+\.", statement.evidence)
+        return leaning(9)._replace(needs=tuple((s.end(), 20 if self.word in s[0] else -20) for s in sentences))
+
+
+@pytest.mark.parametrize("word", ["crimson", "museum"])
+def test_the_sentences_that_the_verifier_needs_are_cited(word):
+    sources = ["The mill is a museum. Its walls are crimson. The barn is red."]
+    (claim,) = Guard(Even(), verifier=Pointing(word)).check(answer="The mill has red paint.", sources=sources).claims
+    assert [word in citation.quote for citation in claim.citations] == [True]
+
+
 def test_a_verifier_that_gives_rubbish_passes_nothing():
     assert check(Entailment(math.nan, 0, 0))[0].status == "error"
+    assert check(Entailment(9, 0, 0, needs=((5, math.nan),)))[0].status == "error"
     with pytest.raises(SetupError, match="must return an Entailment"):
         check(0.9)
     with pytest.raises(SetupError, match="method read"):

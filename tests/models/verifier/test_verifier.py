@@ -37,13 +37,14 @@ def stock():
 
 
 def encoded(length):
-    return Encoded([1 + 7 * n % 49 for n in range(length)], [n % len(Role) for n in range(length)], [(0, 1)] * 2)
+    ids, roles = [1 + 7 * n % 49 for n in range(length)], [n % len(Role) for n in range(length)]
+    return Encoded(ids, roles, [(0, 1)] * 2, list(range(length - 4)))
 
 
 @pytest.mark.parametrize("length", [5, 20, 70], ids=["near", "bucketed", "past the table"])
 def test_without_an_adapter_it_is_transformers_deberta(stock, length):
     network = Network(CONFIG, stock.state_dict(), 4, torch.device("cpu"), torch.float32)
-    labels, _ = network(encoded(length), network.blank_adapter(torch.Generator()))
+    labels, *_ = network(encoded(length), network.blank_adapter(torch.Generator()))
     expected = stock(torch.tensor([encoded(length).ids])).logits[0]
     assert labels[:3].log_softmax(0) == pytest.approx(expected.log_softmax(0), abs=1e-4)
 
