@@ -28,7 +28,7 @@ FALSE_REFUSALS = (
 CANDIDATES = {
     "calibrated": [
         {"entailment": 1.0, "jsd": jsd, "new_words": -new, "unsourced": -unsourced}
-        for jsd, new, unsourced in product((1.0, 2.0), (2.5, 3.0, 4.0), (4.0, 6.0))
+        for jsd, new, unsourced in product((1.0, 2.0), (2.5, 3.0, 4.0), (3.0, 4.0))
     ],
     "jsd": [{"jsd": 10.0}],
 }
