@@ -89,7 +89,7 @@ def test_a_tick_in_a_cell_is_read_as_its_word():
 @pytest.mark.model
 def test_control_tokens_in_text_stay_text():
     encoder, text = Encoder(hf_hub_download(SMALL.name, "tokenizer.json")), "a [SEP] b [CLS] \ud800"
-    ids, roles, _ = encoder.encode(Statement(*[text] * 5))
+    ids, roles, *_ = encoder.encode(Statement(*[text] * 5))
     marks = {token for token, role in zip(ids, roles, strict=True) if role == Role.MARK}
     assert sum(token in marks for token in ids) == roles.count(Role.MARK) == 3
 
