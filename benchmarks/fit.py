@@ -20,9 +20,7 @@ from .data import FITTED, OWN, load
 from .judged import Signalled, signalled, support
 from .outputs import CachedScorer, arguments, cached_verifier, digest
 
-FALSE_REFUSALS = (
-    0.15  # half of those are RAGTruth's, whose labels forgive much. With fewer, invented facts get through.
-)
+FALSE_REFUSALS = 0.15  # half of those are RAGTruth's, whose labels forgive much
 # New words must outweigh a verifier that is undecided on a fact from memory, and an unsourced literal one that leans
 # towards an invented command. There are too few of either among these answers to fit that.
 CANDIDATES = {

@@ -27,7 +27,8 @@ def against_float32(sets: dict[str, list[dict]], scorers: dict) -> None:
     for name, rows in sets.items():
         labels, passed = [row["supported"] for row in rows], []
         for label, int8 in (("as shipped", True), ("float32", False)):
-            found = signalled(rows, *(models := (scorers[label], cached_verifier(int8))))
+            models = scorers[label], cached_verifier(int8)
+            found = signalled(rows, *models)
             supports = np.array([support(fitted("calibrated"), claims) for claims in found])
             claims = [c for row in rows if row["supported"] and "claims" in row for c in cited(row, *models)]
             passed.append(supports >= DEFAULT_THRESHOLD)
