@@ -35,6 +35,10 @@ _LOOSE = {
 }
 _LONG = _LOOSE | {"long": 280, "hard": 70, "ragtruth_qa_train": 60, "answers": 14, "abstentions": 6}
 _KEPT = {"abstentions": 14, "abstaining": 8, "unanswerable": 6, "aimed": 26, "made": 8, "squad2": 14, "hotpotqa": 8}
+_APPLIED = {
+    **{"applied": 260, "layouts": 136, "long": 66, "ragtruth_qa_train": 40, "ragtruth_summary": 6, "abstentions": 8},
+    **{"aimed": 8, "made": 6, "squad2": 4, "answers": 4, "claims/sharc": 4, "claims/paws": 2},
+}
 # The rates warm up and fall to nothing in each stage. To train on, add a stage and start from the shipped adapter.
 STAGES: dict[str, list[list[Round]]] = {
     "small": [
@@ -68,11 +72,12 @@ STAGES: dict[str, list[list[Round]]] = {
         [_MIXED, _MIXED, _MIXED, {"documents": 150, "answers": 50, "ragtruth_qa_train": 14}],
         [_MIXED | {"documents": 330, "answers": 90, "ragtruth_summary": 8}, _HARD, _HARD, _HARD],
         [_LOOSE, _LONG, _LONG, _LONG, _LONG],
+        [_APPLIED] * 5,
     ],
 }
 _GENERAL = ("consumer", "work", "other_languages")
-_DOCUMENTS = {"documents": "[0-9]*", "hard": "hard_*", "long": "long_*"}
-_OWN_POOLS = ("errors", "records", "answers")
+_DOCUMENTS = {"documents": "[0-9]*", "hard": "hard_*", "long": "long_*", "applied": "applied_*"}
+_OWN_POOLS = ("errors", "records", "answers", "layouts")
 _PUBLIC_UNITS = {"summedits": public.edit_units, "squad2": public.short_units, "hotpotqa": public.short_units}
 _SHUFFLED_TOGETHER = 270
 
