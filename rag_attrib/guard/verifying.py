@@ -12,7 +12,7 @@ from ..core.attribution import ClaimScores
 from ..core.context import Context
 from ..core.entailment import Entailment, Statement, Verifier
 from ..core.request import Request
-from ..gate.evidence import MOST_TOKENS, excerpt, read_spans, select, statement, with_working
+from ..gate.evidence import MOST_TOKENS, Excerpt, excerpt, read_spans, select, statement, with_working
 from ..gate.literals import LiteralCheck
 from ..gate.support import signals
 from ..models.verifier.verifier import TwoStageVerifier
@@ -99,17 +99,14 @@ class Inquiry:
         ranking = self._rank(claim, scores, code)
         if self._verifier is None:
             return Finding(ranking)
-        chosen = self._chosen(ranking)
-        literals = self._literals.check(claim.claim, excerpt(self._context, chosen).text, earlier, code)
+        evidence = self._excerpt(ranking, claim)
+        literals = self._literals.check(claim.claim, evidence.text, earlier, code)
         if code:  # whose boilerplate is all new words
             (reading, needs), new_words = self._weakest_piece(self._verifier, claim, scores), 0.0
         else:
-            evidence = with_working(excerpt(self._context, chosen, claim.claim), literals)
-            reading, new_words = (
-                self._verifier.read(claim._replace(evidence=evidence.text)),
-                self._new_words(claim.claim),
-            )
-            needs = evidence.needs(reading)
+            evidence = with_working(evidence, literals)
+            reading = self._verifier.read(claim._replace(evidence=evidence.text))
+            needs, new_words = evidence.needs(reading), self._new_words(claim.claim)
         return Finding(ranking, reading._replace(needs=()), literals.faults, literals.final, new_words, needs)
 
     def _new_words(self, claim: str) -> float:
@@ -123,7 +120,7 @@ class Inquiry:
         readings, needs = [], dict[int, float]()
         for first, last in read_spans(claim.claim, code=True):
             piece = claim._replace(claim=claim.claim[first:last])
-            evidence = excerpt(self._context, self._chosen(self._rank(piece, scores, code=True)), piece.claim)
+            evidence = self._excerpt(self._rank(piece, scores, code=True), piece)
             reading = verifier.read(piece._replace(evidence=evidence.text))
             needs |= {at: max(odds, needs.get(at, odds)) for at, odds in evidence.needs(reading).items()}
             readings.append(reading._replace(faults=tuple((first + a, first + b) for a, b in reading.faults)))
@@ -132,8 +129,9 @@ class Inquiry:
     def _rank(self, claim: Statement, scores: ClaimScores | None, code: bool) -> Ranking:
         return self._ranker.rank(claim, scores, code) if self._ranker else Ranking({}, [], {})
 
-    def _chosen(self, ranking: Ranking) -> list[int]:
-        return select(self._context, ranking.cited, ranking.needs, most=MOST_TOKENS)
+    def _excerpt(self, ranking: Ranking, claim: Statement) -> Excerpt:
+        chosen = select(self._context, ranking.cited, ranking.needs, most=MOST_TOKENS)
+        return excerpt(self._context, chosen, claim.claim)
 
 
 def _without(text: str, spans: Sequence[Span]) -> str:

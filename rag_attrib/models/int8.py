@@ -34,7 +34,7 @@ class Int8Linear:
         shape, rows = rows.shape[:-1], torch.addcmul(self._shift, rows.flatten(0, -2), self._gain)
         low = rows.amin(1, keepdim=True)
         step = ((rows.amax(1, keepdim=True) - low) / 255).clamp_(min=1e-12)
-        whole = rows.mul_(1 / step).add_(0.5 - low / step).to(torch.uint8)
+        whole = rows.mul_(1 / step).add_(0.5 - low / step).short().byte()  # torch has no fast way in one step
         whole = functional.pad(whole, (0, 0, 0, -len(rows) % _ROW_STEP))
         plain: tuple[object, ...] = None, 1.0, 0, torch.float32, "none", [], ""  # no bias, scale or further step
         product = self._linear(whole, 1.0, 0, self._packed, self._scales, self._zeros, *plain)[: len(rows)]

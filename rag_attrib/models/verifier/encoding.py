@@ -13,6 +13,7 @@ from ...text.segments import without_surrogates
 
 _QUESTION_TOKENS, _CONTEXT_TOKENS = 96, 32
 _FRAGMENT_TOKENS = 7  # a claim this short, such as "Yes." or "1932", means nothing without its question
+_CELL = re.compile(r"\| *+((?:\\.|[^|\\\n])*+)(?=\|)")
 _TICK_IN_A_CELL = re.compile(r"(?:(?P<yes>[✅✓✔☑])|(?P<no>[❌✗✘✖]))(?=\ufe0f? *(?:[|;,.]|$))")
 
 
@@ -44,17 +45,17 @@ class Encoder:
         special = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
         self._open, self._close, self._unknown = special["[CLS]"], special["[SEP]"], special["[UNK]"]
         self._special = set(special.values())
-        self._space = self._tokenizer.token_to_id("▁")
+        self._space, self._semicolon = map(self._tokenizer.token_to_id, "▁;")
         self._words = {word: self._ids(word)[-1] for word in _TICK_IN_A_CELL.groupindex}
 
     def encode(self, statement: Statement) -> Encoded:
         """A premise and a hypothesis, as the base model was trained on. Long context is read from its end."""
-        (claim, spans), (evidence, places) = self._tokens(statement.claim), self._tokens(statement.evidence)
+        (above, claim, spans), (evidence, places) = self._claim(statement), self._tokens(statement.evidence)
         turns, _, last = statement.question[-2000:].strip().rpartition("\n")
         question = self._ids(last)[-_QUESTION_TOKENS:]
         earlier = self._ids(turns)[len(question) - _QUESTION_TOKENS - _CONTEXT_TOKENS :][-_QUESTION_TOKENS:]
         previous = self._ids(statement.previous[-1000:])[-_CONTEXT_TOKENS:]
-        lead = self._ids(statement.lead) or (question[-_CONTEXT_TOKENS:] if len(claim) <= _FRAGMENT_TOKENS else [])
+        lead = self._ids(above) or (question[-_CONTEXT_TOKENS:] if len(claim) <= _FRAGMENT_TOKENS else [])
         lead[_CONTEXT_TOKENS:-_CONTEXT_TOKENS] = []  # a "never" stands at either end
         parts: list[tuple[Role, list[int]]] = [
             (Role.MARK, [self._open]),
@@ -69,6 +70,20 @@ class Encoder:
         ]
         roles = [int(role) for role, ids in parts for _ in ids]
         return Encoded([n for _, ids in parts for n in ids], roles, spans, [end for _, end in places])
+
+    def _claim(self, statement: Statement) -> tuple[str, list[int], list[tuple[int, int]]]:
+        """The lead, and the claim's tokens. The models can't count columns, so each cell of a table's row is read after
+        its column's name, as those of the sources are."""
+        names, cells = (list(_CELL.finditer(text)) for text in (statement.lead, statement.claim))
+        if len(cells) < 2 or len(names) != len(cells) or not (statement.lead[-1] == statement.claim[0] == "|"):
+            return statement.lead, *self._tokens(statement.claim)
+        ids, spans = list[int](), list[tuple[int, int]]()
+        for name, cell in zip(names, cells, strict=True):
+            label = [self._semicolon] * bool(ids) + self._ids(f"{name[1].strip()}:" if name[1].strip() else "")
+            own, places = self._tokens(cell[1].rstrip())
+            ids += label + own
+            spans += [cell.span(1)] * len(label) + [(cell.start(1) + a, cell.start(1) + b) for a, b in places]
+        return statement.lead[: names[0].start()].rstrip(), ids, spans
 
     def _ids(self, text: str) -> list[int]:
         return self._tokens(text)[0]

@@ -87,6 +87,16 @@ def test_a_tick_in_a_cell_is_read_as_its_word():
 
 
 @pytest.mark.model
+def test_each_cell_of_a_row_is_read_after_its_columns_name():
+    encoder, row = Encoder(hf_hub_download(LARGE.name, "tokenizer.json")), "| Oak \\| Elm |30|"
+    cells = encoder.encode(Statement("", "", "", "Rooms: | Room | Seats |", row))
+    assert cells.ids == encoder.encode(Statement("", "", "", "Rooms:", "Room: Oak \\| Elm; Seats: 30")).ids
+    assert [row[slice(*span)] for span in cells.spans[-2:]] == ["30", "30"]
+    uneven = encoder.encode(Statement("", "", "", "| Room | Seats | Floor |", row))
+    assert uneven.roles.count(Role.LEAD) == 7
+
+
+@pytest.mark.model
 def test_control_tokens_in_text_stay_text():
     encoder, text = Encoder(hf_hub_download(SMALL.name, "tokenizer.json")), "a [SEP] b [CLS] \ud800"
     ids, roles, *_ = encoder.encode(Statement(*[text] * 5))
