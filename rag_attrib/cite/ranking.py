@@ -19,7 +19,7 @@ from ..text.outline import asks
 from ..text.words import content_keys, content_words
 from .matching import Features, Matcher
 
-MAX_CITATIONS = 4
+MAX_CITATIONS = 8
 # Each set of weights is a softmax over a request's sentences. For a claim that is copied from a source, it was fitted
 # to the evidence labels of HotpotQA, MuSiQue, TyDi QA and XQuAD.
 COPIED = {
@@ -96,10 +96,10 @@ class Ranker:
         quotes = {at: Citation(*self.context.sentences[at], share) for at, share in shares}
         cited, copied = order[:1], features["verbatim"].any()
         specific = {word.key for word in content_words(claim.claim) if word.kind in ("name", "number")}
-        for index in sorted(set(order[1:8]) - self._pointers, key=lambda index: -needs[index]):
+        for index in sorted(set(order[1:MAX_CITATIONS]) - self._pointers, key=lambda index: -needs[index]):
             # A sentence that ties the question to a copied answer adds none of the claim's words.
             links = copied and features["score"][index] >= 0.3 and self._adds(index, cited, self.matcher.asked) > 1
-            if len(cited) < MAX_CITATIONS and (needs[index] > _LIKELY or links or self._adds(index, cited, specific)):
+            if needs[index] > _LIKELY or links or self._adds(index, cited, specific):
                 cited.append(index)
         cited.sort(key=order.index)
         shared = len(keys) - len(keys.difference(*map(self._keys, cited)))
