@@ -94,13 +94,14 @@ class LiteralCheck:
         return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)), final)
 
     def _illustrates(self, literal: Literal, fenced: bool) -> bool:
-        """Of a link in code: it is on no site of the sources', and leads nowhere, or to the user's host in a block."""
+        """Of a link in code: it is on no site of the sources', and leads nowhere, or to the user's own host.
+        Outside a block, that is the host alone."""
         if not isinstance(literal, Link):
             return False
         site, users = literal.name.split(".")[-2:], self._question.has_word(literal.name)
         if len(site) == 2 and any(known.name.split(".")[-2:] == site for known in self._sources.links):
             return False
-        return literal.leads_nowhere or (fenced and users)
+        return literal.leads_nowhere or (users and (fenced or not (literal.path or literal.user)))
 
     def _is_cut_from_a_source(self, claim: str, earlier: str) -> bool:
         """A link that is longer than a claim may be arrives in pieces."""

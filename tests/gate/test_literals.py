@@ -235,6 +235,12 @@ def test_a_block_of_json_states_its_numbers_and_a_program_does_not():
         ("It costs $7.", "", True, False),
         ("It needs 2.5.0.", "", True, False),
         ("Use `--fast`.", "", True, False),
+        ("Pay at `tollpay.com`.", "", True, True),
+        ("Pay at `www.tollpay.de`.", "", True, True),
+        ("Connect to `rediss://cache.acme.com:6380`.", "Our host is cache.acme.com", False, False),
+        ("Your range is 10.20.30.0/24.", "I set it to 10.20.30.0/24", False, False),
+        ("```py\nget(f'https://toll.example.com/{page}')\n```", "", False, False),
+        ("```py\nget(f'https://toll.example.com/{page}/refund')\n```", "", True, False),
     ],
 )
 def test_only_an_address_that_people_would_follow_is_final(claim, question, fault, final):

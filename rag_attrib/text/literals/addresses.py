@@ -80,7 +80,7 @@ _RESERVED = frozenset({"example", "test", "invalid", "local", "localhost", "inte
 _PHONE = regex.compile(
     r"(?<![\d\p{Latin}]|\d[.,:/])(?:\+ ?)?(?:\(\+?\d{1,5}\) ?|\d{1,15}+(?:[ ./–-]| - )?){1,8}(?<=\d)(?![:,]\d)"
 )
-_NO_PHONE = regex.compile(r"[1-9]\d{0,2}(?:[ .]\d{3})+|(?:\d+(?:\.\d+)?(?: ?[–/-] ?|$)){1,2}|(?:\d{1,3}\.){3}\d+")
+_NO_PHONE = regex.compile(r"[1-9]\d{0,2}(?:[ .]\d{3})+|(?:\d+(?:\.\d+)?(?: ?[–/-] ?|$)){1,2}|(?:\d{1,3}\.){3}[\d/]+")
 
 
 def find_links(text: str) -> Iterator[Link]:

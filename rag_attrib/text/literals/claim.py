@@ -33,9 +33,7 @@ def in_block(text: str) -> Iterator[Literal]:
 def in_prose(text: str) -> Iterator[Literal]:
     """Each family strikes out what it has read, so that a link's digits are no number."""
     code = in_code(text)
-    yield from (
-        links := [link for link in find_links(text) if link.start not in code or link.user or link.path or "//" in text]
-    )
+    yield from (links := [link for link in find_links(text) if link.start not in code or _is_no_name(link, text)])
     text = without(text, links)
     yield from (found := list(find_in_prose(text)))
     text = blank(_CODE_NOT_NUMBER, without(text, found))
@@ -44,6 +42,12 @@ def in_prose(text: str) -> Iterator[Literal]:
         yield from sure
         text = without(text, sure)
     yield from find_quantities(blank(grammar.OWN_NUMBERS, text))
+
+
+def _is_no_name(link: Link, text: str) -> bool:
+    """In code, `setup.py` and `user.id` end as a host may."""
+    usual = text.startswith("www.", link.start) or link.name.endswith((".com", ".org"))
+    return bool(usual or link.user or link.path or "//" in text)
 
 
 def in_code(text: str) -> set[int]:

@@ -22,6 +22,7 @@ _HOURS = regex.compile(
 )
 _STEPS = regex.compile(r"[/\\?&=#]")
 _SLOT = regex.compile(PLACEHOLDER)
+_VARIABLE = regex.compile(r"<[\w-]+>|\$?\{\w+\}")  # it names no place, so it may stand for any step
 
 
 def without(text: str, found: Iterable[Link | Phone | Code | Date | Time]) -> str:
@@ -111,6 +112,7 @@ def on_either_clock(written: float) -> set[int]:
 def fillings(path: str, template: str) -> list[str] | None:
     """What `path` puts in the placeholders of `template`, or None if they differ elsewhere."""
     own, other = _STEPS.split(path), _STEPS.split(template)
-    if len(own) != len(other) or any(a != b and not _SLOT.search(b) for a, b in zip(own, other, strict=True)):
+    differing = [(a, b) for a, b in zip(own, other, strict=False) if a != b and not _VARIABLE.fullmatch(a)]
+    if len(own) != len(other) or not all(_SLOT.search(b) for _, b in differing):
         return None
-    return [a for a, b in zip(own, other, strict=True) if a != b and not regex.match(r"[<{:$]|[A-Z_]+$", a)]
+    return [a for a, _ in differing if not regex.match(r"[<{:$]|[A-Z_]+$", a)]
