@@ -70,7 +70,7 @@ class _Marks:
         number, lettered = (int(digits[0]), False) if digits else (ord(mark["count"][0]) - ord("a") + 1, True)
         counts = number == 1 or any(last + 1 == number and key[1] == lettered for key, last in self._latest.items())
         self._latest[min(column, 40), lettered] = number
-        return counts
+        return counts and number < 1000  # years follow each other too
 
 
 def _blocks(work: str, leaf: Leaf, marks: _Marks) -> Iterator[Segment]:

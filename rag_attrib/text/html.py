@@ -15,7 +15,8 @@ TABLE_TAGS = "table|t(?:body|head|foot|[dhr])|col(?:group)?"
 INLINE_TAGS = "a|abbr|b|big|code|em|font|i|kbd|mark|small|span|strong|sub|sup|tt|u"
 _LAYOUT = re.compile(
     rf"(?:\s*</?(?:{BLOCK_TAGS}|{TABLE_TAGS})"
-    r"""(?:\s+(?:align|border|class|id|markdown|open|style|width)(?:=["']?[\w %;:#.-]*+["']?)?)*+\s*/?>)++""",
+    r"(?:\s+(?:align|border|class|id|markdown|open|style|width)"
+    r"""(?:=(?:["'][\w %;:#.-]*+["']|[\w%;:#.-]*+))?)*+\s*/?>)++""",
     re.I,
 )
 _TABLE = re.compile(r"<table\b", re.I)

@@ -52,7 +52,7 @@ def inside_fence(block: str) -> Span:
     lines = [line for line in re.finditer(r"[^\n]+", working_copy(block)) if line[0].strip()]
     if not lines or not _FENCE_LINE.match(lines[0][0]):
         return 0, len(block)
-    own = lines[1 : len(lines) - is_fence(lines[-1][0])]
+    own = lines[1:] if lines[-1][0].strip(" \t>`~") else lines[1:-1]
     return (own[0].start(), own[-1].end()) if own else (0, len(block))
 
 

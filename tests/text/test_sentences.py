@@ -65,7 +65,13 @@ def test_every_letter_of_prose_is_in_a_sentence(text):
 
 @pytest.mark.parametrize(
     ("block", "own"),
-    [("```sh\nls\n\ncd\n```", "ls\n\ncd"), ("~~~\r\nls\n  ~~~", "ls"), ("```py\nx = 1", "x = 1"), ("```sh\n```", None)],
+    [
+        ("```sh\nls\n\ncd\n```", "ls\n\ncd"),
+        ("~~~\r\nls\n  ~~~", "ls"),
+        ("```py\nx = 1", "x = 1"),
+        ("```sh\n```", None),
+        ("```\nls\n``` It is free.", "ls\n``` It is free."),
+    ],
 )
 def test_a_code_blocks_own_lines(block, own):
     assert block[slice(*inside_fence(block))] == (own or block)

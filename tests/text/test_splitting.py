@@ -42,6 +42,8 @@ def segments(answer):
         ("[a]: https://a.example\n[b]: /b", ["[a]: https://a.example", "[b]: /b"]),
         ("<div>\nIt is free.\n</div>", ["It is free."]),
         ("![It is free. Take it。Now](a.png) Look.", ["![It is free. Take it。Now](a.png) Look."]),
+        ("<div class=a It is free.>", ["<div class=a It is free.>"]),
+        ("2019. It opened.\n2020. It shut.", ["2019. It opened.", "2020. It shut."]),
         ("Fees\n====\nNone.\n---\nPay.", ["Fees", "None.", "Pay."]),
         ("> " * 30 + "It is deep.", ["It is deep."]),
     ],
