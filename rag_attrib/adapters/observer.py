@@ -30,17 +30,14 @@ class Observer:
         self.verdicts: deque[Verdict] = deque(maxlen=_KEPT_VERDICTS)
         self._backlog = Backlog(1.0, _MOST_WAITING)  # nobody waits for these, so a thread for each would pile up
 
-    def report(self, verdict: Verdict) -> None:
-        self.verdicts.append(verdict)
-        notify(self.on_verdict, verdict)
-
     def observe(self, case: Case, first: Listener | None = None, stop: threading.Event | None = None) -> None:
         """Check and report: at once, or under "shadow" from the guard's queue. `first` gets the verdict before that."""
 
         def all_of_them(verdict: Verdict) -> None:
             notify(first, verdict)
             notify(self.guard.on_verdict, verdict)
-            self.report(verdict)
+            self.verdicts.append(verdict)
+            notify(self.on_verdict, verdict)
 
         guard = copy.copy(self.guard)  # it shares the models and the queue
         guard.on_verdict = all_of_them

@@ -24,12 +24,5 @@ class Recent(Generic[K, V]):
             if len(self._entries) > self._size:
                 self._entries.popitem(last=False)
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
     def get(self, key: K) -> V | None:
         return self._entries.get(key)
-
-    def values(self) -> list[V]:
-        with self._lock:
-            return list(self._entries.values())

@@ -123,10 +123,8 @@ class Turn:
         case = Case.of(self.question, draft, self.sources(), trace=trace)
         self.free()
         verdict = guard.decide(case, stop)
-        if verdict.passed:
-            return draft, verdict
         if verdict.status == Status.UNGROUNDED and repairs(guard) and (rewriter := self.rewriter()):
             verdict = guard.review(replace(case, repair_with=rewriter), stop)
-        else:
+        elif not verdict.passed:
             notify(guard.on_verdict, verdict)
         return without_citations(verdict), verdict

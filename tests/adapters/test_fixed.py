@@ -45,4 +45,4 @@ def test_the_oldest_entry_goes_first():
     recent = Recent(2)
     for key in "abac":
         recent[key] = key.upper()
-    assert recent.values() == ["A", "C"] and recent.get("b") is None
+    assert [recent.get(key) for key in "abc"] == ["A", None, "C"]
