@@ -18,6 +18,7 @@ from ..gate.support import GateName
 from ..guard.calibrate import Example, Goal, calibration_from, example_of, require_fitted
 from ..guard.case import Case
 from ..guard.guard import Guard
+from ..guard.policy import ONLY_REASONING
 from ..scorers.base import Scorer
 from ..text.claims import parse_answer
 from .rows import Layout, LoggedRequest, LoggedRow
@@ -72,7 +73,7 @@ def _labelled(rows: Iterable[Mapping[str, Any]], reasoning: bool | None, rng: ra
 def _scored(guard: Guard, requests: list[Named], on_progress: Callable[[int, int], object] | None) -> Iterator[Example]:
     for done, (name, request) in enumerate(requests, 1):
         verdict = guard.decide(Case.of(**request.arguments()))
-        if verdict.status == Status.ERROR:
+        if verdict.status == Status.ERROR and verdict.reason != ONLY_REASONING:  # which is an empty answer
             raise ScoringError(f"The answer of {name} could not be scored: {verdict.reason}")
         if example := example_of(verdict, bool(request.supported), name):
             yield example

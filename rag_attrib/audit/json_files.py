@@ -16,8 +16,9 @@ from .rows import Layout, plain_name
 _ARRAY = re.compile(r"\s*+\[\s*+(?:[{\]]|\Z)")  # and not a stray first line such as "[INFO] started"
 _SPREAD = re.compile(r"\s*+\{[ \t]*+[\r\n]")
 _OBJECT = re.compile(r'\A\s*+(?:\{|\Z)|^\{[ \t]*+"\w', re.M)
-_WRAPPERS = {"data", "examples", "runs", "traces", "rows", "records", "results", "items"}
-_WRAPPERS |= {"testcases", "conversationaltestcases", "goldens"}  # DeepEval's
+_TEST_RUN = ("testCases", "conversationalTestCases")  # DeepEval's may have rows in both
+_WRAPPERS = {"data", "examples", "runs", "traces", "rows", "records", "results", "items", "goldens"}
+_WRAPPERS |= set(map(plain_name, _TEST_RUN))
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _WHOLE_TOKENS = re.compile(rf'(?:{_STRING}|[^"NI-]++|[NI-](?![A-Za-z]*+\Z))*+', re.S)
 _STRING_OR_NAN = re.compile(rf"({_STRING})|NaN|-?Infinity", re.S)
@@ -30,8 +31,9 @@ def is_json(start: str) -> bool:
 def read_json(text: IO[str], start: str, layout: Layout) -> Iterator[Entry]:
     """`start` is a look ahead at `text`."""
     if prefix := "item" if _ARRAY.match(start) else _wrapped(start, layout):
-        return _items(text, prefix)
-    return _items(text, "") if _SPREAD.match(start) else _lines(text)
+        own = next((name for name in _TEST_RUN if name in prefix), None)
+        return _items(text, [prefix.replace(own, name) for name in _TEST_RUN] if own else [prefix])
+    return _items(text, [""]) if _SPREAD.match(start) else _lines(text)
 
 
 def _wrapped(start: str, layout: Layout) -> str | None:
@@ -64,16 +66,18 @@ def _parsed(number: int, line: str) -> Entry:
         return Entry(number, error="The line is nested too deeply, or holds too long a number.")
 
 
-def _items(text: IO[str], prefix: str) -> Iterator[Entry]:
+def _items(text: IO[str], prefixes: list[str]) -> Iterator[Entry]:
     items, number, cause = ijson.sendable_list(), 0, None
-    parser = ijson.items_coro(items, prefix, use_float=True, multiple_values=True)
+    parsers = [ijson.items_coro(items, prefix, use_float=True, multiple_values=True) for prefix in prefixes]
     try:
         for chunk in _without_nan(text):
-            parser.send(chunk.encode())
+            for parser in parsers:
+                parser.send(chunk.encode())
             yield from map(Entry, range(number + 1, number + 1 + len(items)), items)
             number += len(items)
             items.clear()
-        parser.close()
+        for parser in parsers:
+            parser.close()
     except ijson.JSONError:
         cause = "The JSON breaks off in this item, so nothing after it could be read."
     except UnicodeError:

@@ -86,7 +86,7 @@ def resumable(
 
 
 def _has_failed(record: Record) -> bool:
-    return record["status"] == Status.ERROR or record.get("judge_status") == "failed"
+    return record["status"] == Status.ERROR or "bad_label" in record or record.get("judge_status") == "failed"
 
 
 @contextmanager
@@ -148,8 +148,8 @@ class _Results:
     def _matched(self, line: bytes, row: Row | None, place: str) -> tuple[Row, Record]:
         try:
             record = json.loads(line)
-            same_settings, digest, bad = record["settings"] == self._settings, record["digest"], record["bad_row"]
-            gate = record.get("gate")
+            same_settings, digest = record["settings"] == self._settings, record["digest"]
+            bad, gate = record["bad_row"] or "bad_label" in record, record.get("gate")
             outdated = record["version"] == 1 or (gate and record["gate_digest"] != gate_digest(gate))
             self._require_one_route(record)
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError):

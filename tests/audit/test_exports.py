@@ -57,6 +57,13 @@ def test_an_export_reads_as_what_the_app_did(name):
     assert rows_of(HERE / name) == EXPORTS[name]
 
 
+def test_a_deepeval_run_with_single_turns_and_conversations_loses_neither(tmp_path):
+    single, turns = (json.loads((HERE / f"deepeval{kind}-run.json").read_bytes()) for kind in ("", "-turns"))
+    both = single | {"conversationalTestCases": turns["conversationalTestCases"]}
+    (tmp_path / "run.json").write_text(json.dumps(both))
+    assert rows_of(tmp_path / "run.json") == [*DEEPEVAL, SECOND]
+
+
 def test_deepevals_ground_truth_is_read_only_when_asked_for():
     assert rows_of(HERE / "deepeval-run.json", fields={"sources": "context"}) == [(QUESTION, GOOD, [GOOD])] * 5
 

@@ -100,6 +100,22 @@ def test_empty_answers_are_counted_apart_and_never_pass(run):
     assert (saved("passed"), saved("empty")) == ([False, False, False, True], [True, True, True, False])
 
 
+def test_an_audit_goes_on_from_a_log_whose_label_was_mended(run, graded):
+    write_log([60, 61], {60: "yes", 61: "maybe"}.get)
+    run("check log.csv -o out.jsonl")
+    write_log([60, 61], {60: "yes", 61: "no"}.get)
+    assert run("check log.csv -o out.jsonl")[0] == 0
+    assert saved("supported") == [True, False] and graded.checked == [60, 61, 61]
+
+
+def test_an_answer_that_is_only_reasoning_is_left_out_of_a_calibration(run, graded, monkeypatch):
+    monkeypatch.setattr("rag_attrib.audit.calibrate.Guard", lambda *_, **__: graded)
+    write_log(range(60, 70), lambda _: "yes")
+    Path("log.csv").write_text(Path("log.csv").read_text() + "cut,Why?,<think>Hm,Parts.,yes\n")
+    code, said = run("calibrate log.csv")
+    assert code == 0 and "of these 10 supported" in said
+
+
 def test_fields_that_no_row_had_are_named(run):
     chat = [["system", "Be brief."], ["user", "Why?"]]
     Path("log.jsonl").write_text(json.dumps({"messages": chat, "completion": "It has 70 parts.", "hits": ["Parts."]}))
