@@ -10,7 +10,7 @@ from typing import Any
 from ...errors import ScoringError
 from ...runtime import checkpoint
 from .rulings import Reply, is_cut_off
-from .server import failure_of
+from .server import UNKNOWN_MODEL, RefusedError, failure_of
 
 _DEEPEST = 4
 # What the providers call them, in lower case and without underscores. "reason" is in OpenAI's `incomplete_details`.
@@ -66,6 +66,8 @@ def _failure(error: Exception) -> Exception:
             status = getattr(holder, "status_code", None) or getattr(holder, "code", None)
             if isinstance(status, int) and 400 <= status < 600:
                 return failure_of(status, str(link))
+    if UNKNOWN_MODEL.search(str(error)):  # LlamaIndex looks the name up before it sends anything
+        return RefusedError("Its framework doesn't know the model's name.")
     return ScoringError(f"It raised {type(error).__name__}.")
 
 

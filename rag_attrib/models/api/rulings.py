@@ -113,10 +113,18 @@ def read_rulings(reply: Reply, count: int, sentences: Sequence[int]) -> list[Rul
         raise BadReplyError("Its reply was cut off. Give the model a longer context, or more tokens.")
     text = reply.text[answer_start(reply.text, reasoning=True) :]
     try:
-        found = json.loads(text[text.index("{") : text.rindex("}") + 1])
+        found = json.loads(text[text.index("{") : text.rindex("}") + 1], object_pairs_hook=_each_key_once)
+        if str(count + 1) in found:  # it has split a claim, and so its numbers are not ours
+            raise ValueError
         return [_ruling(found[str(number)], sentences) for number in range(1, count + 1)]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise BadReplyError("Its reply is not a ruling on each claim.") from None
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError
+    return found
 
 
 def _ruling(entry: Any, sentences: Sequence[int]) -> Ruling:

@@ -22,7 +22,7 @@ _TOO_LONG = re.compile(
 )
 # TGI's and Together's. Together may send it as a 403, so it counts whatever the status.
 _OVER_LIMIT = re.compile(r"inputs\W{1,3}(?:tokens.{0,40}must be|must have less than)")
-_UNKNOWN_MODEL = re.compile(r"(?:invalid|unknown|not a valid)[ _]model|model.{0,80}(?:not.found|not exist)", re.I)
+UNKNOWN_MODEL = re.compile(r"(?:invalid|unknown|not a valid)[ _]model|model.{0,80}(?:not.found|not exist)", re.I)
 _WRONG_KEY = re.compile(r"api.key.(?:not valid|invalid)|(?:invalid|incorrect).api.key", re.I)  # Gemini's is a 400
 
 
@@ -47,7 +47,7 @@ class RefusedError(BadReplyError):
 
     @classmethod
     def of(cls, status: int, said: str) -> RefusedError:
-        hint = " Check the model's name and base_url." if status == 404 or _UNKNOWN_MODEL.search(said) else ""
+        hint = " Check the model's name and base_url." if status == 404 or UNKNOWN_MODEL.search(said) else ""
         error = cls(f"The server answered HTTP {status}.{hint}")
         error.status, error._said = status, said.lower()
         return error

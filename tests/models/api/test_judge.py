@@ -89,6 +89,8 @@ FAULTS = {
     "no content": completion(None, reasoning_content=PASSING),
     "prose": completion(f"Yes, supported: {FAILS}"),
     "another claim": completion('{"2": "supported"}'),
+    "a claim too many": completion('{"1": "supported", "2": "contradicted"}'),
+    "a claim twice": completion('{"1": "contradicted", "1": "supported"}'),
     "another label": completion('{"1": {"label": "unsupported"}}'),
     "another shape": completion('{"1": true}'),
     "two rulings": completion(f"{PASSING} or {REFUSING}"),
@@ -206,6 +208,11 @@ def test_a_wrong_key_or_name_is_in_the_note_and_raises_at_warm_up(judge, status,
         with pytest.raises(SetupError, match=f"judge.*{cause}") as raised:
             guard.warm_up()
     assert KEY not in str(raised.value)
+
+
+def test_a_name_that_llamaindex_does_not_know_raises_at_warm_up():
+    with loopback(lambda *_: None) as url, pytest.raises(SetupError, match=r"judge.*name"):
+        doubting(IndexOpenAI(model="gpt-4o-minni", api_base=url, api_key=KEY)).warm_up()
 
 
 @pytest.mark.parametrize("reply", [None, (503, {}), completion("Hm.")], ids=["dropped", "busy", "rubbish"])
