@@ -200,10 +200,10 @@ class Guard(Checker):
         except ScoringError as error:
             logger.warning("%s", error)
 
-    def unmarked(self, text: str, verdict: Mapping[str, Any] | None = None) -> str:
+    def unmarked(self, text: str, verdict: Verdict | Mapping[str, Any] | None = None) -> str:
         """An earlier reply as the LLM should see it in the history: without markers, marks, references and the trim
-        notice. That is exact with the reply's stored `verdict`, as `to_dict` gave it."""
-        return strip_markers(text, verdict, self.notation)
+        notice. That is exact with the reply's `verdict`, or with what its `to_dict` gave."""
+        return strip_markers(text, verdict.to_dict() if isinstance(verdict, Verdict) else verdict, self.notation)
 
     def submit(self, case: Case, stop: threading.Event | None = None) -> Verdict:
         """`review`, for an answer on its way to a user. Under "flag" nothing raises, and "shadow" does it later."""

@@ -2,29 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-from functools import cache, reduce
-from operator import or_
-from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AliasChoices,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    NonNegativeInt,
-    Tag,
-    create_model,
-)
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, NonNegativeInt, Tag
 
 from ..core.limits import MAX_SOURCES
-from ..core.verdict import FORMAT_VERSION, Verdict
+from ..core.verdict import Claim, Reference, Status
 from ..text.segments import Kind
 
-_NOT_STORED = ("attention",)
 # A body is read on the event loop, where a million sources would hold up every caller. One too many gets the refusal.
 _AT_MOST_TOO_MANY = BeforeValidator(lambda given: given[: MAX_SOURCES + 1] if isinstance(given, list) else given)
 
@@ -96,25 +81,17 @@ class AssessRequest(PrepareRequest):
     seconds: float = Field(gt=0)
 
 
-def _as_stored(hint: Any) -> Any:
-    """The type, with a model in place of each dataclass in it."""
-    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
-        return _model_of(hint)
-    origin, inner = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):
-        return reduce(or_, map(_as_stored, inner))
-    return tuple[tuple(map(_as_stored, inner))] if origin is tuple else hint  # type: ignore[misc]
+class StoredVerdict(BaseModel):
+    """What `Verdict.to_dict` gives, of which these are the main fields. Show `text`: the rest may hold the draft."""
 
+    model_config = ConfigDict(extra="allow")
 
-@cache
-def _model_of(kind: type, **more: Any) -> type[BaseModel]:
-    """Made from the dataclass, so that the schema follows the stored form. A field with a default may be absent."""
-    hints, fields = get_type_hints(kind), dict[str, Any]()
-    for field in dataclasses.fields(kind):
-        if field.name not in _NOT_STORED:
-            needed = field.default is field.default_factory is dataclasses.MISSING
-            fields[field.name] = _as_stored(hints[field.name]), Field() if needed else Field(default_factory=type(None))
-    return create_model(kind.__name__, __base__=Closed, __doc__=kind.__doc__, **more, **fields)
-
-
-StoredVerdict = _model_of(Verdict, version=(Literal[FORMAT_VERSION], ...), passed=(bool, ...))
+    status: Status
+    passed: bool
+    text: str
+    support: float
+    threshold: float
+    reason: str | None
+    answer: str
+    claims: list[Claim]
+    references: list[Reference]

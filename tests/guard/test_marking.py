@@ -118,7 +118,7 @@ def test_what_was_added_is_taken_out_of_the_history_with_or_without_the_verdict(
     draft = f"{kept} {BAD}\n\n```\n99\n```"
     verdict = guard.check(answer=draft, sources=SOURCES)
     expected = draft if policy == "mark" else kept
-    assert guard.unmarked(verdict.text) == strip_markers(verdict.text, verdict.to_dict()) == expected != verdict.text
+    assert guard.unmarked(verdict.text) == guard.unmarked(verdict.text, verdict) == expected != verdict.text
 
 
 def test_a_verdict_that_was_stored_without_additions_still_tells_the_markers():
