@@ -89,7 +89,7 @@ def _with_neighbours(context: Context, needs: Mapping[int, float]) -> dict[int, 
 
 
 def _with_parents(context: Context, index: int) -> Iterator[int]:
-    """The sentence, the two levels above it, and the other half of an FAQ's question and answer."""
+    """The sentence, the levels above it, and the other half of an FAQ's question and answer."""
     yield index
     source = context.sentences[index].source
     for question, other in ((index - 1, index - 1), (index, index + 1)):
@@ -100,7 +100,7 @@ def _with_parents(context: Context, index: int) -> Iterator[int]:
         ):
             yield other
     above = context.parents[index]
-    for _ in range(2):
+    for _ in range(_LEAD_LEVELS):
         if above is not None:
             if context.kinds[above] != "header":  # a row is read with its columns' names already
                 yield above
@@ -116,7 +116,11 @@ def excerpt(context: Context, chosen: Iterable[int], claim: str = "") -> Excerpt
     for index in chosen:
         sentence, text = context.sentences[index], context.readable(index)
         if last is None or sentence.source != context.sentences[last].source:
-            shown += " " * bool(shown) + _title(context, sentence.source)
+            same = (
+                last is not None
+                and context.headings[context.sentences[last].source] == context.headings[sentence.source]
+            )
+            shown += " " * bool(shown) + ("§" if same else _title(context, sentence.source))
         elif index != last + 1 and text:
             shown += " …"
         pieces = [text if context.kinds[index] == "code" or "\\" in claim else plain_maths(text)]
@@ -152,7 +156,7 @@ def statement(answer: Answer, number: int, evidence: str, question: str) -> Stat
     first = answer.opening(number)
     above, begun = answer.parents[first], [answer.text(at) for at in range(first, number)]
     same_line = first > 0 and "\n" not in answer.clean[answer.segments[first - 1].end : answer.segments[first].start]
-    leads = _leads(answer, first)
+    leads = _leads(answer, first - (same_line and above == first - 1))  # or it would be read twice
     follows = first and not begun and (same_line or not leads or (above != first - 1 and not _hangs(answer, first)))
     previous = answer.text(first - 1) if follows else ""
     if tokens(answer.text(number)) <= _BARE_REPLY and not leads:

@@ -17,7 +17,8 @@ from .segments import MEANINGFUL, Segment, Span, trimmed
 from .sentences import is_ordinal
 
 _MARK = re.compile(
-    r"[ \t]*+(?:(?P<quote>>)|•|(?:[-*+‣◦▪●–]|(?P<count>\d{1,9}[.)]|\(\d\d?\)|[a-z]\)|Response \d\d?:))[ \t]++(?=\S))"
+    r"[ \t]*+(?:(?P<quote>>)|[•\uf0a7\uf0b7]"
+    r"|(?:[-*+‣◦▪●–]|(?P<count>\d{1,9}[.)]|\(\d\d?\)|[a-z]\)|Response \d\d?:))[ \t]++(?=\S))"
 )
 _HEADING = re.compile(r"[ \t]*+(?:#{1,6}(?!\S))?+(.*?)(?:[ \t]#++[ \t]*+)?")
 _FENCE = re.compile(r"```|~~~")
@@ -38,6 +39,8 @@ def split_blocks(work: str, indented_code: bool = True) -> list[Segment]:
 def wraps(previous: str, line: str) -> bool:
     """Whether a line break is a hard wrap, and not the end of a title, a log line or a record."""
     if not previous or previous.endswith((":", "：", "**")) or _RECORD.match(line) or line.startswith('{"'):
+        return False
+    if _RECORD.match(previous) and _RECORD.match(f"{line} "):  # a key whose values follow
         return False
     if _MARK.match(line) and not line[:4].isdigit():  # a number that doesn't count on, and is no year
         return previous[-1].isalpha() and bool(_OPEN_END.search(previous[-8:]))

@@ -19,6 +19,8 @@ _LAYOUT = re.compile(
     r"""(?:=(?:["'][\w %;:#.-]*+["']|[\w%;:#.-]*+))?)*+\s*/?>)++""",
     re.I,
 )
+BLOCK_END = re.compile(r"</(?:h[1-6]|li|d[dt]|p)>", re.I)
+_BLOCK_START = re.compile(r"(?:<[^<>]{1,200}>\s*){0,8}?<(h[1-6]|li|d[dt]|p)[\s>]", re.I)
 _TABLE = re.compile(r"<table\b", re.I)
 _ROW = re.compile(r"<tr\b(?:(?!</?tr\b).){1,8000}+</tr>", re.I | re.S)
 _CELL = re.compile(r"<t([dh])\b([^<>]*+)>((?:(?!</?t[dhr]\b).)*+)", re.I | re.S)
@@ -36,6 +38,11 @@ class Row(NamedTuple):
 def is_layout(line: str) -> bool:
     """Whether the line is only tags that show nothing of their own."""
     return bool(_LAYOUT.fullmatch(line))
+
+
+def opened_block(text: str, at: int) -> str:
+    """The tag of the heading, item or paragraph that starts there, if one does."""
+    return found[1].lower() if (found := _BLOCK_START.match(text, at)) else ""
 
 
 def html_tables(text: str) -> Iterator[list[Row]]:

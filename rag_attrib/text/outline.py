@@ -1,16 +1,21 @@
-"""Which segment each segment stands under: a table's header, a list's lead-in, or a heading."""
+"""Which segment each segment stands under: a heading, a lead-in, a table's header, or the start of its item."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 
 from .blocks import wraps
+from .html import opened_block
+from .json_members import json_parents
 from .markdown import UNDERLINE
 from .segments import Segment
 
 _BOLD_LINE = re.compile(r"(\*\*|__)[^*_]{1,80}\1:?$")
-_OWN_NUMBER = re.compile(r"(?:\d{1,3}[.)]|\(\d\d?\)|[a-z]\)) ")  # one that doesn't count on is part of its item
+_OWN_NUMBER = re.compile(
+    r"(?:\d{1,3}[.)]|\(\d\d?\)|\(?(?:[a-z]|[ivx]{2,4})\)) "
+)  # one that doesn't count on is part of its item
 _UNDERLINED = re.compile(rf"[ \t\r]*\n[ \t>]*{UNDERLINE.pattern}")
 _UNDERLINE_LEVELS = {"#": 1, "*": 1, "=": 1, "-": 2, "~": 3, "^": 4}
 _DEEPEST = 16  # a blank form is thousands of lead-ins in a row
@@ -33,38 +38,63 @@ def asks(sentence: str) -> bool:
 
 def parents(text: str, segments: Sequence[Segment]) -> list[int | None]:
     """For each segment, the number of the one that it stands under, which always comes earlier."""
+    found = _by_layout(text, segments)
+    for kind, run in groupby(range(len(segments)), lambda number: segments[number].kind):
+        numbers = list(run)
+        for at, own in enumerate(json_parents(text, [segments[n] for n in numbers]) if kind == "json" else ()):
+            found[numbers[at]] = found[numbers[at]] if own is None else numbers[own]
+    return found
+
+
+def _by_layout(text: str, segments: Sequence[Segment]) -> list[int | None]:
     found: list[int | None] = []
     headings: list[tuple[int, int]] = []  # the open ones, as (level, number)
-    leads: list[tuple[int, int]] = []  # the open lead-ins and list items, as (depth, number)
-    header, depth = None, 0
+    leads: list[tuple[int, int]] = []  # the open lead-ins, items and lines of code, as (depth, number)
+    header, depth, opening = None, 0, 0
     for number, segment in enumerate(segments):
-        if number and _same_paragraph(text, segments[number - 1], segment, depth):
-            found.append(found[-1])
+        previous = segments[number - 1]
+        if number and _same_paragraph(text, previous, segment, depth):
+            found.append(opening if _is_item(text, segments[opening]) else found[-1])
             if introduces(text, segment):
                 leads = [*leads[-_DEEPEST:], (depth, number)]
             continue
-        depth = line_depth(text, segment)
+        after_prose = number > 0 and previous.kind == "prose" and not (depth or _heading_level(text, previous))
+        depth, opening = line_depth(text, segment), number
         if level := _heading_level(text, segment):
             headings, leads = [heading for heading in headings if heading[0] < level], []
             found.append(headings[-1][1] if headings else None)
             headings.append((level, number))
             continue
         header = header if segment.kind == "row" else None
-        follows = bool(leads) and leads[-1][1] == number - 1 and introduces(text, segments[number - 1])
-        if not (follows and leads[-1][0] == depth == 0):
+        lead = leads[-1][1] if leads and leads[-1][0] == 0 else None
+        follows = lead == number - 1 or (found[-1:] == [lead] and _is_bare(text, previous) and _is_bare(text, segment))
+        if depth or not follows:
             leads = [lead for lead in leads if lead[0] < depth]
+        if after_prose and lead != number - 1 and _is_item(text, segment):  # a lead-in need not end in a colon
+            leads = [*leads[-_DEEPEST:], (0, number - 1)]
         above = leads or headings
         found.append(header if header is not None else above[-1][1] if above else None)
         if segment.kind == "header":
             header = number
-        elif introduces(text, segment) or (depth and segment.kind == "prose"):
+        elif introduces(text, segment) or (depth and _may_lead(text, segment)):
             leads = [*leads[-_DEEPEST:], (depth, number)]
     return found
+
+
+def _is_bare(text: str, segment: Segment) -> bool:
+    """Whether it ends in no stop, as the items of a list do that has lost its bullets."""
+    return segment.kind == "prose" and (text[segment.end - 1].isalnum() or text[segment.end - 1] in "%)")
+
+
+def _may_lead(text: str, segment: Segment) -> bool:
+    return segment.kind == "prose" or (segment.kind == "code" and "\n" not in text[segment.start : segment.end])
 
 
 def _same_paragraph(text: str, previous: Segment, segment: Segment, depth: int) -> bool:
     """Whether the segment goes on with the line, paragraph or item of the one before it, which stands at `depth`."""
     gap = text[previous.end : segment.start]
+    if opened_block(text, segment.start):
+        return False
     if "\n" not in gap:
         return segment.kind == previous.kind != "row" and segment.kind != "header"
     if gap.count("\n") > 1 or {previous.kind, segment.kind} != {"prose"} or introduces(text, previous):
@@ -79,8 +109,13 @@ def _same_paragraph(text: str, previous: Segment, segment: Segment, depth: int) 
 def line_depth(text: str, segment: Segment) -> int:
     """0 for a paragraph, and more for a list's item the further it is indented. Tables and code hang like items."""
     mark = bullet(text, segment)
-    item = mark.strip(" \t>") or (segment.kind == "prose" and _OWN_NUMBER.match(text, segment.start))
+    item = mark.strip(" \t>") or _is_item(text, segment)
     return len(mark) - len(mark.lstrip()) + bool(item or segment.kind in ("row", "header", "code"))
+
+
+def _is_item(text: str, segment: Segment) -> bool:
+    marked = bullet(text, segment).strip(" \t>") or _OWN_NUMBER.match(text, segment.start)
+    return segment.kind == "prose" and bool(marked or opened_block(text, segment.start) in ("li", "dd"))
 
 
 def _heading_level(text: str, segment: Segment) -> int:
@@ -88,5 +123,7 @@ def _heading_level(text: str, segment: Segment) -> int:
         hashes = text[max(0, segment.start - 8) : segment.start].rpartition("\n")[2].count("#")
         underline = _UNDERLINED.match(text, segment.end)
         return hashes or (_UNDERLINE_LEVELS.get(underline[1], 5) if underline else 1)
+    if (tag := opened_block(text, segment.start)).startswith("h"):
+        return int(tag[1])
     alone = not bullet(text, segment).strip() and text[segment.end : segment.end + 1] in ("", "\n", "\r")
     return 7 if alone and _BOLD_LINE.match(text, segment.start, segment.end) else 0

@@ -25,6 +25,8 @@ _MISSED_STOP = regex.compile(
     r"|(?<=[.!?])(?: ?\[\d{1,2}\])+(?= \p{Lu})"
 )
 _DANGLING = regex.compile(r"(?:[\p{Pe}\p{Pf}*_~]|</\w{1,10}>)+(?= |$)|(?:\[\d{1,2}\] ?)+")
+# In any language, as in "max. 4 tablets" or "inkl. der Steuer". A number with a stop of its own opens an item.
+_ABBREVIATED = regex.compile(r"(?<=(?<![\w.])\p{L}{1,4}\. ?) ?(?:\p{Ll}{2}|\d++(?![.)] ))")
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
 _AFTER_ORDINAL = re.compile(
     r" *(?:Jahrhundert|Januar\b|Februar\b|März|April|Mai\b|Juni|Juli\b|August|September|Oktober|November|Dezember)"
@@ -67,10 +69,14 @@ def _cuts(flat: str) -> set[int]:
         while left < right:
             piece = flat[left : min(right, left + _SPLITTER_INPUT)]
             ends = [left + span["end_index"] for span in sentencex.get_sentence_boundaries("en", piece)][:-1]
-            cuts.update(_past_marks(flat, cut) for cut in ends if not is_ordinal(flat, cut))
+            cuts.update(_past_marks(flat, cut) for cut in ends if not _goes_on(flat, cut))
             # A piece cut short ends in mid-sentence, so the next one starts at its last full stop.
             left = ends[-1] if ends and ends[-1] > left and left + len(piece) < right else left + len(piece)
     return cuts
+
+
+def _goes_on(flat: str, cut: int) -> bool:
+    return is_ordinal(flat, cut) or bool(_ABBREVIATED.match(flat, cut))
 
 
 def _past_marks(flat: str, cut: int) -> int:

@@ -120,10 +120,11 @@ def _tag(name: str, tag: str) -> str:
 
 
 def _named(found: list[tuple[str, str]]) -> str:
-    return "; ".join(f"{name}: {value}" if name else value for name, value in found) + "."
+    return "; ".join(f"{name}: {value or 'none'}" if name else value for name, value in found) + "."
 
 
 def _plain_json(members: str, after: str) -> str:
     """Without the quotes and escapes, which take a third of the room. The end of an object gets a full stop."""
     text = _JSON_SYNTAX.sub(lambda mark: json.loads(f'"{mark[1]}"') if mark[1] else mark[2] or "", members).strip()
+    text += " none" * members.endswith(("[", "{"))
     return text + ("" if text.endswith((".", "!", "?", ",")) else "," if after.lstrip().startswith(",") else ".")

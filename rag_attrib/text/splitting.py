@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
+
+import regex
 
 from .blocks import split_blocks
+from .html import BLOCK_END, is_layout
 from .json_members import is_json, json_members
 from .segments import MEANINGFUL, Segment, Span, trimmed
 from .sentences import sentences_of
@@ -15,6 +18,7 @@ from .verbatim import is_fence
 
 _FENCE = re.compile(r"^[ \t>]*+(?:(?:[-*+]|\d\d?[.)]) +)?(?P<mark>`{3,}+|~{3}(?!~))(?P<info>[^`\n]*)$", re.M)
 _BLANK_NEXT = re.compile(r"\n[ \t]*(?:\n|\Z)|\Z")
+_GOES_ON = regex.compile(r"(?<=(?: \S{1,20}){3} \p{Ll}{1,20}[,-]?)[ \n]*+\p{Ll}+[ ,.]")
 _REST_CODE = re.compile(
     r"^( *+)(?:\.\. (?:code|code-block|sourcecode)::[^\n]*+(?:\n\1 ++:[^\n]*+)*+|(?!\.\. )[^\n]*::[ ]*+)\n"
     r"(?P<code>(?: *+\n)++(?:\1[ \t]++\S[^\n]*+\n?(?: *+\n)*+)++)",
@@ -47,12 +51,27 @@ def split_source(work: str) -> list[Segment]:
     for start, end, kind in unruled_rows("".join(rest)):
         found.append(Segment(*trimmed(work, start, end), kind))
         rest[start:end] = "\n" * (end - start)
-    for start, end, kind in split_blocks("".join(rest), indented_code=False):
+    for start, end, kind in _as_meant(work, split_blocks("".join(rest), indented_code=False)):
         if kind == "code":
             found += _code_lines("".join(rest[start:end]), (0, end - start), start)
         else:
             found += _split(work, Segment(start, end, kind))
     return sorted(segment for segment in found if segment.start < segment.end)
+
+
+def _as_meant(work: str, blocks: list[Segment]) -> list[Segment]:
+    """A page's end or a PDF's spacing puts blank lines into a sentence, and HTML needs no line break between blocks."""
+    found: list[Segment] = []
+    for block in blocks:
+        if found and found[-1].kind == block.kind == "prose" and _GOES_ON.match(work, found[-1].end):
+            found[-1] = found[-1]._replace(end=block.end)
+        elif block.kind != "prose" or is_json(work[block.start : block.end]):
+            found.append(block)
+        else:
+            edges = [block.start, *(tag.end() for tag in BLOCK_END.finditer(work, block.start, block.end)), block.end]
+            spans = (trimmed(work, *span) for span in pairwise(edges))
+            found += [Segment(start, end) for start, end in spans if start < end and not is_layout(work[start:end])]
+    return found
 
 
 def _split(work: str, block: Segment) -> Iterator[Segment]:

@@ -13,6 +13,7 @@ from .segments import Segment
 _EDGES = {"|": r"(?<!\\)\|", "\t": r"\t", "  ": r"(?<=\S) {2,}(?=\S)", ";": r";\S", ",": r",\S"}
 _IN_MARKUP = re.compile(r"\s*(?:[-*+>{\[]|#+ |\d+[.)] )")
 _TAG = re.compile(r"<[^<>]*>")
+_FIGURE, _YEAR = re.compile(r"\d"), re.compile(r"(?<![\d.,])(?:19|20)\d\d(?![.,]?\d)")
 _LONGEST_ROW = 400
 _DEEPEST_HEAD = 4
 
@@ -33,7 +34,7 @@ def cells(row: str, mark: str | None) -> list[str]:
 def unruled_rows(text: str) -> Iterator[Segment]:
     """The headers and rows of the tables that no Markdown rule marks.
 
-    A chunk may start in mid-table, so a first line is a header only if it has no figure, above a column of figures.
+    A chunk may start in mid-table, so a first line is a header only if it has no figures, above a column of them.
     """
     for rows in html_tables(text):
         depth = head_depth(text, rows)
@@ -59,5 +60,9 @@ def _shape(line: str) -> tuple[str | None, int]:
 
 
 def _is_headed(rows: list[list[str]]) -> bool:
-    figures = [[bool(re.search(r"\d", cell)) for cell in row] for row in rows]
-    return not any(figures[0]) and any(map(all, zip(*figures[1:], strict=False)))
+    """A year may name a column of other figures."""
+    columns = [(top, below) for top, *below in zip(*rows, strict=False)]
+    named = all(
+        not _FIGURE.search(top if any(map(_YEAR.search, below)) else _YEAR.sub("", top)) for top, below in columns
+    )
+    return named and any(below and all(map(_FIGURE.search, below)) for _, below in columns)

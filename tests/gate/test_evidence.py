@@ -29,6 +29,32 @@ def test_a_sentence_comes_with_its_title_heading_and_lead_in():
     assert read == "§ Lumo lamp: Warranty. … These are excluded: … - Batteries."
 
 
+RECORDS = [{"name": name, "tags": [], "rules": {"pets": "no"}, "fee": fee} for name, fee in (("Ash", 7), ("Yew", 85))]
+
+
+@pytest.mark.parametrize(
+    ("source", "read"),
+    [
+        (json.dumps(RECORDS), "name: Yew, tags: none. … fee: 85."),
+        (json.dumps({"halls": RECORDS}), "halls: name: Ash, tags: none. … name: Yew, tags: none. … fee: 85."),
+        ("ash:\n  fee: 7\nyew:\n  pets: no\n  fee: 85", "yew: … fee: 85."),
+        ("```yaml\nash:\n  fee: 7\nyew:\n  pets: no\n  fee: 85\n```", "yew: … fee: 85."),
+        ("- Ash is small. It is cheap.\n- Yew is big. It is new. Its fee is 85.", "- Yew is big. … Its fee is 85."),
+        ("<h2>Ash</h2><p>Small</p><h2>Yew</h2><ul><li>No pets</li><li>A fee of 85</li></ul>", "Yew. … A fee of 85."),
+        ("Those who hire Yew do not\n\npay the fee of 85. Ask us.", "Those who hire Yew do not\n\npay the fee of 85."),
+        ("Cost\t2023\t2024\nTax\t7\t8\nFee\t80\t85", "Cost: Fee; 2023: 80; 2024: 85."),
+        ("| Hall | Pets | Fee |\n|-|-|-|\n| Yew | | 85 |", "Hall: Yew; Pets: none; Fee: 85."),
+    ],
+)
+def test_a_value_is_read_with_what_it_belongs_to(source, read):
+    assert evidence("The fee is 85.", source, room=1)[0] == f"§ {read}"
+
+
+def test_a_title_that_two_chunks_share_is_read_once():
+    context = Context(Sources([Source("It is old.", "Mill"), Source("It is red.", "Mill"), Source("It is.", "Inn")]))
+    assert excerpt(context, range(3)).text == "§ Mill: It is old. § It is red. § Inn: It is."
+
+
 def test_only_a_sentence_that_may_be_needed_gets_room_beyond_the_usual():
     context = Context(Sources([FILLER]))
     assert select(context, [0], {9: 0.3, 19: 0.001, 29: 0.2}, room=1, most=99) == [0, 9, 29]
@@ -70,6 +96,9 @@ def test_a_second_source_comes_before_the_firsts_neighbours():
         ("| Room | Seats |\n|---|---|\n| Ash | 4 |\n| Yew | 9 |", "", "| Room | Seats |"),
         ("## Yew room\n- A desk\n- Nine seats", "", "Yew room:"),
         ("Not in stock:\n\n| Size | Colour |\n|---|---|\n| S | red |", "", "Not in stock: | Size | Colour |"),
+        ("These are excluded.\n\n- Flood\n- Mould", "", "These are excluded:"),
+        ("Plans:\n- Basic is $9. It has 5 seats.", "Basic is $9.", "Plans:"),
+        ("- Basic is $9. It has 5 seats. It is slow.", "It has 5 seats.", "Basic is $9:"),
         ("Bring:\n- Boots\n\nThe path is steep.", "Boots", ""),
     ],
 )
@@ -94,7 +123,10 @@ def test_json_is_read_without_its_syntax():
 
 def test_a_line_break_in_a_json_string_ends_a_sentence():
     read, cited = evidence("The soup was cold.", json.dumps({"note": f"{FILLER}\n\nThe soup was cold\nNo tip"}), room=4)
-    assert (read, cited) == ("§ The soup was cold.", ["The soup was cold"])
+    assert (read, cited) == (
+        "§ note: Shelf 0 holds maps of the northern coast. … The soup was cold.",
+        ["The soup was cold"],
+    )
 
 
 PLANS = [("Plan", "Monthly price", "Storage"), ("Basic", "5", "10 GB"), ("Team", "20", "1 TB"), ("Pro", "90", "9 TB")]
