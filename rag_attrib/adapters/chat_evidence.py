@@ -42,11 +42,10 @@ class ChatEvidence:
 
     def next_turn(self, memory: Any, asked: list[str], question: str, restored: Iterable[Source]) -> ChatEvidence:
         """One memory may be reset, or be given another user's history. Then only what was `restored` counts."""
-        same = 0 < len(asked) <= len(self.asked) and all(
-            ours in theirs for ours, theirs in zip(reversed(self.asked), reversed(asked), strict=False)
-        )
+        # The latest turn is not in the history if it failed.
+        same = next((known for known in (self.asked, self.asked[:-1]) if _ends_with(known, asked)), [])
         earlier = [*self.earlier, *self.current] if same else list(restored)
-        turn = ChatEvidence([*(self.asked[-len(asked) :] if same else asked), question], earlier)
+        turn = ChatEvidence([*(same[-len(asked) :] if same else asked), question], earlier)
         _latest[id(original(memory))] = turn
         return turn
 
@@ -77,3 +76,7 @@ class ChatEvidence:
     def note(self) -> dict[str, Any]:
         sources = [{key: value for key, value in p.to_dict().items() if value} for p in self.passages if p.text]
         return {key: value for key, value in (("sources", sources), ("skipped", sorted(set(self.skipped)))) if value}
+
+
+def _ends_with(known: list[str], asked: list[str]) -> bool:
+    return 0 < len(asked) <= len(known) and all(map(str.__contains__, reversed(asked), reversed(known)))

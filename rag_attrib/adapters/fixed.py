@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator
 
 import regex
 
 from ..text.words import content_keys, split_words
-from .written import Reply, letters, pieces
+from .written import CODED, Reply, letters, pieces
 
-_LETTER = regex.compile(r"\\[nrt]|(\w)")
+_LETTER = regex.compile(rf"\\[nrt]|{CODED.pattern}|(?P<plain>\w)")
 _INSIDE_A_WORD = regex.compile(r"(?<=\w)(?=\w)(?![\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])")
 _PROBE = 40  # letters from the start of a value, which an app may have cut short
 _FEWEST_WORDS = 3
@@ -80,14 +79,13 @@ def draws_on(answer: str, text: str) -> bool:
 def without(text: str, values: Iterable[str]) -> str:
     """`text` with a gap wherever one of `values` stands in it, in whatever case, spacing or escaping."""
     flat = letters(text)
-    forms = {form for value in values for form in (value, json.dumps(value))} if flat else ()
-    found = sorted(span for form in forms for span in _spans(form, flat))
+    found = sorted(span for value in set(values) for span in _spans(value, flat)) if flat else []
     if not found:
         return text
-    places = [match.start() for match in _LETTER.finditer(text) if match[1] for _ in match[1].casefold()]
+    places = [m.span() for m in _LETTER.finditer(text) for _ in (m[0].casefold() if m["plain"] else letters(m[0]))]
     kept, done = [], 0
     for first, last in found:
-        start, end = places[first], places[last - 1] + 1
+        start, end = places[first][0], places[last - 1][1]
         if last - first >= _PROBE or not (_INSIDE_A_WORD.match(text, start) or _INSIDE_A_WORD.match(text, end)):
             kept += [text[done:start], "…"] if start >= done else []
             done = max(done, end)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import threading
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..core.sources import Source
@@ -14,7 +14,9 @@ from ..errors import SetupError
 from ..guard.case import Case
 from ..guard.guard import Guard
 from ..text.words import split_words
-from .written import letters
+from .fields import parts_of
+from .fixed import says_something, without
+from .written import Reply, is_written, letters, pieces
 
 HIDDEN_ERROR = "The tool failed. Its error is left out, since it repeats what a model wrote."
 _MOST_WORDS, _LONGEST_ARGUMENT = 3, 120
@@ -37,9 +39,8 @@ def tool_source(name: str, arguments: Mapping[str, Any], result: str) -> Source:
 
     A model wrote the arguments. So only figures, names and the like are kept, and nothing that could state a claim.
     """
-    for value in arguments.values():
-        if isinstance(value, str) and not _states_nothing(value):
-            result = _less_echo(result, value)
+    for value in _statements(arguments):
+        result = _less_echo(result, value)
     if len(result) > _LONGEST_ANSWER:
         return Source(result, title=name)
     kept = [f"{key}={value}" for key, value in arguments.items() if _states_nothing(str(value))]
@@ -54,9 +55,22 @@ def _less_echo(result: str, argument: str) -> str:
 
 def echoes(arguments: Mapping[str, Any], result: str) -> bool:
     """Whether a result is mostly a statement that the model passed in, as that of a "think" or "answer" tool is."""
-    said = [letters(value) for value in arguments.values() if isinstance(value, str) and not _states_nothing(value)]
+    said = [letters(value) for value in _statements(arguments)]
     own = letters(result) if said else ""
     return 2 * sum(len(value) for value in said if value in own) > len(own)
+
+
+def beside_replies(result: str, replies: list[Reply]) -> str:
+    """A result without a model's words, if it has more to say, as the rows beside a query do. Or else all of it."""
+    rest = without(result, [part for reply, _ in replies for part in (reply, *filter(says_something, pieces(reply)))])
+    return rest if says_something(rest) and not is_written(rest, replies) else result
+
+
+def _statements(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and not _states_nothing(value):
+        yield value
+    for part in (parts_of(value) or {}).values():
+        yield from _statements(part)
 
 
 def _states_nothing(value: str) -> bool:

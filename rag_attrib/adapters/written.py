@@ -9,7 +9,8 @@ import regex
 
 Reply = tuple[str, str]  # what a model wrote, and its prompt
 
-_NOT_A_LETTER = regex.compile(r"\\[nrt]|\W+")
+CODED = regex.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4}))")  # a character, as `repr` or JSON writes it
+_NOT_A_LETTER = regex.compile(r"\\[nrt]|[^\w\\]+|\\")
 _PIECE_END = regex.compile(r'\\n|[\n":]|(?<=\p{Sentence_Terminal})')
 _PROBE = 80
 _NO_COINCIDENCE = 20  # in bytes, since a Chinese character says more than a letter
@@ -17,7 +18,7 @@ _NO_COINCIDENCE = 20  # in bytes, since a Chinese character says more than a let
 
 def letters(text: str) -> str:
     """Text in a form that survives a prompt's formatting and escaping."""
-    return _NOT_A_LETTER.sub("", text).casefold()
+    return _NOT_A_LETTER.sub("", CODED.sub(lambda code: chr(int(code[1] or code[2], 16)), text)).casefold()
 
 
 def pieces(text: str) -> list[str]:

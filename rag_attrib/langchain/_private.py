@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
 
 from ..adapters.private import Framework
@@ -36,10 +37,19 @@ _KNOWN_MODULES = {
 }
 
 
+class Tap(BaseCallbackHandler):
+    """With such a handler, a model streams its tokens under `invoke` too."""
+
+    def tap_output_iter(self, run_id: Any, output: Any) -> Any:
+        return output
+
+    tap_output_aiter = tap_output_iter
+
+
 def is_stream(handler: Any) -> bool:
     """Whether a handler feeds `astream_events` or a graph's stream. Raises for one that may, in a new way."""
-    if isinstance(handler, tuple(map(find, STREAM_KINDS))):
-        return True
+    if isinstance(handler, (Tap, *map(find, STREAM_KINDS))):
+        return not isinstance(handler, Tap)
     modules = {kind.__module__ for kind in type(handler).__mro__} - _KNOWN_MODULES
     built_in = any(module.partition(".")[0] in ("langchain", "langchain_core", "langgraph") for module in modules)
     if built_in or hasattr(handler, "tap_output_iter") or hasattr(handler, "tap_output_aiter"):

@@ -68,7 +68,8 @@ class Call:
         self._nested, self._at_model = bool(owner), bool(owner) and isinstance(chain, BaseLanguageModel)
         self._recorder = recorder = Recorder() if owner else ExposureCheck(config)
         self._listeners = listeners = Listeners(config, recorder, ("on_retriever",), self._nested)
-        self.config, self.context, self.in_pieces = listeners.config, listeners.context, streams or listeners.streams
+        self.config, self.context = listeners.config, listeners.context
+        self.in_pieces = streams or (listeners.streams and not holds(guard))  # `stream` has no retries and no cache
         self.send, self.asend = listeners.send, listeners.asend
         self.given = given if self._at_model else for_the_model(given, guard)
         self.evidence: Evidence = owner.evidence if owner else Evidence(options, given, config, recorder, outer)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from asyncio import InvalidStateError
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -21,7 +22,7 @@ from ..adapters.conversation import Preparation, chat_evidence, question_with_hi
 from ..adapters.fixed import draws_on, models_words, mostly_written, without
 from ..adapters.question import question_in
 from ..adapters.written import Reply, appears_in, letters
-from ..core.sources import Source, Sources, as_source
+from ..core.sources import Source, Sources, as_source, require_list
 from ..errors import InputError, SetupError
 from . import _private
 from .inherited import Held, Inherited
@@ -45,6 +46,7 @@ from .system import fillings, fixed
 _THREAD_KEYS = ("thread_id", "session_id")
 _FRAMEWORK_KEYS = ("langgraph_", "checkpoint_", "ls_", "lc_", "thread_id")
 _CONTEXT_KEYS = ("context", "documents", "docs")  # where LangChain's own prompts and graphs keep what was retrieved
+_PLACE_KEYS = ("title", "source", "url", "page")  # a source has these already
 _KEYWORD_BYTES = 40  # a question this short may well stand in a true source
 _UNSEEN = (
     "No node of this graph holds the guard or its model in a variable, so the earlier nodes were not seen, and a model "
@@ -159,7 +161,8 @@ class Evidence:
         """What stands under the key that `sources=` names."""
         values = self._values() if self.options.is_model else [self.output, self.given, *self._outputs()]
         key = str(self.options.sources)
-        return next((known[key] for known in map(fields_of, values) if key in known), None)
+        unset = key in getattr(_private.graph_run(self._config), "channels", ())  # as where a router skips retrieval
+        return next((known[key] for known in map(fields_of, values) if key in known), [] if unset else None)
 
     def chosen(self) -> list[Source]:
         """The sources that were given as a list or a function, which is called once."""
@@ -180,12 +183,22 @@ class Evidence:
             current += [source for source in now if appears_in(source.text, flat)]
         own, found = self._documents(), searched(self._last.reply) if self._last else []
         current = [*own, *(source for source in unique([*current, *found]) if source not in own)]
+        earlier += self._metadata_of(current)  # which is found by its words, and costs the scorer nothing
         return sorted(chat_evidence(earlier, current), key=lambda source: source.earlier)
+
+    def _metadata_of(self, documents: list[Source]) -> Iterator[Source]:
+        """As far as the prompt shows it, and no model wrote it."""
+        prompt = letters(text_in(self._prompt))
+        for document in documents:
+            values = {k: letters(str(v)) for k, v in document.metadata.items() if isinstance(v, str | int | float)}
+            keys = [key for key, value in values.items() if value and value in prompt and key not in _PLACE_KEYS]
+            shown = [f"{key}: {document.metadata[key]}" for key in keys]
+            if text := "\n".join(line for line in shown if not models_words(line, self._replies(line))):
+                yield replace(document, text=text)
 
     def _documents(self) -> list[Source]:
         if isinstance(self.options.sources, str):
-            value = self.named_sources()
-            return list(Sources.of([value] if isinstance(value, str) else value or []))
+            return _as_sources(self.named_sources() or [])
         if self.options.sources is not None:
             return self.chosen()
         prompt = text_in(self._prompt) if self.options.is_model or self.reader else text_seen(self.own)
@@ -291,6 +304,14 @@ class Evidence:
     @cached_property
     def _messages(self) -> list[BaseMessage]:
         return as_messages(self.given)
+
+
+def _as_sources(value: Any) -> list[Source]:
+    """A key may hold one source, documents with their scores, or a search's whole reply."""
+    if isinstance(value, dict):
+        value = json.dumps(value, ensure_ascii=False, default=str)
+    items = [value] if isinstance(value, str | Document) else require_list(value)
+    return [as_source(item[0] if isinstance(item, tuple) else item) for item in items]
 
 
 def _context(values: Iterable[Any]) -> list[Source]:

@@ -39,7 +39,7 @@ MEMORY = (
 GRAPH = (
     "A graph saves and streams its own state, so it can't be gated from outside. Give create_agent a "
     "GroundingMiddleware, or use guard_model in the node that writes the answer. "
-    "Inside a guarded chain or tool, it may also be compiled with checkpointer=False."
+    "Inside a guarded chain or tool, compile it with checkpointer=False, or guard every model in it."
 )
 
 

@@ -102,7 +102,8 @@ class Listeners:
         hooked = {hook: handler for hook in hooks if (handler := hook.get(None))}
         stand_ins: dict[int, Any] = {id(h): Muted(h, self) for h in (*handlers, *hooked.values()) if takes_tokens(h)}
         stand_ins |= {id(handler): Relay(handler, self, relayed) for handler in self.streams}
-        callbacks = rebuilt(config.get("callbacks"), lambda all_: [recorder, *(stand_ins.get(id(h), h) for h in all_)])
+        own = [recorder, _private.Tap()] if self.streams else [recorder]
+        callbacks = rebuilt(config.get("callbacks"), lambda all_: [*own, *(stand_ins.get(id(h), h) for h in all_)])
         stream = _private.find(_private.STREAM_KEY)  # by which a graph within would send its state to the one around
         configurable = {key: value for key, value in config.get("configurable", {}).items() if key != stream}
         self.config: RunnableConfig = {**config, "callbacks": callbacks, "configurable": configurable}

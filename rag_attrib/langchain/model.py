@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -52,7 +53,7 @@ def guard_model(
     if not isinstance(model, Runnable):
         raise SetupError(f"guard_model needs a LangChain model, not {type(model).__name__}.")
     named = frozenset() if tools is None and sources is not None else tool_names(tools)
-    searches = tools is not None or bool(getattr(model, "kwargs", {}).get("tools"))
+    searches = tools is not None or bool(vars(model).get("kwargs", {}).get("tools"))
     options = options_of(guard, sources, metadata, repair_with, annotations=annotations, answer_key=answer_key)
     return gated(model, replace(options, tools=named, is_model=True, may_search=searches))
 
@@ -122,7 +123,8 @@ class GuardedLLM(_ModelGate, BaseLLM):  # type: ignore[misc]
 
 class GuardedModel(_ModelGate, BaseChatModel):  # type: ignore[misc]
     def _resolve_model_profile(self) -> Any:
-        return self.chain.profile
+        with suppress(TypeError):  # a configurable model may have no name yet
+            return self.chain.profile
 
     def _generate(self, messages: Any, stop: Any = None, run_manager: Any = None, **kwargs: Any) -> ChatResult:
         return ChatResult(generations=self.generate([messages], stop, **kwargs).generations[0])  # type: ignore[arg-type]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,7 @@ from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
 from .replies import checked_message, renamed, with_prose
 
+_HALF_A_PAIR = re.compile("[\ud800-\udbff]$")
 _UNPARSED = "_Exception"  # the tool that an AgentExecutor names for a reply that it could not read
 
 
@@ -52,12 +54,20 @@ def text_of(answer: str | BaseMessage | None) -> str:
 
 def added(output: Any, chunk: Any, named: str | None) -> tuple[Any, str]:
     """A streamed output with one more chunk, and that chunk's answer text."""
-    if not isinstance(chunk, str | BaseMessage | AddableDict):  # a parser's dicts each repeat the ones before
+    if type(chunk) is dict and isinstance(output, dict) and not _repeats_all(chunk, output, named):
+        output, chunk = AddableDict(output), AddableDict(chunk)
+    if not isinstance(chunk, str | BaseMessage | AddableDict):
         return chunk, ""
     if isinstance(chunk, AddableDict) and "messages" in chunk and chunk.keys() & {"actions", "steps", "output"}:
         # An AgentExecutor streams its working, which is no part of its output.
         chunk = AddableDict({key: value for key, value in chunk.items() if key not in ("messages", "actions", "steps")})
     return chunk if output is None else output + chunk, text_of(find_answer(chunk, named))
+
+
+def _repeats_all(chunk: dict[str, Any], output: dict[str, Any], named: str | None) -> bool:
+    """A parser's dicts each repeat the one before, which may end in half an escape. A generator's are pieces."""
+    old, new = (text_of(find_answer(value, named)) for value in (output, chunk))
+    return type(output) is dict and output.keys() <= chunk.keys() and new.startswith(_HALF_A_PAIR.sub("", old).rstrip())
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -99,7 +109,10 @@ def require_answer(output: Any, named: str | None) -> str | BaseMessage:
     if answer is None:
         names = list(fields_of(output))
         what = type(output).__name__ + (f" with the fields {names}" if names else "")
-        raise SetupError(f"No answer to check was found in the output, a {what}. Name its text field with answer_key=.")
+        raise SetupError(
+            f"No answer to check was found in the output, a {what}. Name its text field with answer_key=. "
+            "If that lies within another field, guard the part of the chain that fills it."
+        )
     return answer
 
 

@@ -14,10 +14,10 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Tool
 from langchain_core.tools import ToolException
 
 from ..adapters.fields import map_parts
-from ..adapters.tools import HIDDEN_ERROR, echoes
+from ..adapters.tools import HIDDEN_ERROR, beside_replies, echoes
 from ..adapters.turn import Turn
 from ..adapters.watching import harmless, repairs
-from ..adapters.written import is_written
+from ..adapters.written import is_written, letters
 from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
 from ..guard.case import Rewrite, Trace
@@ -106,7 +106,10 @@ class ToolCall(Turn):
     def _message(self, message: ToolMessage) -> ToolMessage:
         """The result, with the documents behind it. If a model wrote it, they are its only evidence."""
         text, recorder = str(message.text), self._recorder
-        written = is_written(text, self._replies, self._retrieved)
+        if self.guard.gates and not (self._read or recorder.retrievals()):
+            text = beside_replies(text, self._replies)
+        passed_in = letters(text) in letters(str(self._call["args"]))  # as by a tool that finds a query correct
+        written = not passed_in and is_written(text, self._replies, self._retrieved)
         # A direct result is the app's own word, unless a model wrote it or it is not what the tool retrieved.
         retold = bool(recorder.documents("")) and not recorder.documents(text, sure=True)
         direct = getattr(self._request.tool, "return_direct", False) and message.status != "error"

@@ -15,7 +15,7 @@ from llama_index.core.indices.base import BaseIndex
 from llama_index.core.llms import ChatMessage
 from llama_index.core.query_engine import BaseQueryEngine
 from llama_index.core.retrievers import BaseRetriever
-from llama_index.core.schema import BaseNode, NodeWithScore
+from llama_index.core.schema import BaseNode, NodeWithScore, TextNode
 from llama_index.core.workflow import Event, StopEvent
 
 from ..adapters.fields import changed, parts_of, with_parts
@@ -75,6 +75,11 @@ def plain(text: str | ChatMessage) -> str:
     return text if isinstance(text, str) else text_in(text)
 
 
+def loose_text(value: Any) -> str:
+    """That of a node which is from no document, and so may be an engine's sub-answer."""
+    return value.get_content() if isinstance(value, NodeWithScore) and value.node.ref_doc_id is None else ""
+
+
 def has_unknown(value: Any) -> bool:
     """Whether there is an object in it that we can't look into."""
     return not all(isinstance(leaf, TEXTS | _NO_TEXT) for _, leaf in leaves(value))
@@ -82,6 +87,8 @@ def has_unknown(value: Any) -> bool:
 
 def edited(value: Any, edit: Callable[[str], str], keep_unknown: bool) -> Any:
     """The value with `edit` applied to each text. Reasoning counts among what we can't look into."""
+    if (text := loose_text(value)) and edit(text) != text and not keep_unknown:
+        return NodeWithScore(node=TextNode())
     if isinstance(value, _NO_TEXT):
         return original(value)
     if isinstance(value, str):

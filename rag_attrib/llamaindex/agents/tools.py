@@ -13,7 +13,7 @@ from llama_index.core.tools import ToolOutput
 from llama_index.core.workflow import InputRequiredEvent
 
 from ...adapters.stand_in import StandIn
-from ...adapters.tools import HIDDEN_ERROR
+from ...adapters.tools import HIDDEN_ERROR, beside_replies
 from ...adapters.watching import harmless
 from ...adapters.written import letters
 from ...core.sources import Source
@@ -56,6 +56,9 @@ async def _examined(run: Run, call: ToolCallResult, recording: Recording) -> Too
         hidden = ToolOutput(name, HIDDEN_ERROR, raw_input=call.tool_kwargs, raw_output=None, is_error=True)
         return hidden if setup.guard.gates and recording.wrote(output.content) else output
 
+    rest = beside_replies(output.content, recording.written) if setup.guard.gates and not recording.found() else None
+    if rest not in (None, output.content):
+        output = ToolOutput(name, rest, raw_input=output.raw_input, raw_output=rest)
     question = " ".join(value for value in call.tool_kwargs.values() if isinstance(value, str))
     inner, counts = RecordedTurn(setup, question, run.memory, recording), setup.tools is None or name in setup.tools
     inner.current, written = recording.tool_evidence(output, call.tool_kwargs)
@@ -71,6 +74,8 @@ async def _examined(run: Run, call: ToolCallResult, recording: Recording) -> Too
         run.emit("", text)
     elif written and setup.guard.gates:
         inner.fallback_llm = run.agent.llm
+        if not inner.current:  # it works from what other tools found, or from `sources=`
+            await run.give_evidence(inner)
         text, verdict = await off_loop(partial(inner.check_inside, name, output.content))
         evidence.cite(verdict, verdict.sources if counts else ())
     else:

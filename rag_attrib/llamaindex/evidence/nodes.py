@@ -8,10 +8,12 @@ from typing import Any
 
 from llama_index.core.schema import NodeWithScore
 
+from ...adapters.written import appears_in, letters
 from ...core.verdict import METADATA_KEY, Verdict
 
 # How the sub-question, multi-step and recursive engines dress a model's answer as a node.
 _SUB_ANSWER = re.compile(r"Sub question: .*\nResponse: |\nQuestion: .*\nAnswer: |Query: .*\nResponse: ", re.S)
+_NUMBERED = re.compile(r"\ASource \d+:\n")  # by the citation engine
 
 
 def originals(nodes: Sequence[NodeWithScore], responses: Sequence[Any]) -> list[NodeWithScore]:
@@ -26,7 +28,7 @@ def originals(nodes: Sequence[NodeWithScore], responses: Sequence[Any]) -> list[
         else:
             # The chunks that an app cuts from one node may all keep its id.
             same = node.node_id not in found or found[node.node_id].get_content() == node.get_content()
-            found.setdefault(node.node_id if same else f"{node.node_id} {node.get_content()}", node)
+            found.setdefault(node.node_id if same else f"{node.node_id} {node.get_content()}", _with_query(node))
     return list(found.values())
 
 
@@ -40,8 +42,17 @@ def _repeats(node: NodeWithScore, response: Any) -> bool:
     text = text_of(response).strip()
     if not text or node.node.ref_doc_id is not None or any(n.node_id == node.node_id for n in response.source_nodes):
         return False
-    content = node.get_content().strip()
-    return content == text or (content.endswith(text) and bool(_SUB_ANSWER.match(node.get_content())))
+    content, numbered = _NUMBERED.subn("", node.get_content())
+    if numbered:  # and perhaps cut into several
+        return appears_in(content, letters(text)) or appears_in(text, letters(content))
+    return content.strip() == text or (content.strip().endswith(text) and bool(_SUB_ANSWER.match(content)))
+
+
+def _with_query(node: NodeWithScore) -> NodeWithScore:
+    """Rows say nothing without their query and their columns, which LlamaIndex leaves out of a node's text."""
+    if "sql_query" not in node.metadata:
+        return node
+    return NodeWithScore(node=node.node.model_copy(update={"excluded_llm_metadata_keys": ["result"]}), score=node.score)
 
 
 def own_copy(node: NodeWithScore) -> NodeWithScore:

@@ -27,6 +27,7 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import BaseTool, ToolOutput
 
+from ...adapters.fixed import says_something
 from ...adapters.tools import echoes, tool_source
 from ...adapters.written import Reply, appears_in, is_written, letters
 from ...core.sources import Source, as_source
@@ -84,6 +85,8 @@ class Recording:
         answers = [*(response for _, response in self.syntheses), *self.responses]
         read = [node for response in answers for node in self.nodes_of(response)]
         retrieved, prompt = originals(self.retrieved, self.responses), letters(" ".join(map(text_in, self.prompt)))
+        for reply, earlier in reversed(self.written):  # a draft that is refined brings its own prompt
+            prompt += letters(earlier) if says_something(reply) and appears_in(reply, prompt) else ""
         known = {node.node_id for node in read}
         read += [node for node in retrieved if node.node_id not in known and appears_in(node.get_content(), prompt)]
         nodes = read if read or self.syntheses else retrieved

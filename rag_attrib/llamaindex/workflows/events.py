@@ -11,7 +11,7 @@ from llama_index.core.workflow import InputRequiredEvent
 from ...adapters.fixed import says_something
 from ...adapters.written import letters
 from ...errors import SetupError
-from ..payloads import edited, has_unknown, joined, put, texts_in
+from ..payloads import edited, has_unknown, joined, leaves, loose_text, put, texts_in
 from ..turn import RecordedTurn, Setup
 
 logger = logging.getLogger("rag_attrib")
@@ -42,7 +42,8 @@ class HeldEvents:
 
     def add(self, event: Any) -> bool:
         """Whether the event is held. One that is holds up the rest."""
-        if any(texts_in(event).values()) or has_unknown(event) or type(event) in self._by_type:
+        written = any(self._turn.recording.wrote(text) for _, leaf in leaves(event) if (text := loose_text(leaf)))
+        if written or any(texts_in(event).values()) or has_unknown(event) or type(event) in self._by_type:
             self._by_type.setdefault(type(event), []).append(event)
         if self._by_type:
             self._held.append(event)

@@ -1,0 +1,131 @@
+"""What ordinary apps do around their model, which a gate must neither break nor be fooled by."""
+
+import json
+from typing import TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import TodoListMiddleware
+from langchain.chat_models import init_chat_model
+from langchain_core.caches import InMemoryCache
+from langchain_core.documents import Document
+from langchain_core.output_parsers import JsonOutputParser, StrOutputParser
+from langchain_core.runnables import RunnablePassthrough, chain
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
+
+from rag_attrib.guard.guard import DEFAULT_REFUSAL
+from rag_attrib.guard.streaming import AnswerStream
+from rag_attrib.langchain import GroundingMiddleware, guard_chain, guard_model
+from tests.facts import BAD, BRIDGE, MARKET, QUESTION
+from tests.langchain.parts import PROMPT, QUOTE, Scripted, joined, lcel, prompts, retriever, texts
+from tests.langchain.test_leaks import CHAT
+
+CITED = f"{QUOTE} [1]"
+SQL = "SELECT engineer FROM bridges WHERE name = 'Karvel'"
+
+
+def asked(documents, form, reply, guard):
+    app = {"context": retriever(documents) | form, "question": RunnablePassthrough()} | PROMPT | Scripted(reply=reply)
+    return guard_chain(app, guard).invoke(QUESTION).text
+
+
+def test_a_models_words_deep_in_a_tools_arguments_are_no_evidence(guard):
+    model = Scripted(reply=BAD, arguments={"todos": [{"content": BAD, "status": "completed"}]})
+    agent = create_agent(model, [], middleware=[TodoListMiddleware(), GroundingMiddleware(guard)])
+    *_, result, answer = agent.invoke(CHAT)["messages"]
+    assert BAD in result.text and answer.text == DEFAULT_REFUSAL
+
+
+@pytest.mark.parametrize("form", [repr, lambda found: json.dumps([document.page_content for document in found])])
+def test_a_document_is_known_in_a_prompt_that_escapes_its_characters(form, guard):
+    text = f"Café {BRIDGE}".replace(" the ", "\xa0the\xa0")
+    asked([Document(MARKET), Document(text)], form, QUOTE, guard)
+    assert sorted(texts(guard)) == sorted([MARKET, text])
+
+
+@pytest.mark.parametrize(("form", "passes"), [(repr, True), (joined, False)])
+def test_metadata_counts_where_the_prompt_shows_it(form, passes, guard):
+    asked([Document(BRIDGE, metadata={"publisher": "Harbour Press"})], form, "The publisher is Harbour Press.", guard)
+    assert guard.seen[-1].passed == passes
+
+
+def streamed(model):
+    def generate(_):
+        return {"messages": [model.invoke(PROMPT.format(context=joined(retriever().invoke("")), question=QUESTION))]}
+
+    graph = StateGraph(MessagesState).add_node(generate).add_edge(START, "generate").compile()
+    return "".join(chunk.text for chunk, _ in graph.stream(CHAT, stream_mode="messages"))
+
+
+def test_retries_and_the_cache_work_while_a_graph_streams(guard):
+    failures, log = [ConnectionError()], []
+
+    def reply(_):
+        if failures:
+            raise failures.pop()
+        return QUOTE
+
+    model = Scripted(reply=reply, log=log, cache=InMemoryCache()).with_retry(wait_exponential_jitter=False)
+    assert [streamed(guard_model(model, guard)) for _ in range(2)] == [CITED] * 2 and len(prompts(log)) == 2
+
+
+def test_while_a_graph_streams_the_draft_is_read_as_it_is_written(guard, monkeypatch):
+    class Whole(Scripted):
+        def _generate(self, *_, **__):
+            pytest.fail("The model was not asked for a stream.")
+
+    fed, feed = [], AnswerStream.feed
+    monkeypatch.setattr(AnswerStream, "feed", lambda stream, piece: fed.append(piece) or feed(stream, piece))
+    assert streamed(guard_model(Whole(reply=QUOTE), guard)) == CITED and QUOTE.split()[0] in fed
+
+
+class Routed(TypedDict):
+    question: str
+    documents: list
+    answer: str
+
+
+def test_a_graph_that_skipped_its_retrieval_has_no_sources(guard):
+    model = guard_model(Scripted(reply=QUOTE), guard, sources="documents")
+    graph = StateGraph(Routed).add_node("write", lambda state: {"answer": model.invoke(state["question"]).text})
+    assert graph.add_edge(START, "write").compile().invoke({"question": QUESTION})["answer"] == DEFAULT_REFUSAL
+    assert guard.seen[-1].status == "no_sources"
+
+
+@pytest.mark.parametrize(
+    ("result", "shown", "answer"),
+    [(f"SQL: {{}}\nRows: {QUOTE}", f"SQL: …'\nRows: {QUOTE}", CITED), ("{}", SQL, DEFAULT_REFUSAL)],
+    ids=["rows", "a query that was checked"],
+)
+def test_a_tool_in_which_a_model_writes_a_query_keeps_its_result(result, shown, answer, guard):
+    @tool
+    def database(query: str) -> str:
+        """Ask the database."""
+        return result.format(Scripted(reply=SQL).invoke(query).text)
+
+    model = Scripted(reply=QUOTE, arguments={"query": SQL if shown == SQL else QUESTION})
+    messages = create_agent(model, [database], middleware=[GroundingMiddleware(guard)]).invoke(CHAT)["messages"]
+    assert [message.text for message in messages[-2:]] == [shown, answer]
+
+
+def test_a_generators_dicts_are_added_up_and_a_parsers_are_not(guard):
+    @chain
+    def app(question):
+        yield {"pages": [3]}
+        yield from ({"answer": piece} for piece in lcel(Scripted(reply=QUOTE)).stream(question))
+
+    parsed = lcel(Scripted(reply=json.dumps({"answer": QUOTE}))) | JsonOutputParser()
+    assert list(guard_chain(app, guard).stream(QUESTION)) == [{"pages": [3], "answer": CITED}]
+    assert list(guard_chain(parsed, guard).stream(QUESTION)) == [{"answer": CITED}]
+
+
+@pytest.mark.parametrize("value", [Document(BRIDGE), [(Document(BRIDGE), 0.9)], {"results": [{"content": BRIDGE}]}])
+def test_the_key_of_the_sources_may_hold_what_a_search_gives(value, guard):
+    app = guard_chain(PROMPT | Scripted(reply=QUOTE) | StrOutputParser(), guard, sources="context")
+    assert app.invoke({"context": value, "question": QUESTION}) == CITED
+
+
+def test_a_model_that_is_named_only_in_each_call_can_be_guarded(guard):
+    model = init_chat_model(base_url="http://127.0.0.1:1", api_key="none")
+    assert guard_model(model, guard).profile is None
