@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from ..core.request import Request
 from ..core.verdict import Citation, Claim, Reference
+from ..text.source_text import plain_heading
 from .links import is_web_link, link_to
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|]")
@@ -48,9 +49,9 @@ class Bibliography:
         index, source = citation.source, self._request.sources[citation.source]
         if source.standing:
             return None
-        own = self._request.context.sections(index, citation.start)
+        own, given = self._request.context.sections(index, citation.start), tuple(map(plain_heading, source.sections))
         # A splitter's metadata names the section in which the chunk starts, which its text may repeat.
-        path = source.sections if not own or own[-1:] == source.sections[-1:] else own
+        path = given if not own or own[-1:] == given[-1:] else own
         key, number = (source.place or index, path), len(self._entries) + 1
         section = path[-1] if path else None
         known = self._entries.get(key) or Reference(

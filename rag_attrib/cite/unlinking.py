@@ -13,9 +13,10 @@ from ..text.claims import Answer
 from ..text.segments import Segment
 from ..text.verbatim import CODE_SPAN, DEFINITION
 
+_SPACED = r"[^\W\u3040-\u9fff\uac00-\ud7af]"  # a letter, but of no script whose words touch an address
 _ADDRESS = (
-    r"(?<![\w.+-])(?P<address>(?:(?P<scheme>[A-Za-z][\w+.-]{0,20}+://)|(?P<user>[\w.+-]++@)|(?=[\w-]++\.\w))"
-    r"(?P<host>[\w.:\[-]++)(?:(?![<>()\[\]`\"|*])[!-~])*+)"
+    rf"(?<!{_SPACED}|[.+-])(?P<address>(?:(?P<scheme>[A-Za-z][\w+.-]{{0,20}}+://)|(?P<user>(?:{_SPACED}|[.+-])++@)"
+    rf"|(?=(?:{_SPACED}|-)++\.\w))(?P<host>(?(scheme)[\w.:\[-]|(?:{_SPACED}|[.:\[-]))++)(?:(?![<>()\[\]`\"|*])[!-~])*+)"
 )
 # Each but the last ends where a space would break it. Its target is looked at, and not consumed.
 _LINK = re.compile(

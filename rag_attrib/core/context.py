@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 from functools import cached_property
 from typing import NamedTuple
 
 from ..text.segments import Segment
-from ..text.source_text import SourceText, plain
+from ..text.source_text import SourceText, plain_heading
 from ..text.words import Word, keys, split_words
 from .sources import Sources
 
 _RECENT_SOURCES = 4
-_ANCHOR = re.compile(r"\{#[\w-]+\}|`")
 
 
 class Sentence(NamedTuple):
@@ -80,7 +78,7 @@ class Context:
     @cached_property
     def _titles(self) -> dict[int, str]:
         headings = (index for index, kind in enumerate(self.kinds) if kind == "heading")
-        return {at: " ".join(_ANCHOR.sub("", plain(self.sentences[at].text)).split()) for at in headings}
+        return {at: plain_heading(self.sentences[at].text) for at in headings}
 
     @cached_property
     def read(self) -> list[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import regex
 
-_WORD = regex.compile(r"(?<!\S)(?!\S*://)\S*?(?:(?P<rtl>[\p{bc=R}\p{bc=AL}])|\p{bc=L})")
+_WORD = regex.compile(r"(?<!\S)(?!\S*://)\S*?(?=\p{L})(?:(?P<rtl>[\p{bc=R}\p{bc=AL}])|\p{bc=L})")
 # Under a half, since such text borrows more names than it lends. assets/direction.js has the same rule.
 _ENOUGH = 0.4
 

@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import pairwise
 
+import regex
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from .direction import direction
 
 LINK_ATTRIBUTES = {"target": "_blank", "rel": "noopener noreferrer"}
+# CommonMark ends no bold text between a stop and a letter, which is where it ends in scripts without spaces.
+_BESIDE_BOLD = regex.compile(r"(?<=[^\P{P}*])(?=\*\*[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}])")
+_AS_A_LETTER = "\u2063"
 
 
 class _Markdown(MarkdownIt):
@@ -24,13 +28,13 @@ class _Markdown(MarkdownIt):
 
 def render_blocks(text: str) -> tuple[str, str]:
     """The HTML, and the way that the whole reads. A list, a table or a quotation has one direction throughout."""
-    tokens = _PARSER.parse(text)
+    tokens = _PARSER.parse(_BESIDE_BOLD.sub(_AS_A_LETTER, text))
     whole = direction(_prose(tokens))
     starts = [at for at, token in enumerate(tokens) if token.level == 0 and token.nesting == 1]
     for start, end in pairwise([*starts, len(tokens)]):
         if (own := direction(_prose(tokens[start:end]), whole)) != whole:
             tokens[start].attrSet("dir", own)
-    return _rendered(tokens), whole
+    return _rendered(tokens).replace(_AS_A_LETTER, ""), whole
 
 
 def render_inline(text: str) -> str:

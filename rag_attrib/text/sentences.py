@@ -19,14 +19,17 @@ _UNSTOPPED = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 _SPACING = re.compile(r"\n[ \t>]*|\t")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
 _NUMBER = re.compile(r"\s*\d{1,9}\.\s*")
-_HARD_STOP = regex.compile(r"[。！？｡।॥؟۔።։။។]+[\p{Pe}\p{Pf}\"]*|(?<=\p{Ll}{3}|\d{4})[.!?](?=\p{Lu}\p{Ll}+ )")
+_HARD_STOP = regex.compile(
+    r"[。！？｡।॥؟۔።։။។]+[\p{Pe}\p{Pf}\"]*|(?<=(?<![\w.])\p{Ll}{3,30}|\d{4})[.!?](?=\p{Lu}\p{Ll}+ )"
+)
 _MISSED_STOP = regex.compile(
     r"(?<=[\p{Ll}\d]{2}|[)%])[.!?](?:\*{1,2}|_{1,2}|~~|(?:</\w{1,10}>)+)(?= )"
-    r"|(?<=[.!?])(?: ?\[\d{1,2}\])+(?= \p{Lu})"
+    r"|(?<=[\p{Ll}\d]{2}[.!?])\)(?= \p{Lu})|(?<=[.!?])(?: ?\[\d{1,2}\])+(?= \p{Lu})"
 )
 _DANGLING = regex.compile(r"(?:[\p{Pe}\p{Pf}*_~]|</\w{1,10}>)+(?= |$)|(?:\[\d{1,2}\] ?)+")
 # In any language, as in "max. 4 tablets" or "inkl. der Steuer". A number with a stop of its own opens an item.
 _ABBREVIATED = regex.compile(r"(?<=(?<![\w.])\p{L}{1,4}\. ?) ?(?:\p{Ll}{2}|\d++(?![.)] ))")
+_IN_A_NAME = regex.compile(r"(?<=\.)\p{Latin}")  # as in "Socket.IO"
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
 _AFTER_ORDINAL = re.compile(
     r" *(?:Jahrhundert|Januar\b|Februar\b|März|April|Mai\b|Juni|Juli\b|August|September|Oktober|November|Dezember)"
@@ -76,9 +79,10 @@ def _cuts(flat: str) -> set[int]:
 
 
 def _goes_on(flat: str, cut: int) -> bool:
-    return is_ordinal(flat, cut) or bool(_ABBREVIATED.match(flat, cut))
+    return is_ordinal(flat, cut) or bool(_ABBREVIATED.match(flat, cut) or _IN_A_NAME.match(flat, cut))
 
 
 def _past_marks(flat: str, cut: int) -> int:
     dangling = _DANGLING.match(flat, cut)
-    return dangling.end() if dangling else cut
+    closes = flat.startswith("**", cut) and flat.count("**", max(0, cut - _SPLITTER_INPUT), cut) % 2  # with no space
+    return dangling.end() if dangling else cut + 2 * closes

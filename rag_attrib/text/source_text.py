@@ -25,6 +25,8 @@ _MARKUP = re.compile(
     r"|(?P<entity>&#?\w{2,8};)|(?P<quote>\n[ \t]*>[ \t>]*)",
     re.S | re.I,
 )
+_ANCHOR = re.compile(r"\{#[\w-]+\}|\[[^\w\[\]]{0,9}\]\(#[^()]*\)")
+_NOT_SHOWN = re.compile(r"`|\\(?=[^\w\s]|_)")
 _ALT = re.compile(r"""\balt\s*=\s*(["'])(.*?)\1""", re.I | re.S)
 _INLINE_TAG = re.compile(rf"/?(?:{INLINE_TAGS})")
 
@@ -55,7 +57,7 @@ class SourceText:
         if segment.kind == "row" and above is not None and self.segments[above].kind == "header":
             return _named(self._cells(segment, self.wholes[number], self.wholes[above]))
         mark = bullet(self.text, segment).strip() if segment.kind == "prose" else ""
-        text = text if segment.kind == "code" else plain(text)
+        text = text if segment.kind == "code" else plain(_ANCHOR.sub("", text) if segment.kind == "heading" else text)
         return text and f"{mark} {text}{'.' if text[-1].isalnum() else ''}".lstrip()
 
     def _cells(self, piece: Segment, row: Segment, header: Segment) -> list[tuple[str, str]]:
@@ -97,6 +99,11 @@ def plain(text: str) -> str:
     """Without links' targets, HTML tags and marks of emphasis. Code and bare URLs stay as they are."""
     bare = _MARKUP.sub(_shown, text)
     return text if bare == text else " ".join(bare.split())
+
+
+def plain_heading(text: str) -> str:
+    """As a page shows it, without the link to itself that documentation sites add."""
+    return " ".join(_NOT_SHOWN.sub("", plain(_ANCHOR.sub("", text))).split())
 
 
 def _shown(found: re.Match[str]) -> str:

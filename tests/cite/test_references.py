@@ -97,3 +97,9 @@ def test_a_fragment_has_the_words_as_the_page_shows_them(sentence, kind, terms):
 )
 def test_only_a_web_page_gets_a_fragment(url, metadata, expected):
     assert link_to(Source("", url=url, metadata=metadata), "On.", "prose") == expected
+
+
+@pytest.mark.parametrize("heading", ['1\\. `max\\_fee`[¶](#max-fee "Permanent link")', "**1. max_fee** {#max-fee}"])
+def test_a_section_is_named_as_its_page_shows_it(heading):
+    for source in (f"## {heading}\n\nThe toll is low.", Source("The toll is low.", metadata={"Header 2": heading})):
+        assert OverlapGuard().check(answer="The toll is low.", sources=[source]).references[0].section == "1. max_fee"

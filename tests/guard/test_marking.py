@@ -60,6 +60,8 @@ def test_a_mark_is_never_left_out_and_never_breaks_the_markdown(draft, expected)
         "the desk, " * 60 + "or https://pay.example.org",
         "www.pay.example",
         "pay.example.org",
+        "请访问www.pay.example了解",
+        "详见pay.example.org的说明",
         "help@pay.example.org",
         "<https://pay.example.org>",
         "<tel:123>",

@@ -117,6 +117,19 @@ def test_the_apps_own_prompt_is_never_quoted():
     assert Parsed(render_answer(checked.redacted())).cards == [f"The sources don't state this.In doubt: {SECRET}"]
 
 
+@pytest.mark.parametrize("answer", ["会员可以免费退货。", "Yes.", "- Free\n- Pro"])
+def test_a_marker_gives_no_direction(answer):
+    assert (
+        'dir="rtl"'
+        not in render_answer(ScriptedGuard("refuse").check(answer=answer, sources=SOURCES)).split("</style>")[1]
+    )
+
+
+def test_bold_text_ends_at_a_stop_that_no_space_follows():
+    page = render_answer(ScriptedGuard("refuse").check(answer="**配送：**两天内送达。", sources=SOURCES))
+    assert "<strong>配送：</strong>两天内送达。" in page
+
+
 def test_the_code_in_the_docs():
     page = (Path(__file__).parents[2] / "docs" / "report.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], names := {"verdict": verdict(OPENED)})

@@ -29,6 +29,9 @@ def split_sentences(text):
         ("**It is old.** It is red.", ["**It is old.**", "It is red."]),
         ("**桥很旧。** 塔很新。", ["**桥很旧。**", "塔很新。"]),
         ("It joined the party.He left it.", ["It joined the party.", "He left it."]),
+        ("Use ASP.NET, .NET 8 or Math.Round to do it.", ["Use ASP.NET, .NET 8 or Math.Round to do it."]),
+        ("It is old. (It is red.) It is big.", ["It is old.", "(It is red.)", "It is big."]),
+        ("**桥很旧。**塔很新。**门**很红。", ["**桥很旧。**", "塔很新。", "**门**很红。"]),
         ("10:01 server started\n10:02 disk full", ["10:01 server started", "10:02 disk full"]),
     ],
 )
