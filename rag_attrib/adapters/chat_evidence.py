@@ -42,8 +42,8 @@ class ChatEvidence:
 
     def next_turn(self, memory: Any, asked: list[str], question: str, restored: Iterable[Source]) -> ChatEvidence:
         """One memory may be reset, or be given another user's history. Then only what was `restored` counts."""
-        # The latest turn is not in the history if it failed.
-        same = next((known for known in (self.asked, self.asked[:-1]) if _ends_with(known, asked)), [])
+        retried = [] if self.current else self.asked[:-1]  # a turn that failed is in no history, and left no evidence
+        same = next((known for known in (self.asked, retried) if _ends_with(known, asked)), [])
         earlier = [*self.earlier, *self.current] if same else list(restored)
         turn = ChatEvidence([*(same[-len(asked) :] if same else asked), question], earlier)
         _latest[id(original(memory))] = turn

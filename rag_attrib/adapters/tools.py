@@ -16,7 +16,7 @@ from ..guard.guard import Guard
 from ..text.words import split_words
 from .fields import parts_of
 from .fixed import says_something, without
-from .written import Reply, is_written, letters, pieces
+from .written import Reply, is_written, letters
 
 HIDDEN_ERROR = "The tool failed. Its error is left out, since it repeats what a model wrote."
 _MOST_WORDS, _LONGEST_ARGUMENT = 3, 120
@@ -61,9 +61,11 @@ def echoes(arguments: Mapping[str, Any], result: str) -> bool:
 
 
 def beside_replies(result: str, replies: list[Reply]) -> str:
-    """A result without a model's words, if it has more to say, as the rows beside a query do. Or else all of it."""
-    rest = without(result, [part for reply, _ in replies for part in (reply, *filter(says_something, pieces(reply)))])
-    return rest if says_something(rest) and not is_written(rest, replies) else result
+    """Less the whole replies in it, if it has more to say, as the rows beside a query do. Or else all of it."""
+    inside = [(reply, prompt) for reply, prompt in replies if is_written(result, [(reply, prompt)])]
+    whole = all(letters(reply) in letters(result) and letters(reply) not in letters(asked) for reply, asked in inside)
+    rest = without(result, [reply for reply, _ in inside])
+    return rest if whole and says_something(rest) and not is_written(rest, replies) else result
 
 
 def _statements(value: Any) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import threading
 from asyncio import InvalidStateError
 from collections.abc import Iterable, Iterator
@@ -187,14 +186,17 @@ class Evidence:
         return sorted(chat_evidence(earlier, current), key=lambda source: source.earlier)
 
     def _metadata_of(self, documents: list[Source]) -> Iterator[Source]:
-        """As far as the prompt shows it, and no model wrote it."""
-        prompt = letters(text_in(self._prompt))
+        """What the prompt shows of it, under its key, and neither a model nor the user wrote."""
+        prompt, turns = letters(text_in(self._prompt)), [t for v in (self.chat, *self._values()) for t in user_turns(v)]
         for document in documents:
-            values = {k: letters(str(v)) for k, v in document.metadata.items() if isinstance(v, str | int | float)}
-            keys = [key for key, value in values.items() if value and value in prompt and key not in _PLACE_KEYS]
-            shown = [f"{key}: {document.metadata[key]}" for key in keys]
-            if text := "\n".join(line for line in shown if not models_words(line, self._replies(line))):
-                yield replace(document, text=text)
+            plain = {k: str(v) for k, v in document.metadata.items() if isinstance(v, str | int | float)}
+            shown = {k: v for k, v in plain.items() if k not in _PLACE_KEYS and letters(f"{k}{v}") in prompt}
+            if lines := [f"{k}: {v}" for k, v in shown.items() if v not in turns and not self._is_a_models(v)]:
+                yield replace(document, text="\n".join(lines))
+
+    def _is_a_models(self, value: str) -> bool:
+        own = letters(value)
+        return any(own in letters(reply) and own not in letters(prompt) for reply, prompt in self._replies(value))
 
     def _documents(self) -> list[Source]:
         if isinstance(self.options.sources, str):
@@ -308,8 +310,7 @@ class Evidence:
 
 def _as_sources(value: Any) -> list[Source]:
     """A key may hold one source, documents with their scores, or a search's whole reply."""
-    if isinstance(value, dict):
-        value = json.dumps(value, ensure_ascii=False, default=str)
+    value = value.get("results", [value]) if isinstance(value, dict) else value  # not its query, nor its own answer
     items = [value] if isinstance(value, str | Document) else require_list(value)
     return [as_source(item[0] if isinstance(item, tuple) else item) for item in items]
 

@@ -55,7 +55,8 @@ def text_of(answer: str | BaseMessage | None) -> str:
 def added(output: Any, chunk: Any, named: str | None) -> tuple[Any, str]:
     """A streamed output with one more chunk, and that chunk's answer text."""
     if type(chunk) is dict and isinstance(output, dict) and not _repeats_all(chunk, output, named):
-        output, chunk = AddableDict(output), AddableDict(chunk)
+        unread = text_of(find_answer(output, named)) if type(output) is dict else ""
+        return AddableDict(output) + AddableDict(chunk), unread + text_of(find_answer(chunk, named))
     if not isinstance(chunk, str | BaseMessage | AddableDict):
         return chunk, ""
     if isinstance(chunk, AddableDict) and "messages" in chunk and chunk.keys() & {"actions", "steps", "output"}:

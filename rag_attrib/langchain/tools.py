@@ -106,13 +106,14 @@ class ToolCall(Turn):
     def _message(self, message: ToolMessage) -> ToolMessage:
         """The result, with the documents behind it. If a model wrote it, they are its only evidence."""
         text, recorder = str(message.text), self._recorder
-        if self.guard.gates and not (self._read or recorder.retrievals()):
+        direct = getattr(self._request.tool, "return_direct", False) and message.status != "error"
+        if self.guard.gates and not (direct or self._read or recorder.retrievals()):
             text = beside_replies(text, self._replies)
-        passed_in = letters(text) in letters(str(self._call["args"]))  # as by a tool that finds a query correct
+        # As from a tool that finds a query correct. An echo is no evidence, and the call has shown it already.
+        passed_in = echoes(self._call["args"], text) and letters(text) in letters(str(self._call["args"]))
         written = not passed_in and is_written(text, self._replies, self._retrieved)
         # A direct result is the app's own word, unless a model wrote it or it is not what the tool retrieved.
         retold = bool(recorder.documents("")) and not recorder.documents(text, sure=True)
-        direct = getattr(self._request.tool, "return_direct", False) and message.status != "error"
         answers = direct and (written or retold or echoes(self._call["args"], text))
         if written and not (self._read or recorder.retrievals()):
             logger.warning(_NOTHING_READ, self._call["name"])

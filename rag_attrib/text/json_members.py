@@ -13,7 +13,7 @@ from .sentences import sentences_of
 _SHORT = 120
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _BREAK = re.compile(r"((?:\\[rn])++)|\\.")
-_STRING_OR_BRACKET = re.compile(rf"{_STRING}|([\[\]{{}}])", re.S)
+_STRING_OR_BRACKET = re.compile(rf"{_STRING}?|([\[\]{{}}])", re.S)
 _MEMBER = re.compile(rf'(?:{_STRING}\s*:\s*[\[{{\s]*+)*+(?:{_STRING}|[^\s,\[\]{{}}"]+)?', re.S)
 
 

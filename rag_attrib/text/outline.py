@@ -67,7 +67,8 @@ def _by_layout(text: str, segments: Sequence[Segment]) -> list[int | None]:
             continue
         header = header if segment.kind == "row" else None
         lead = leads[-1][1] if leads and leads[-1][0] == 0 else None
-        follows = lead == number - 1 or (found[-1:] == [lead] and _is_bare(text, previous) and _is_bare(text, segment))
+        listed = found[-1:] == [lead] and text.count("\n", previous.end, segment.start) == 1
+        follows = lead == number - 1 or (listed and _is_bare(text, previous) and _is_bare(text, segment))
         if depth or not follows:
             leads = [lead for lead in leads if lead[0] < depth]
         if after_prose and lead != number - 1 and _is_item(text, segment):  # a lead-in need not end in a colon

@@ -63,7 +63,8 @@ def _as_meant(work: str, blocks: list[Segment]) -> list[Segment]:
     """A page's end or a PDF's spacing puts blank lines into a sentence, and HTML needs no line break between blocks."""
     found: list[Segment] = []
     for block in blocks:
-        if found and found[-1].kind == block.kind == "prose" and _GOES_ON.match(work, found[-1].end):
+        goes_on = found and found[-1].kind == block.kind == "prose" and _GOES_ON.match(work, found[-1].end)
+        if goes_on and goes_on.end() > block.start:
             found[-1] = found[-1]._replace(end=block.end)
         elif block.kind != "prose" or is_json(work[block.start : block.end]):
             found.append(block)

@@ -50,6 +50,30 @@ def test_metadata_counts_where_the_prompt_shows_it(form, passes, guard):
     assert guard.seen[-1].passed == passes
 
 
+@pytest.mark.parametrize("form", [repr, joined])
+def test_metadata_that_the_user_or_a_model_wrote_is_no_evidence(form, guard):
+    def tagged(found):
+        found[0].metadata |= {"query": QUESTION, "cause": Scripted(reply="zeppelin").invoke(BRIDGE).text}
+        return form(found)
+
+    asked([Document(BRIDGE)], tagged, QUOTE, guard)
+    assert texts(guard) == [BRIDGE]
+
+
+@pytest.mark.parametrize("direct", [False, True])
+@pytest.mark.parametrize("reply", [BAD, json.dumps({"summary": QUOTE, "year": 1957, "cause": "a zeppelin"})])
+def test_a_reply_that_a_tool_passes_on_or_takes_apart_is_still_a_models(reply, direct, guard):
+    @tool(return_direct=direct)
+    def ask(query: str) -> str:
+        """Ask an expert."""
+        said = Scripted(reply=reply).invoke("Go on.").text
+        return said if said == BAD else "{summary} In {year} {cause} crashed there.".format(**json.loads(said))
+
+    model = Scripted(reply="In 1957 a zeppelin crashed there.", arguments={"query": f"Mend the grammar of this: {BAD}"})
+    messages = create_agent(model, [ask], middleware=[GroundingMiddleware(guard)]).invoke(CHAT)["messages"]
+    assert {message.text for message in messages[2:]} == {DEFAULT_REFUSAL}
+
+
 def streamed(model):
     def generate(_):
         return {"messages": [model.invoke(PROMPT.format(context=joined(retriever().invoke("")), question=QUESTION))]}
@@ -120,10 +144,21 @@ def test_a_generators_dicts_are_added_up_and_a_parsers_are_not(guard):
     assert list(guard_chain(parsed, guard).stream(QUESTION)) == [{"answer": CITED}]
 
 
-@pytest.mark.parametrize("value", [Document(BRIDGE), [(Document(BRIDGE), 0.9)], {"results": [{"content": BRIDGE}]}])
+def test_a_generators_first_dict_is_read_too(make_guard):
+    @chain
+    def app(question):
+        yield from ({"answer": piece} for piece in lcel(Scripted(reply=f"{QUOTE} {QUOTE}")).stream(question))
+
+    chunks = guard_chain(app, make_guard("trim", reasoning=False)).stream(QUESTION)
+    assert "".join(chunk["answer"] for chunk in chunks) == f"{CITED} {CITED}"
+
+
+@pytest.mark.parametrize(
+    "value", [Document(BRIDGE), [(Document(BRIDGE), 0.9)], {"query": BAD, "results": [{"content": BRIDGE}]}]
+)
 def test_the_key_of_the_sources_may_hold_what_a_search_gives(value, guard):
     app = guard_chain(PROMPT | Scripted(reply=QUOTE) | StrOutputParser(), guard, sources="context")
-    assert app.invoke({"context": value, "question": QUESTION}) == CITED
+    assert app.invoke({"context": value, "question": QUESTION}) == CITED and texts(guard) == [BRIDGE]
 
 
 def test_a_model_that_is_named_only_in_each_call_can_be_guarded(guard):

@@ -73,11 +73,11 @@ def test_a_refined_draft_keeps_the_nodes_that_it_was_written_from():
 def test_rows_are_read_under_their_query():
     with (database := create_engine("sqlite://")).begin() as connection:
         connection.execute(text("CREATE TABLE bridges AS SELECT 'Karvel' AS name, 310 AS length"))
-    llm = Scripted(reply=lambda prompt: "Karvel is the longest." if "SQL Response" in prompt else SQL)
+    llm = Scripted(reply=lambda prompt: "Karvel is the longest." if "SQL Response" in prompt else f"{SQL} /* {BAD} */")
     guard, verdicts = reporting()
     guard_query_engine(NLSQLTableQueryEngine(SQLDatabase(database), llm=llm), guard).query("Which is the longest?")
     rows = verdicts[-1].sources[0]
-    assert "Karvel" in rows.text and SQL in rows.header
+    assert "Karvel" in rows.text and SQL in rows.header and SECRET not in rows.header
 
 
 @pytest.mark.parametrize(
@@ -91,6 +91,17 @@ def test_a_tool_whose_model_retrieved_nothing_keeps_what_is_true(reply, result, 
     _, output = asyncio.run(run_agent(agent))
     shown = output.tool_calls[0].tool_output.content
     assert str(output) == f"{GOOD} [1]" and "1932" in shown and "SELECT" not in shown
+
+
+def test_another_chat_that_began_alike_gets_none_of_a_later_turns_evidence():
+    found, (guard, verdicts) = iter([MARKET, BRIDGE, MARKET]), reporting()
+    retriever = Nodes(lambda _: TextNode(text=next(found)))
+    chat = guard_chat_engine(ContextChatEngine.from_defaults(retriever, llm=Scripted(reply=GOOD)), guard)
+    chat.chat("Hello")
+    opening = list(chat.chat_history)
+    chat.chat(QUESTION)
+    chat.chat("Go on", opening)
+    assert BRIDGE not in texts(verdicts[-1])
 
 
 def test_a_turn_that_is_tried_again_after_an_error_keeps_the_chats_evidence():

@@ -32,6 +32,10 @@ def split_sentences(text):
         ("Use ASP.NET, .NET 8 or Math.Round to do it.", ["Use ASP.NET, .NET 8 or Math.Round to do it."]),
         ("It is old. (It is red.) It is big.", ["It is old.", "(It is red.)", "It is big."]),
         ("**桥很旧。**塔很新。**门**很红。", ["**桥很旧。**", "塔很新。", "**门**很红。"]),
+        (
+            "See the fees in the table\n\nname,fee\nA,1\nB,2\n\nAsk.",
+            ["See the fees in the table", "name,fee", "A,1", "B,2", "Ask."],
+        ),
         ("10:01 server started\n10:02 disk full", ["10:01 server started", "10:02 disk full"]),
     ],
 )

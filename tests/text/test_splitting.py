@@ -95,6 +95,7 @@ def test_the_pieces_of_a_long_sentence_know_their_opening():
         ("Hello. These are banned.\n\n- Knives\n- Gas\n\nBye.", [None, None, 1, 1, None]),
         ("Banned:\nKnives\nGas\nFireworks\nAsk us.", [None, 0, 0, 0, None]),
         ("Banned:\n(a) Knives.\n(ii) Gas.\n\uf0b7 Oil.", [None, 0, 0, 0]),
+        ("Banned:\nKnives\n\nAllowed\nPens", [None, 0, None, None]),
         ("Never:\n\n5. Run.\n7. Jump.", [None, 0, 0]),
     ],
 )

@@ -56,8 +56,8 @@ async def _examined(run: Run, call: ToolCallResult, recording: Recording) -> Too
         hidden = ToolOutput(name, HIDDEN_ERROR, raw_input=call.tool_kwargs, raw_output=None, is_error=True)
         return hidden if setup.guard.gates and recording.wrote(output.content) else output
 
-    rest = beside_replies(output.content, recording.written) if setup.guard.gates and not recording.found() else None
-    if rest not in (None, output.content):
+    may_cut = setup.guard.gates and not (call.return_direct or recording.found())
+    if may_cut and (rest := beside_replies(output.content, recording.written)) != output.content:
         output = ToolOutput(name, rest, raw_input=output.raw_input, raw_output=rest)
     question = " ".join(value for value in call.tool_kwargs.values() if isinstance(value, str))
     inner, counts = RecordedTurn(setup, question, run.memory, recording), setup.tools is None or name in setup.tools

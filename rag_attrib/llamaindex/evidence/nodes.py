@@ -8,11 +8,13 @@ from typing import Any
 
 from llama_index.core.schema import NodeWithScore
 
+from ...adapters.fixed import says_something
 from ...adapters.written import appears_in, letters
 from ...core.verdict import METADATA_KEY, Verdict
 
 # How the sub-question, multi-step and recursive engines dress a model's answer as a node.
 _SUB_ANSWER = re.compile(r"Sub question: .*\nResponse: |\nQuestion: .*\nAnswer: |Query: .*\nResponse: ", re.S)
+_FREE_TEXT = re.compile(r"""(?s)/\*.*?(?:\*/|\Z)|--[^\n]*|(['"`]).*?(?:\1|\Z)""")  # in SQL, which a model wrote
 _NUMBERED = re.compile(r"\ASource \d+:\n")  # by the citation engine
 
 
@@ -52,7 +54,9 @@ def _with_query(node: NodeWithScore) -> NodeWithScore:
     """Rows say nothing without their query and their columns, which LlamaIndex leaves out of a node's text."""
     if "sql_query" not in node.metadata:
         return node
-    return NodeWithScore(node=node.node.model_copy(update={"excluded_llm_metadata_keys": ["result"]}), score=node.score)
+    query = _FREE_TEXT.sub(lambda text: "…" if says_something(text[0]) else text[0], str(node.metadata["sql_query"]))
+    shown = {"metadata": {**node.metadata, "sql_query": query}, "excluded_llm_metadata_keys": ["result"]}
+    return NodeWithScore(node=node.node.model_copy(update=shown), score=node.score)
 
 
 def own_copy(node: NodeWithScore) -> NodeWithScore:

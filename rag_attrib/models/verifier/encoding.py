@@ -45,7 +45,7 @@ class Encoder:
         special = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
         self._open, self._close, self._unknown = special["[CLS]"], special["[SEP]"], special["[UNK]"]
         self._special = set(special.values())
-        self._space, self._semicolon = map(self._tokenizer.token_to_id, "▁;")
+        self._space, self._semicolon = self._tokenizer.token_to_id("▁"), self._ids("a;")[-1]
         self._words = {word: self._ids(word)[-1] for word in _TICK_IN_A_CELL.groupindex}
 
     def encode(self, statement: Statement) -> Encoded:
@@ -75,7 +75,8 @@ class Encoder:
         """The lead, and the claim's tokens. The models can't count columns, so each cell of a table's row is read after
         its column's name, as those of the sources are."""
         names, cells = (list(_CELL.finditer(text)) for text in (statement.lead, statement.claim))
-        if len(cells) < 2 or len(names) != len(cells) or not (statement.lead[-1] == statement.claim[0] == "|"):
+        is_row = statement.lead.endswith("|") and _CELL.sub("", statement.claim) == "|"
+        if not (is_row and len(names) == len(cells) > 1):
             return statement.lead, *self._tokens(statement.claim)
         ids, spans = list[int](), list[tuple[int, int]]()
         for name, cell in zip(names, cells, strict=True):

@@ -94,6 +94,7 @@ def test_each_cell_of_a_row_is_read_after_its_columns_name():
     assert [row[slice(*span)] for span in cells.spans[-2:]] == ["30", "30"]
     uneven = encoder.encode(Statement("", "", "", "| Room | Seats | Floor |", row))
     assert uneven.roles.count(Role.LEAD) == 7
+    assert encoder.encode(Statement("", "", "", "| Room | Seats |", f"{row} Free")).spans[-1][1] == len(row) + 5
 
 
 @pytest.mark.model
