@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from ..errors import InputError, RagAttribError
 from .attribution import Attribution
-from .feedback import feedback
+from .feedback import Objection, feedback
 from .sources import Source
 
 FORMAT_VERSION = 2
@@ -150,7 +150,16 @@ class Verdict:
     @property
     def feedback(self) -> str:
         """A message that asks the LLM to mend its draft. Empty if no claim is unsupported, or the draft is left out."""
-        return feedback(self.claims)
+        return feedback(
+            Objection(
+                claim.text,
+                claim.label == Label.CONTRADICTED,
+                [fault.text for fault in claim.faults],
+                claim.nearest.quote if claim.nearest else "",
+            )
+            for claim in self.claims
+            if claim.text and not claim.supported
+        )
 
     def redacted(self) -> Verdict:
         """A copy that is safe to hand to the end user. It has no text of the draft that `text` doesn't show, and
