@@ -89,8 +89,7 @@ class LiteralCheck:
         wrong += _miscalculated(text, amounts) if "=" in text and text not in self._sources.text else []
         wrong = [literal for literal in wrong if self._counts(literal, text)]
         respelled = filter(None, (_respelling(literal, lookup) for literal in known[:_MOST_SEARCHES]))
-        addresses = [it for it in wrong if isinstance(it, Link | Phone)]
-        final = any(not (isinstance(it, Link) and it.start in coded and it.may_stand_in) for it in addresses)
+        final = any(_is_final(it, it.start in coded, it in asked) for it in wrong)
         return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)), final)
 
     def _illustrates(self, literal: Literal, fenced: bool) -> bool:
@@ -129,6 +128,13 @@ class LiteralCheck:
             return True
         own = any(grammar.OWN_DATA.search(question.text, max(0, start - 70), start) for start in starts)
         return own or bool(grammar.DENIAL.search(claim))
+
+
+def _is_final(literal: Literal, coded: bool, asked: bool) -> bool:
+    """A mailbox or a number that the user gave is most likely their own, in whatever words they gave it."""
+    if isinstance(literal, Link):
+        return not (literal.is_local or (coded and literal.may_stand_in) or (asked and literal.user))
+    return isinstance(literal, Phone) and not asked
 
 
 def _own_numbering(claim: str, earlier: str) -> set[int]:

@@ -29,12 +29,19 @@ class Link(NamedTuple):
         return self.host.partition(":")[0]
 
     @property
-    def leads_nowhere(self) -> bool:
-        """A machine's own name, a private address, a placeholder, or a name that is reserved for examples."""
+    def is_local(self) -> bool:
+        """A machine's own name, a private address, or a file whose ending is also a country's or a brand's."""
         with suppress(ValueError):
             return not ip_address(self.name).is_global
+        is_file = self.end - self.start == len(self.host) and self.host.endswith(_FILE_ENDINGS)
+        return is_file or "." not in self.name
+
+    @property
+    def leads_nowhere(self) -> bool:
+        """A local one, a placeholder, or a name that is reserved for examples."""
         site, _, ending = self.name.rpartition(".")
-        return not site or ending not in tld_set or bool(regex.search(r"(?:^|\.)example$|[<{]", site))
+        unknown = ending not in tld_set and not ending.isdigit()
+        return self.is_local or unknown or bool(regex.search(r"(?:^|\.)example$|[<{]", site))
 
     @property
     def may_stand_in(self) -> bool:
@@ -53,7 +60,8 @@ class Phone(NamedTuple):
 
     def reaches(self, known: Phone) -> bool:
         """Whether this is the `known` number, with or without its country code, trunk prefix or area code."""
-        for own, other in ((own, other) for own in self._runs() for other in known._runs()):
+        mine, theirs = self._runs(), known._runs()
+        for own, other in [*((mine[0], other) for other in theirs), *((own, theirs[0]) for own in mine)]:
             if own == other or (other.endswith(own) and len(own) >= 7 and not self.international):
                 return True
             if len(other) >= 7 and own.endswith(other) and len(own) - len(other) <= 3 and not known.international:
@@ -69,13 +77,14 @@ class Phone(NamedTuple):
 
 
 _LABEL = rf"[\p{{L}}\p{{N}}_\---[{UNSPACED}]]"
-_PIECE = rf"[^\s<>\"`|()\[\]\\*，。、；「」【】“”«»،{UNSPACED}]"
+_PIECE = rf"[^\s<>\"'`|()\[\]\\*{UNSPACED}[[\p{{P}}\p{{S}}]--\p{{ASCII}}]]"
 _LINK = regex.compile(
     rf"(?<!{_LABEL}|[.@/\\])(?:(?P<scheme>[a-zA-Z]{{2,10}}://)(?:[\w:.]{{1,64}}@)?|(?P<user>[a-zA-Z0-9][a-zA-Z0-9.+_'-]{{0,63}})@)?"
     rf"(?P<host>(?:{_LABEL}{{1,63}}+|[<{{][\w-]{{1,40}}[>}}])(?:\.{_LABEL}{{1,63}}+){{0,8}}+)(?(scheme)|(?<=\.{_LABEL}+))(?P<port>:\d{{2,5}})?"
     rf"(?P<path>[/?#](?:{_PIECE}|\({_PIECE}{{0,80}}\)|<[\w-]{{1,40}}>|(?<=[/=])[{UNSPACED}]+)*+)?",
     regex.V1,
 )
+_FILE_ENDINGS = (".md", ".py", ".rs", ".sh", ".zip")
 _RESERVED = frozenset({"example", "test", "invalid", "local", "localhost", "internal", "corp", "lan"})
 _PHONE = regex.compile(
     r"(?<![\d\p{Latin}]|\d[.,:/])(?:\+ ?)?(?:\(\+?\d{1,5}\) ?|\d{1,15}+(?:[ ./–-]| - )?){1,8}(?<=\d)(?![:,]\d)"
@@ -86,7 +95,7 @@ _NO_PHONE = regex.compile(r"[1-9]\d{0,2}(?:[ .]\d{3})+|(?:\d+(?:\.\d+)?(?: ?[–
 def find_links(text: str) -> Iterator[Link]:
     for match in _LINK.finditer(text):
         host, path = match["host"].rstrip("_"), (match["path"] or "").rstrip(".,;:!?'_")
-        ending = host.rpartition(".")[2]
+        ending = (host.lower() if regex.search(r"^WWW\.|\.(?:COM|ORG)$", host) else host).rpartition(".")[2]
         # Without a scheme, only a known ending tells a host from a file's name or a stop with no space after it.
         if match["scheme"] or (match["user"] and ending.isalpha()) or ending in tld_set or ending in _RESERVED:
             end = match.start("path") + len(path) if path else match.end("port" if match["port"] else "host")

@@ -18,7 +18,7 @@ from .times import Time, find_times
 
 Literal = Link | Phone | Code | Date | Time | Quantity
 
-_CODE_NOT_NUMBER = regex.compile(rf"(?!`[-+$€£]?[\d.,:]+ ?[\p{{L}}%]{{0,8}}`){INLINE.pattern}")
+_CODE_NOT_NUMBER = regex.compile(rf"(?!`[-+$€£]?[\d.,:() -]+ ?[\p{{L}}%]{{0,8}}`){INLINE.pattern}")
 _JSON_STRING = regex.compile(r'"(?:[^"\\\n]|\\.)*+"')
 
 
@@ -47,7 +47,7 @@ def in_prose(text: str) -> Iterator[Literal]:
 def _is_no_name(link: Link, text: str) -> bool:
     """In code, `setup.py` and `user.id` end as a host may."""
     usual = text.startswith("www.", link.start) or link.name.endswith((".com", ".org"))
-    return bool(usual or link.user or link.path or "//" in text)
+    return bool(usual or link.user or link.path or "//" in text[link.start : link.end])
 
 
 def in_code(text: str) -> set[int]:

@@ -36,7 +36,8 @@ class Lookup(NamedTuple):
     def finds(self, literal: Literal, passage: Passage) -> bool:
         match literal:
             case Link():
-                return _has_link(passage, literal, self.question.has_word)
+                written = self.claim[literal.start : literal.end]
+                return _has_link(passage, literal, self.question.has_word) or _has_written(passage, written)
             case Phone():
                 return any(literal.reaches(known) for known in passage.phones)
             case Code():
@@ -134,6 +135,13 @@ def _has_link(passage: Passage, link: Link, given: Callable[[str], bool]) -> boo
         if any(_has_path(passage, rest.partition("?")[0], alone=True) for rest in rests):
             return True
     return False
+
+
+def _has_written(passage: Passage, link: str) -> bool:
+    """Whatever a source has around it: a folder, the rest of a row, or a longer path."""
+    host, slash, path = regex.sub(r"(?i)^\w+://(?:www\.)?", "", link).partition("/")
+    own = rf"(?i:{regex.escape(host)}){regex.escape((slash + path).rstrip('/'))}"
+    return passage.search(rf"(?<![a-zA-Z0-9_-]|\w\.){own}(?![a-zA-Z0-9_=@-]|\.[a-z0-9])")
 
 
 def _has_path(passage: Passage, path: str, alone: bool = False) -> bool:
