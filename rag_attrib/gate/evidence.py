@@ -26,6 +26,7 @@ _MAY_BE_NEEDED = 0.02
 _BESIDE = 0.025  # of a sentence's need goes to its neighbours, which may name its subject or its exception
 _LEAD_LEVELS = 3
 _BARE_REPLY = 8  # tokens
+_LABEL = re.compile(r"\A[^:：]{1,60}(?::[*_]*(?= )|：)")
 _ASKS = re.compile("[?？؟]")
 
 
@@ -156,7 +157,7 @@ def statement(answer: Answer, number: int, evidence: str, question: str) -> Stat
     first = answer.opening(number)
     above, begun = answer.parents[first], [answer.text(at) for at in range(first, number)]
     same_line = first > 0 and "\n" not in answer.clean[answer.segments[first - 1].end : answer.segments[first].start]
-    leads = _leads(answer, first - (same_line and above == first - 1))  # or it would be read twice
+    leads = _leads(answer, first)
     follows = first and not begun and (same_line or not leads or (above != first - 1 and not _hangs(answer, first)))
     previous = answer.text(first - 1) if follows else ""
     if tokens(answer.text(number)) <= _BARE_REPLY and not leads:
@@ -185,10 +186,13 @@ def _leads(answer: Answer, number: int) -> list[str]:
     above, leads = answer.parents[number], list[str]()
     while above is not None and len(leads) < _LEAD_LEVELS:
         text, segment = answer.text(above), answer.segments[above]
-        leads.append(
-            text if segment.kind == "header" or introduces(answer.clean, segment) else text.rstrip(".。") + ":"
-        )
-        above = answer.parents[above] if segment.kind != "heading" else None
+        if "\n" not in answer.clean[segment.end : answer.segments[number].start]:  # the item's first sentence
+            leads += _LABEL.findall(text)
+        else:
+            leads.append(
+                text if segment.kind == "header" or introduces(answer.clean, segment) else text.rstrip(".。") + ":"
+            )
+        above = answer.parents[above]
     return leads[::-1]
 
 

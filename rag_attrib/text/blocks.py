@@ -27,6 +27,7 @@ _RECORD = re.compile(
     r"\[?\d{2,4}[-/:]\d\d[-/:]\d\d|\**[^\W\d][\w ]{0,24}\**(?::\**|\s?=) |\[[^\]]{1,40}\]: |\[[ xX]\] "
 )
 _OPEN_END = re.compile(r"(?:[,(\-]|\b(?:the|an?|of|to|in|on|at|by|for|and|or|with|from|is|was|der|die|de|la))$")
+SYMBOL = regex.compile(r"[\p{So}・]|\d\ufe0f?\u20e3|\d\d?、")  # it opens an item, and is a part of it
 _WIDE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 
 
@@ -40,7 +41,7 @@ def wraps(previous: str, line: str) -> bool:
     """Whether a line break is a hard wrap, and not the end of a title, a log line or a record."""
     if not previous or previous.endswith((":", "：", "**")) or _RECORD.match(line) or line.startswith('{"'):
         return False
-    if _RECORD.match(previous) and _RECORD.match(f"{line} "):  # a key whose values follow
+    if SYMBOL.match(line) or (_RECORD.match(previous) and _RECORD.match(f"{line} ")):  # a key whose values follow
         return False
     if _MARK.match(line) and not line[:4].isdigit():  # a number that doesn't count on, and is no year
         return previous[-1].isalpha() and bool(_OPEN_END.search(previous[-8:]))

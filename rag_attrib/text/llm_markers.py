@@ -11,14 +11,19 @@ from .segments import Span
 from .verbatim import verbatim_mask
 
 _NAME = (
-    r"(?:sources?|passages?|doc(?:ument[oi]?)?s?|context|chunks?|r[eé]f(?:[eé]rence)?s?|citations?|quellen?|dokumente?"
+    r"(?:sources?|passages?|doc(?:ument[oi]?)?s?|context|chunks?|r[eé]f(?:[eé]rence)?s?|cit(?:e|ations?)|quellen?|dokumente?"
     r"|fuentes?|font[ei]s?|bron(?:nen)?|источники?|документы?|المصادر|المصدر|स्रोत|来源|文档|参考(?:文献|资料)?|出典|출처)"
 )
 _AND = r" ?(?:[,;&–-]|and|, and) ?"
 _NAMED = rf"{_NAME}[ :：#_]{{0,2}}\d{{1,3}}(?:{_AND}(?:{_NAME}[ :#_]{{0,2}})?\d{{1,3}}){{0,9}}"
+_SOURCE = rf"(?!do[ck]|context|ref:|документ|文档){_NAME}"  # the others may be what an answer is about
+_PLACE = r"(?=[^\n\])）]{0,100}(?:\d|\w\.[a-z]{2}))"  # a file, a link, a page or a section
+_MENTION = rf"[\[(（]{_SOURCE}[:：]{_PLACE}[^\n()（）\[\]]{{1,120}}[\])）]"
 _ONE = (
     rf"(?:\[(?:\^?\d\d?(?:{_AND}\d\d?){{0,9}}\^?|\[\d\d?\]|ID: ?\d\d?)\]"
-    rf"|[\[(（【] ?(?:see |from |ref: |source: )?{_NAMED} ?[\])）】]|【\d[\d:, ]{{0,12}}(?:†[^】\n]{{0,60}})?】)"
+    rf"|[\[(（【] ?(?:see |from |ref: |source: )?{_NAMED}(?:, \w{{1,10}}\.? ?\d[\d.]*)? ?[\])）】]"
+    rf"|{_MENTION}|"
+    r"【\d[\d:, ]{0,12}(?:†[^】\n]{0,60})?】)"
     r"(?:\(https?://[^\s)]{1,300}\))?"
 )
 _MARKERS = re.compile(rf"{_ONE}(?:,? ?{_ONE}){{0,20}}", re.I)
@@ -36,6 +41,9 @@ _EXPECTS_WORD = re.compile(
 )
 _LIST_TITLE = re.compile(rf"[#*_ ]*{_NAME}[:：*_ ]*(?:{_ONE}[,. ]*){{0,20}}", re.I)
 _LIST_ENTRY = re.compile(rf"(?:[-*] )?{_ONE}", re.I)
+_NO_SENTENCE = r"(?!.*[a-z]{2}\.(?: [A-Z]|$))"
+_PLAIN_TITLE = re.compile(rf"[#*_ ]*{_SOURCE}(?:[:：*_ ]*$|[*_]*[:：]{_PLACE}(?-i:{_NO_SENTENCE}))", re.I)
+_PLAIN_ENTRY = re.compile(rf"(?:[-*•]|\d\d?\.) {_PLACE}{_NO_SENTENCE}")
 _FOOTNOTE = re.compile(r"\[\^\d\d?\]:(?!.*[a-z]{2}\.(?: |$))")  # one with a sentence in it says something
 
 
@@ -78,9 +86,10 @@ class Wording:
 
 def marker_spans(answer: str, wording: Wording) -> list[Span]:
     """The markers, each with the space before it, and a closing list of sources. In order, and without overlaps."""
-    if not _MARKERS.search(answer) or is_json(answer):
+    end = _list_start(answer, wording)
+    if (end == len(answer) and not _MARKERS.search(answer)) or is_json(answer):
         return []
-    end, verbatim = _list_start(answer, wording), verbatim_mask(answer)
+    verbatim = verbatim_mask(answer)
     if end < len(answer) and verbatim[end]:
         end = len(answer)
     spans = [
@@ -99,7 +108,7 @@ def _cites(run: re.Match[str], wording: Wording) -> bool:
         return False
     if after.startswith(("(", "[")) or before.endswith(("\\", "]")):  # a link's text or label, or an escape
         return False
-    if "†" in written:
+    if "†" in written or re.match(_MENTION, written):
         return True
     numbers = _NUMBER.findall(bare)
     if any(int(number) > wording.count and number in wording.words for number in numbers):
@@ -136,10 +145,11 @@ def _list_start(answer: str, wording: Wording) -> int:
     """Where the text before a closing "Sources:" list or footnotes ends. Their numbers would be read as ours."""
     spans = [line.span() for line in re.finditer(r"\S(?:[^\n]*\S)?", answer)]
     lines, first = [answer[start:end] for start, end in spans], len(spans)
-    while first and _LIST_ENTRY.match(lines[first - 1]):
+    while first and (_LIST_ENTRY.match(lines[first - 1]) or _PLAIN_ENTRY.match(lines[first - 1])):
         first -= 1
-    title = _LIST_TITLE.fullmatch(lines[first - 1]) if first else None
-    if title and (first < len(lines) or _NUMBER.search(title[0])):
+    numbered, above = all(map(_LIST_ENTRY.match, lines[first:])), lines[first - 1] if first else ""
+    titled = _PLAIN_TITLE.match(above) or (numbered and _LIST_TITLE.fullmatch(above))
+    if titled and (first < len(lines) or re.search(_PLACE, above)):
         first -= 1
     else:
         first = len(lines)

@@ -6,18 +6,19 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 
-from .blocks import wraps
+from .blocks import SYMBOL, wraps
 from .html import opened_block
 from .json_members import json_parents
 from .markdown import UNDERLINE
 from .segments import Segment
 
-_BOLD_LINE = re.compile(r"(\*\*|__)[^*_]{1,80}\1:?$")
+_BOLD_LINE = re.compile(r"(\*\*|__)[^*_]{0,80}[^*_.!。]\1:?$")
 _OWN_NUMBER = re.compile(
     r"(?:\d{1,3}[.)]|\(\d\d?\)|\(?(?:[a-z]|[ivx]{2,4})\)) "
 )  # one that doesn't count on is part of its item
 _UNDERLINED = re.compile(rf"[ \t\r]*\n[ \t>]*{UNDERLINE.pattern}")
 _UNDERLINE_LEVELS = {"#": 1, "*": 1, "=": 1, "-": 2, "~": 3, "^": 4}
+_BOLD = 7  # the level of a bold line, which heads no more than one list
 _DEEPEST = 16  # a blank form is thousands of lead-ins in a row
 
 
@@ -59,20 +60,21 @@ def _by_layout(text: str, segments: Sequence[Segment]) -> list[int | None]:
                 leads = [*leads[-_DEEPEST:], (depth, number)]
             continue
         after_prose = number > 0 and previous.kind == "prose" and not (depth or _heading_level(text, previous))
-        depth, opening = line_depth(text, segment), number
+        after_list, depth, opening = depth > 0, line_depth(text, segment), number
         if level := _heading_level(text, segment):
             headings, leads = [heading for heading in headings if heading[0] < level], []
             found.append(headings[-1][1] if headings else None)
             headings.append((level, number))
             continue
         header = header if segment.kind == "row" else None
-        lead = leads[-1][1] if leads and leads[-1][0] == 0 else None
-        listed = found[-1:] == [lead] and text.count("\n", previous.end, segment.start) == 1
-        follows = lead == number - 1 or (listed and _is_bare(text, previous) and _is_bare(text, segment))
-        if depth or not follows:
-            leads = [lead for lead in leads if lead[0] < depth]
-        if after_prose and lead != number - 1 and _is_item(text, segment):  # a lead-in need not end in a colon
+        lead = leads[-1][1] if leads else -1
+        if not (found[-1:] == [lead] and _is_listed(text, previous, segment) and not after_list):
+            follows = lead == number - 1 and introduces(text, previous) and not _is_item(text, segment)
+            leads = leads if follows else [lead for lead in leads if lead[0] < depth]
+        if after_prose and lead != number - 1 and _opens_list(text, segment):  # a lead-in need not end in a colon
             leads = [*leads[-_DEEPEST:], (0, number - 1)]
+        if after_list and not depth and not leads:
+            headings = [heading for heading in headings if heading[0] < _BOLD]
         above = leads or headings
         found.append(header if header is not None else above[-1][1] if above else None)
         if segment.kind == "header":
@@ -82,9 +84,15 @@ def _by_layout(text: str, segments: Sequence[Segment]) -> list[int | None]:
     return found
 
 
-def _is_bare(text: str, segment: Segment) -> bool:
-    """Whether it ends in no stop, as the items of a list do that has lost its bullets."""
-    return segment.kind == "prose" and (text[segment.end - 1].isalnum() or text[segment.end - 1] in "%)")
+def _is_listed(text: str, previous: Segment, segment: Segment) -> bool:
+    """Whether two lines are items with no bullets: they end in no stop, or a symbol stands in for one."""
+    bare = all(text[line.end - 1].isalnum() or text[line.end - 1] in "%)" for line in (previous, segment))
+    next_line = text.count("\n", previous.end, segment.start) == 1 and previous.kind == segment.kind == "prose"
+    return next_line and not _is_item(text, segment) and bool(bare or SYMBOL.match(text, segment.start))
+
+
+def _opens_list(text: str, segment: Segment) -> bool:
+    return _is_item(text, segment) and not re.search(r"[02-9]|11", bullet(text, segment))
 
 
 def _may_lead(text: str, segment: Segment) -> bool:
@@ -108,10 +116,13 @@ def _same_paragraph(text: str, previous: Segment, segment: Segment, depth: int) 
 
 
 def line_depth(text: str, segment: Segment) -> int:
-    """0 for a paragraph, and more for a list's item the further it is indented. Tables and code hang like items."""
+    """0 for a paragraph, and more for a list's item the further it is indented. Tables and code hang like items.
+    A bullet is deeper than a number at the same indent.
+    """
     mark = bullet(text, segment)
     item = mark.strip(" \t>") or _is_item(text, segment)
-    return len(mark) - len(mark.lstrip()) + bool(item or segment.kind in ("row", "header", "code"))
+    hangs = bool(item or segment.kind in ("row", "header", "code"))
+    return 3 * (len(mark) - len(mark.lstrip())) + hangs + (bool(mark.strip(" \t>")) and not re.search(r"\w", mark))
 
 
 def _is_item(text: str, segment: Segment) -> bool:
@@ -127,4 +138,4 @@ def _heading_level(text: str, segment: Segment) -> int:
     if (tag := opened_block(text, segment.start)).startswith("h"):
         return int(tag[1])
     alone = not bullet(text, segment).strip() and text[segment.end : segment.end + 1] in ("", "\n", "\r")
-    return 7 if alone and _BOLD_LINE.match(text, segment.start, segment.end) else 0
+    return _BOLD if alone and _BOLD_LINE.match(text, segment.start, segment.end) else 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 
 import regex
@@ -18,7 +19,10 @@ _SPLITTER_INPUT = 4000  # sentencex is far from linear on some long inputs
 _UNSTOPPED = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 _SPACING = re.compile(r"\n[ \t>]*|\t")
 _WORD = regex.compile(r"[\p{L}\p{N}]")
-_NUMBER = re.compile(r"\s*\d{1,9}\.\s*")
+_NUMBER = regex.compile(r"[\s*_\p{So}\ufe0f]*(?:\d{1,9}|\p{L}{1,12} \d\d?)\.[*_]*\s*")  # "**2.", "Step 2."
+_MAY_BE_SHORT = regex.compile(r"(?<=\b(?:[b-df-hj-np-tv-xz]{2,5}|\p{Lu}\p{L}{1,3}|\p{Cyrillic}{1,4})\. ?)")
+_ENGLISH = re.compile(r"\b(?:the|and|you|is|are|to|of|it|on|for|with)\b", re.I)
+_OTHER_LANGUAGES = ("de", "es", "ru")  # whose abbreviations often stand before a capital
 _HARD_STOP = regex.compile(
     r"[。！？｡।॥؟۔።։။។]+[\p{Pe}\p{Pf}\"]*|(?<=(?<![\w.])\p{Ll}{3,30}|\d{4})[.!?](?=\p{Lu}\p{Ll}+ )"
 )
@@ -71,11 +75,25 @@ def _cuts(flat: str) -> set[int]:
     for left, right in pairwise(stops):
         while left < right:
             piece = flat[left : min(right, left + _SPLITTER_INPUT)]
-            ends = [left + span["end_index"] for span in sentencex.get_sentence_boundaries("en", piece)][:-1]
+            ends = [left + end for end in _ends(piece)]
             cuts.update(_past_marks(flat, cut) for cut in ends if not _goes_on(flat, cut))
             # A piece cut short ends in mid-sentence, so the next one starts at its last full stop.
             left = ends[-1] if ends and ends[-1] > left and left + len(piece) < right else left + len(piece)
     return cuts
+
+
+def _ends(piece: str) -> list[int]:
+    """In text that may not be English, a short word ends a sentence only if it does in other languages too."""
+
+    @cache
+    def ends(language: str) -> list[int]:
+        return [span["end_index"] for span in sentencex.get_sentence_boundaries(language, piece)][:-1]
+
+    def stands(start: int, end: int) -> bool:
+        sure = not _MAY_BE_SHORT.match(piece, end) or _ENGLISH.search(piece, start, end)
+        return bool(sure) or all(end in ends(language) for language in _OTHER_LANGUAGES)
+
+    return [end for start, end in pairwise([0, *ends("en")]) if stands(start, end)]
 
 
 def _goes_on(flat: str, cut: int) -> bool:

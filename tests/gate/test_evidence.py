@@ -98,7 +98,8 @@ def test_a_second_source_comes_before_the_firsts_neighbours():
         ("Not in stock:\n\n| Size | Colour |\n|---|---|\n| S | red |", "", "Not in stock: | Size | Colour |"),
         ("These are excluded.\n\n- Flood\n- Mould", "", "These are excluded:"),
         ("Plans:\n- Basic is $9. It has 5 seats.", "Basic is $9.", "Plans:"),
-        ("- Basic is $9. It has 5 seats. It is slow.", "It has 5 seats.", "Basic is $9:"),
+        ("- **Basic:** $9 a month. It has 5 seats. It is slow.", "It has 5 seats.", "**Basic:**"),
+        ("## Pro\n### Fees\n- $20", "", "Pro: Fees:"),
         ("Bring:\n- Boots\n\nThe path is steep.", "Boots", ""),
     ],
 )

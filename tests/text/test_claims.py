@@ -16,6 +16,7 @@ SOURCES = ["The bridge is red and old. It opened in 1932.", "Source 2: The hall 
                 *(" [1]", "[1]", " [0]", " [7]", " [1, 2]", " [1][3]", " [1], [2]", " [1-3]", " [[2]]", "[^1]"),
                 *(" [ID:0]", " [ID: 1][ID: 2]", " [doc2]", " [Source 3]", " [citation:1]", " [Quelle 2]", "【来源1】"),
                 *("【1†x】", "【4:0†a.pdf】", " (passage 2)", " (Passages 1 and 3)", " (see Source 2)", "（文档1）"),
+                *(" (Source: fees.pdf, p. 1932)", " [Source 1, p. 4]", " [cite: 1, 2]", " (Quelle: faq.md)"),
                 " [1](https://example.org/a)",
             ]
         ),
@@ -27,6 +28,8 @@ SOURCES = ["The bridge is red and old. It opened in 1932.", "Source 2: The hall 
         ("| Hall | new [2] |", "| Hall | new |"),
         ("It costs $5 [1] or $6 [2].", "It costs $5 or $6."),
         ("It is red [1].\n\n**Sources:**\n- [1] a.pdf\n- [2] b.pdf\n", "It is red."),
+        ("It is red.\n\n### References\n1. Handbook (2023), Section 4.2\n2. faq.md", "It is red."),
+        ("It is red.\n\n*Source: fees.pdf, page 3*", "It is red."),
         ("Sie ist rot.\n\nQuellen: [1], [2]", "Sie ist rot."),
         ("It is red.[^1]\n\n[^1]: a.pdf, p. 3", "It is red."),
     ],
@@ -56,6 +59,10 @@ def test_the_llms_markers_go(answer, clean):
         "| Key | Use |\n|---|---|\n| [1] | Sales |",
         "It was built in [2024].",
         "[3]",
+        "Bring proof (document: a bill from the last 3 months).",
+        "You need these.\n\nDocuments:\n- 2 photos\n- Form A1",
+        "It has two.\n\nSources:\n- Coal\n- Gas",
+        "It has two.\n\nSources:\n- Coal gives 40% of the power.",
         '{"ids": [1], "n": "It is red [2]."}',
     ],
 )
