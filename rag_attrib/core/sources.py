@@ -104,12 +104,14 @@ class Source:
         """Equal for the chunks of one page, or of one document without pages. None if that can't be told."""
         if not (self.url or self._look_up(*_PATHS) or (self.title and self.page)):
             return None
-        return self.title, self.url, *map(self._look_up, (*_PATHS, "page_label", "page_number", "page"))
+        return self.title, self.url, self._physical_page, *map(self._look_up, (*_PATHS, "page_label", "page"))
 
     @property
     def _physical_page(self) -> str | None:
         """Counted from 1."""
-        given = self._look_up("page_number") or self._page_in_source
+        place = self.metadata.get("loc")  # LangChain.js's
+        nested = str(place.get("pageNumber", "")) if isinstance(place, Mapping) else ""
+        given = self._look_up("page_number") or self._page_in_source or nested
         page = given or self._look_up("page") or ""
         if not _NUMBER.fullmatch(page):
             return None

@@ -110,6 +110,8 @@ def _failure(reply: Reply) -> Exception:
         return ScoringError(f"The guard's server has format {version[:8]!r}, not {wire.FORMAT!r}. Install one release.")
     if status in (401, 403):
         return SetupError(f"The guard's server wants a key (HTTP {status}). Give both the same {wire.KEY_VARIABLE}.")
+    if status == 404:
+        return SetupError("server= must be the server's root, such as http://127.0.0.1:8000, without /v1.")
     try:
         detail = str(json.loads(reply.body)["detail"])[:500]
     except (ValueError, LookupError, TypeError):

@@ -164,7 +164,9 @@ def _problem(status: int, detail: str) -> Response:
 
 
 async def _refused(_: Request, error: Exception) -> Response:
-    return _problem(next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500), str(error))
+    if (status := next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 500)) == 500:
+        logger.error("A request failed. %s", error)
+    return _problem(status, str(error))
 
 
 async def _malformed(_: Request, error: Exception) -> Response:

@@ -50,8 +50,25 @@ def test_the_reply_is_the_guards_verdict_and_fits_the_schema(guard_server, polic
 
 
 def test_a_langchain_js_document_is_a_source(guard_server):
-    reply = check(guard_server, answer=GOOD, sources=[{"pageContent": BRIDGE, "metadata": {"title": "Bridge"}}]).json()
-    assert (reply["text"], reply["references"][0]["title"]) == (f"{GOOD} [1]", "Bridge")
+    metadata = {"title": "Bridge", "loc": {"pageNumber": 3}}
+    reply = check(guard_server, answer=GOOD, sources=[{"pageContent": BRIDGE, "metadata": metadata}]).json()
+    assert (reply["text"], *map(reply["references"][0].get, ("title", "page"))) == (f"{GOOD} [1]", "Bridge", "3")
+
+
+def test_a_url_with_a_path_too_many_says_so(guard_server):
+    with pytest.raises(SetupError, match="without /v1"):
+        Guard(server=f"{guard_server}/v1").check(answer=GOOD, sources=[BRIDGE])
+
+
+def test_a_wrong_setup_of_the_servers_is_logged(caplog):
+    class Broken(OverlapGuard):
+        def assess(self, request):
+            if request.draft == GOOD:
+                raise SetupError("The key was revoked.")
+            return super().assess(request)
+
+    with in_thread(Broken()) as url:
+        assert check(url, answer=GOOD).status_code == 500 and "The key was revoked." in caplog.text
 
 
 def test_the_servers_own_policy_facts_and_judge_hold():
