@@ -45,7 +45,8 @@ class Encoder:
         special = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
         self._open, self._close, self._unknown = special["[CLS]"], special["[SEP]"], special["[UNK]"]
         self._special = set(special.values())
-        self._space, self._semicolon = self._tokenizer.token_to_id("▁"), self._ids("a;")[-1]
+        self._space = self._tokenizer.token_to_id("▁")
+        self._semicolon = self._ids("a;")[-1]
         self._words = {word: self._ids(word)[-1] for word in _TICK_IN_A_CELL.groupindex}
 
     def encode(self, statement: Statement) -> Encoded:
