@@ -20,13 +20,14 @@ from .data import FITTED, OWN, load
 from .judged import Signalled, signalled, support
 from .outputs import CachedScorer, arguments, cached_verifier, digest
 
-FALSE_REFUSALS = 0.15  # half of those are RAGTruth's, whose labels forgive much
+FALSE_REFUSALS = 0.10
 # New words must outweigh a verifier that is undecided on a fact from memory, and an unsourced literal one that leans
-# towards an invented command. There are too few of either among these answers to fit that.
+# towards an invented command. There are too few of either among these answers to fit that. On 4,478 training claims,
+# each read before it was learned, an unsourced number was worth 1.2 and a name in code about nothing.
 CANDIDATES = {
     "calibrated": [
-        {"entailment": 1.0, "jsd": jsd, "new_words": -new, "unsourced": -unsourced}
-        for jsd, new, unsourced in product((1.0, 2.0), (2.5, 3.0, 4.0), (3.0, 4.0))
+        {"entailment": 1.0, "jsd": jsd, "new_words": -new, "unsourced": -2.0}
+        for jsd, new in product((1.0, 2.0), (2.5, 3.0, 4.0))
     ],
     "jsd": [{"jsd": 10.0}],
 }
