@@ -7,13 +7,12 @@ is set on whole answers, since a long one has many chances to fail.
 import json
 import math
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
 from rag_attrib import ArcJsd
-from rag_attrib.gate.support import DEFAULT_THRESHOLD, Gate
 from rag_attrib.gate.support import FITTED as FILE
+from rag_attrib.gate.support import Gate
 from rag_attrib.models.verifier.bases import LARGE, SMALL
 
 from .data import FITTED, OWN, load
@@ -23,13 +22,10 @@ from .outputs import CachedScorer, arguments, cached_verifier, digest
 FALSE_REFUSALS = 0.10
 # New words must outweigh a verifier that is undecided on a fact from memory, and an unsourced literal one that leans
 # towards an invented command. There are too few of either among these answers to fit that. On 4,478 training claims,
-# each read before it was learned, an unsourced number was worth 1.2 and a name in code about nothing.
-CANDIDATES = {
-    "calibrated": [
-        {"entailment": 1.0, "jsd": jsd, "new_words": -new, "unsourced": -2.0}
-        for jsd, new in product((1.0, 2.0), (2.5, 3.0, 4.0))
-    ],
-    "jsd": [{"jsd": 10.0}],
+# each read before it was learned, an unsourced number was worth only 1.2, but at 2 invented ones got through.
+WEIGHTS = {
+    "calibrated": {"entailment": 1.0, "jsd": 1.0, "new_words": -2.5, "unsourced": -3.0},
+    "jsd": {"jsd": 10.0},
 }
 Labelled = list[tuple[bool, list[Signalled]]]
 
@@ -44,15 +40,9 @@ def shifted(weights: dict[str, float], answers: Labelled) -> Gate:
     return Gate(round(math.log(1 / edge - 1), 3), weights)
 
 
-def accuracy(gate: Gate, answers: Labelled) -> float:
-    return float(np.mean([(support(gate, claims) >= DEFAULT_THRESHOLD) == label for label, claims in answers]))
-
-
-def fit_gate(candidates: list[dict[str, float]], sets: list[Labelled], real: Labelled) -> Gate:
-    """The candidate that is right most often at the threshold of the `real` answers, with the percentiles that older
-    calibrations are mapped onto."""
-    gates = [shifted(weights, real) for weights in candidates]
-    gate = max(gates, key=lambda gate: sum(accuracy(gate, answers) for answers in sets))
+def fit_gate(weights: dict[str, float], sets: list[Labelled], real: Labelled) -> Gate:
+    """With the threshold of the `real` answers, and the percentiles that older calibrations are mapped onto."""
+    gate = shifted(weights, real)
     pooled, shares = [answer for answers in sets for answer in answers], np.linspace(0, 1, 101)
     right, wrong = ([float(f"{v:.5g}") for v in np.quantile(supports(gate, pooled, s), shares)] for s in (True, False))
     return replace(gate, supported=right, unsupported=wrong)
@@ -60,7 +50,7 @@ def fit_gate(candidates: list[dict[str, float]], sets: list[Labelled], real: Lab
 
 if __name__ == "__main__":
     parser = arguments(__doc__)
-    parser.add_argument("--gates", nargs="+", default=["calibrated"], choices=CANDIDATES)
+    parser.add_argument("--gates", nargs="+", default=["calibrated"], choices=WEIGHTS)
     options = parser.parse_args()
     sets = [load(options.data, name, size, "fit") for name, size in FITTED.items()]
     scorer, gates = CachedScorer(ArcJsd(options.model)), json.loads(FILE.read_bytes())
@@ -68,7 +58,7 @@ if __name__ == "__main__":
         verifier = cached_verifier() if name == "calibrated" else None
         labelled = [list(zip([r["supported"] for r in s], signalled(s, scorer, verifier), strict=True)) for s in sets]
         real = [answer for of, answers in zip(FITTED, labelled, strict=True) for answer in answers if of not in OWN]
-        gate = fit_gate(CANDIDATES[name], labelled, real)
+        gate = fit_gate(WEIGHTS[name], labelled, real)
         adapters = [digest(base.adapter) for base in (SMALL, LARGE) if verifier]
         gates[name] = {"adapters": adapters, **{k: v for k, v in vars(gate).items() if k != "digest"}}
         print(name, gate.bias, gate.weights)

@@ -62,14 +62,16 @@ class Inquiry:
 
     def findings(self, answer: Answer, scored: Sequence[ClaimScores]) -> Iterator[Finding]:
         """One for each of the answer's segments. Without scores, the evidence is chosen on words alone."""
-        earlier, end = "", 0
+        earlier, said, end = "", "", 0
         for number, segment in enumerate(answer.segments):
             checkpoint()
             claim, scores = statement(answer, number, "", self._question), scored[number] if scored else None
             earlier = (earlier + answer.clean[end : segment.start])[-_EARLIER_CHARACTERS:]
+            claim = claim._replace(previous=claim.previous and said)
             yield (finding := self._known(claim, scores, earlier, segment.kind == "code"))
-            # Saying a wrong number again must not make it an earlier result.
-            earlier, end = earlier + _without(claim.claim, finding.wrong_literals), segment.end
+            # Saying a wrong number again must not make it an earlier result, to the literals or to the verifier.
+            said = _without(claim.claim, finding.wrong_literals)
+            earlier, end = earlier + said, segment.end
 
     def only_talk(self, answer: Answer) -> bool:
         """Whether it is plain without any scores that no segment makes a claim."""
