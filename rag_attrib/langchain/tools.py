@@ -110,11 +110,12 @@ class ToolCall(Turn):
         if self.guard.gates and not (direct or self._read or recorder.retrievals()):
             text = beside_replies(text, self._replies)
         # As from a tool that finds a query correct. An echo is no evidence, and the call has shown it already.
-        passed_in = echoes(self._call["args"], text) and letters(text) in letters(str(self._call["args"]))
+        echoed = echoes(self._call["args"], text)
+        passed_in = echoed and letters(text) in letters(str(self._call["args"]))
         written = not passed_in and is_written(text, self._replies, self._retrieved)
         # A direct result is the app's own word, unless a model wrote it or it is not what the tool retrieved.
         retold = bool(recorder.documents("")) and not recorder.documents(text, sure=True)
-        answers = direct and (written or retold or echoes(self._call["args"], text))
+        answers = direct and (written or retold or echoed)
         if written and not (self._read or recorder.retrievals()):
             logger.warning(_NOTHING_READ, self._call["name"])
         artifact = self._checked(message.artifact) if self._replies else message.artifact
