@@ -104,7 +104,8 @@ class Source:
         """Equal for the chunks of one page, or of one document without pages. None if that can't be told."""
         if not (self.url or self._look_up(*_PATHS) or (self.title and self.page)):
             return None
-        return self.title, self.url, self._physical_page, *map(self._look_up, (*_PATHS, "page_label", "page"))
+        labels = map(self._look_up, (*_PATHS, "page_label", "page_number", "page"))
+        return self.title, self.url, self._physical_page, *labels
 
     @property
     def _physical_page(self) -> str | None:

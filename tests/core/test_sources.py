@@ -55,3 +55,8 @@ def test_only_a_pdfs_link_gets_the_page(url, more, fragment):
 def test_a_source_with_only_a_url_is_named_by_it():
     assert Source("Text.", url=URL).name == source(source=URL).name == URL
     assert Source("Text.", "Title", url=URL).name == "Title" and source().name is None
+
+
+def test_pages_numbered_in_letters_are_different_places():
+    fourth, fifth = (Source("Preface.", metadata={"source": "book.pdf", "page_number": page}) for page in ("iv", "v"))
+    assert fourth.place != fifth.place
