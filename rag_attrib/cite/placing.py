@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 
 from ..text.claims import Answer
 from ..text.segments import Segment
@@ -14,6 +15,7 @@ _PARAGRAPH_END = re.compile(r"[ \t\r]*(?:\Z|\n[ \t\r>]*(?:\n|\Z))")
 _FENCE = re.compile(r"`{3,}|~{3,}")
 _CELL_END = re.compile(r"[ \t]*(?:(?<!\\)\||\Z)")
 _JSON_END = re.compile(r"(?:\s*[\]}])*")
+_LABEL = re.compile(r"(?<![\w\\])\[(\d{1,3})\]", re.A)
 
 
 def marker_place(answer: Answer, number: int) -> tuple[int, str] | None:
@@ -47,6 +49,31 @@ def placed_mark(answer: Answer, number: int, mark: str) -> tuple[int, str]:
         return end, _own_paragraph(text, end, line[: len(line) - len(line.lstrip(" \t>"))], mark)
     mark = mark.replace("|", "\\|") if segment.kind in ("row", "header") else mark
     return end, mark + " " * text.startswith(("(", "["), end)
+
+
+def new_labels(answer: Answer, shown: Iterable[int], highest: int) -> Iterator[tuple[int, str]]:
+    """What to insert where, so that `[1]: https://…` makes no link of our marker: the label becomes `[ref-1]`.
+
+    It is not the marker that gives way, since a stream may have let that out before the definition came.
+    """
+    text, labels = answer.clean, [found for number in shown for found in _labels(answer, number)]
+    defined = {found[1] for found in labels if answer.verbatim[found.start()] == DEFINITION}
+    for found in (found for found in labels if found[1] in defined and int(found[1]) <= highest):
+        if answer.verbatim[found.start()] or text.endswith("]", 0, found.start()):
+            yield found.start(1), "ref-"
+        elif not text.startswith(("(", "["), found.end()):
+            yield found.end(), f"[ref-{found[1]}]"
+
+
+def held_from(answer: Answer) -> int:
+    """The first segment of an unfinished answer that may yet get a new label, or else the number of segments."""
+    count = len(answer.segments)
+    return count if answer.finished else next((n for n in range(count) if _labels(answer, n)), count)
+
+
+def _labels(answer: Answer, number: int) -> list[re.Match[str]]:
+    found = _LABEL.finditer(answer.clean, *answer.segments[number][:2])
+    return [label for label in found if answer.verbatim[label.start()] in (0, DEFINITION)]
 
 
 def closing_fence(text: str, code: Segment) -> str:

@@ -12,6 +12,7 @@ from ..text.claims import Answer
 from ..text.outline import asks, bullet, introduces, line_depth
 from ..text.pronouns import has_subject, names_something, points_back
 from ..text.source_text import plain
+from .placing import held_from
 
 # "2.", "(2)", "## 2.", "**Step 2:**", "第2步："
 _STEP = regex.compile(r"[\s>#*_-]*(?P<label>\p{L}{1,12} ?)?\(?(?P<number>\d\d?)\p{L}?[*_]*(?:[.):．：、]| [–—-])(?!\d)")
@@ -35,9 +36,9 @@ def kept_segments(answer: Answer, claims: Sequence[Claim | None]) -> list[bool]:
         adrift = not stays or (adrift and "\n" not in _gap(answer, first) and not names_something(answer.text(first)))
         decided = answer.finished or not (_runs_on(answer, unit[-1]) and unit[-1] == len(claims) - 1)
         kept += [stays and decided] * len(unit)
-    if steps and not answer.finished:  # a further step may come after any amount of other text
-        kept[steps[0].start :] = [False] * (len(kept) - steps[0].start)
-    if not answer.finished:
+    if not answer.finished:  # a further step may come after any amount of other text
+        held = min(held_from(answer), steps[0].start if steps else len(kept))
+        kept[held:] = [False] * (len(kept) - held)
         _wait_for_closing_marks(answer, kept)
     _drop_idle_openers(answer, claims, needs, kept)
     return kept
@@ -142,7 +143,8 @@ def _leans(answer: Answer, number: int) -> bool:
     if segment.kind != "prose" or not text:
         return False
     before = answer.clean[max(0, segment.start - 200) : segment.start]
-    fresh = _gap(answer, number).count("\n") > 1 or bullet(answer.clean, segment).strip()
+    goes_on = answer.text(number)[0].islower() and answer.verbatim[answer.segments[number - 1].end - 1]  # "where x is"
+    fresh = (_gap(answer, number).count("\n") > 1 and not goes_on) or bullet(answer.clean, segment).strip()
     return points_back(text, before) or not (fresh or (has_subject(text, before) and not text[0].islower()))
 
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from ..core.request import Request
 from ..core.verdict import Addition, AdditionKind, Claim, Reference
+from ..text.claims import Answer
 from ..text.json_members import is_json
 from ..text.segments import Span
 from .gaps import bridge
 from .markers import Notation
-from .placing import closing_fence, marker_place, placed_mark
+from .placing import closing_fence, marker_place, new_labels, placed_mark
 from .references import Bibliography, reference_list
 from .unlinking import KnownLinks, breaks
 
@@ -36,7 +37,8 @@ def write_answer(request: Request, judged: Sequence[Claim | None], kept: Sequenc
         bibliography.entered(claim) if claim and stays else claim for claim, stays in zip(judged, kept, strict=True)
     ]
     shown = [number for number, stays in enumerate(kept) if stays]
-    page, spans, last = _Page(answer.clean, _insertions(request, claims, shown, notation)), {}, -1
+    references = bibliography.references
+    page, spans, last = _Page(answer.clean, _insertions(request, claims, shown, len(references), notation)), {}, -1
     page.write(answer.indent)
     for number in shown:
         start, end, _ = answer.segments[number]
@@ -50,17 +52,12 @@ def write_answer(request: Request, judged: Sequence[Claim | None], kept: Sequenc
             page.write(bridge(answer, last, count))
         else:
             page.copy(len(answer.clean))
-        _end(
-            page, request, last, bibliography.references, notation.trim_notice if len(shown) < count else None, notation
-        )
-    return Written("".join(page.parts), claims, spans, bibliography.references, tuple(page.additions))
+        listed = reference_list(references) if notation.references and not is_json(answer.clean) else ""
+        _end(page, answer, last, listed, notation.trim_notice if len(shown) < count else None)
+    return Written("".join(page.parts), claims, spans, references, tuple(page.additions))
 
 
-def _end(
-    page: _Page, request: Request, last: int, references: Sequence[Reference], notice: str | None, notation: Notation
-) -> None:
-    answer = request.answer
-    listed = reference_list(references) if notation.references and not is_json(answer.clean) else ""
+def _end(page: _Page, answer: Answer, last: int, listed: str, notice: str | None) -> None:
     is_open = last >= 0 and answer.segments[last].kind == "code" and page.ends_in(answer.text(last))
     fence = closing_fence(answer.clean, answer.segments[last]) if is_open else ""
     if listed:
@@ -70,9 +67,11 @@ def _end(
 
 
 def _insertions(
-    request: Request, claims: Sequence[Claim | None], shown: list[int], notation: Notation
+    request: Request, claims: Sequence[Claim | None], shown: list[int], highest: int, notation: Notation
 ) -> Iterator[Insertion]:
     answer, marked, known = request.answer, set(), KnownLinks(request.sources)
+    if notation.markers or notation.references:
+        yield from ((at, text, "marker") for at, text in new_labels(answer, shown, highest))
     unlinked = None
     for number in shown:
         claim = claims[number]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 from ..cite.markers import Notation
-from ..cite.placing import placed_mark
+from ..cite.placing import held_from, placed_mark
 from ..cite.references import linked
 from ..cite.trimming import kept_segments
 from ..cite.writing import Written, write_answer
@@ -66,7 +66,7 @@ def kept_under(policy: Policy, answer: Answer, judged: Sequence[Claim | None]) -
 def _markable(answer: Answer, judged: Sequence[Claim | None]) -> list[bool]:
     """All of a finished answer. Of another, all up to the last claim by whose end every mark so far is written."""
     count, marked = len(judged) if answer.finished else 0, 0
-    for number, claim in enumerate(judged):
+    for number, claim in enumerate(judged[: held_from(answer)]):
         if claim and not claim.supported:
             marked = max(marked, placed_mark(answer, number, "")[0])
         if claim and marked <= answer.segments[number].end:

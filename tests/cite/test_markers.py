@@ -5,10 +5,11 @@ from hypothesis import given
 from markdown_it import MarkdownIt
 
 from benchmarks.markdown import is_altered, passages
-from rag_attrib import Source, Verdict
+from rag_attrib import AnswerStream, Source, Verdict
 from rag_attrib.cite.markers import strip_markers
 from rag_attrib.cite.references import reference_list
 from rag_attrib.core.verdict import Reference
+from rag_attrib.report import render_answer
 from tests.facts import BRIDGE, GOOD, SECRET
 from tests.scripted import SOURCES, OverlapGuard, ScriptedGuard
 from tests.strategies import RIGHT, answers, texts
@@ -37,6 +38,34 @@ def test_markers_keep_the_markdown(draft, expected):
     verdict = ScriptedGuard().check(answer=draft, sources=SOURCES)
     assert verdict.text == expected
     assert all(verdict.text[slice(*claim.shown)].startswith(claim.text[:7].rstrip("| ")) for claim in verdict.claims)
+
+
+def links(markdown):
+    return re.findall(r"<a .*?</a>", MARKDOWN.render(markdown))
+
+
+@pytest.mark.parametrize("policy", ["refuse", "trim", "mark"])
+@pytest.mark.parametrize("options", [{}, {"markers": False, "references": True}])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Red one [1]. Red two [2]. Red again.",
+        "Red one. Red again. Red two ([Docs][1], [Fees][2]). Type `a [1]` there. Red again.",
+        "Red one. Red again. According to [2], it is two. See [a][1][b][2] and [1](https://example.org/c) too.",
+    ],
+)
+def test_no_marker_becomes_a_link_where_the_answer_defines_its_number(body, options, policy):
+    draft = f'{body}\n\n[1]: https://example.org/a "Docs"\n[2]: https://example.org/b'
+    guard = ScriptedGuard(policy, reasoning=False, **options)
+    verdict, plain = guard.check(answer=draft, sources=SOURCES), ScriptedGuard(markers=False).shows(draft)
+    assert links(verdict.text) == links(plain) and render_answer(verdict).count("<a ") == len(links(plain))
+    assert guard.unmarked(verdict.text, verdict) == plain
+    assert "".join(AnswerStream(guard, sources=SOURCES).gate(draft)) == verdict.text
+
+
+def test_a_label_that_no_marker_has_is_left_alone():
+    draft = "See [it][2].\n\n[2]: https://example.org"
+    assert ScriptedGuard().shows(draft) == draft.replace("].", "]. [1]")
 
 
 def test_titles_and_links_stay_text_in_the_reference_list():

@@ -115,6 +115,12 @@ def test_a_claim_that_went_with_another_is_neither_shown_nor_cited():
     assert len(verdict.references) == 1 and "cars" not in dump(verdict.redacted())
 
 
+@pytest.mark.parametrize("block", ["\\[\nA = 99 r^2\n\\]", "$$\nA = 99 r^2\n$$", "```\narea --of 99\n```"])
+def test_a_sentence_that_goes_on_under_a_formula_or_code_goes_with_it(block):
+    draft = f"The hall is red.\n\nThe area is:\n\n{block}\n\nwhere r is the radius.\n\nThe mill is old."
+    assert ScriptedGuard(markers=False, trim_notice=None).shows(draft) == "The hall is red.\n\nThe mill is old."
+
+
 def test_json_is_not_trimmed():
     assert trimmed('[{"toll": 99}, {"hall": "red"}]') == DEFAULT_REFUSAL
 
