@@ -13,14 +13,15 @@ from ..core.verdict import Verdict
 from ..errors import SetupError
 from ..guard.case import Case
 from ..guard.guard import Guard
-from ..text.words import split_words
+from ..text.words import content_keys, split_words
 from .fields import parts_of
 from .fixed import says_something, without
-from .written import Reply, is_written, letters
+from .written import Reply, appears_in, is_written, letters
 
 HIDDEN_ERROR = "The tool failed. Its error is left out, since it repeats what a model wrote."
 _MOST_WORDS, _LONGEST_ARGUMENT = 3, 120
 _ECHO_END = r"""["'`”’»」:：\n]"""
+_LABEL = re.compile(r"\w+\W?[:=(]")
 _LONGEST_ANSWER = 400  # a longer result is a document, which speaks for itself
 
 
@@ -45,6 +46,17 @@ def tool_source(name: str, arguments: Mapping[str, Any], result: str) -> Source:
         return Source(result, title=name)
     kept = [f"{key}={value}" for key, value in arguments.items() if _states_nothing(str(value))]
     return Source(result, title=name, header=f"{name}({', '.join(kept)}) returned")
+
+
+def added_to(documents: list[Source], result: str, arguments: Any, written: str) -> str:
+    """The lines that a tool put beside the documents which it quotes. Not those that only label them, nor any with a
+    word that a model has `written` in it. A result that quotes none may be a summary by a model that we can't see."""
+    flat, said = letters(result), content_keys(written)
+    if not any(appears_in(document.text, flat) for document in documents):
+        return ""
+    known = content_keys(str([(document.id, document.metadata) for document in documents]))
+    lines = without(result, [*(document.text for document in documents), *_statements(arguments)]).splitlines()
+    return "\n".join(x for x in lines if content_keys(_LABEL.sub("", x)) - known and not content_keys(x) & said)
 
 
 def _less_echo(result: str, argument: str) -> str:

@@ -9,10 +9,13 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
+from langchain_core.caches import BaseCache
 from langchain_core.exceptions import OutputParserException
+from langchain_core.globals import get_llm_cache
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
-from langchain_core.runnables import AddableDict, RunnableConfig
+from langchain_core.runnables import AddableDict, RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.retry import RunnableRetry
 
 from ..adapters.fields import changed, with_parts
 from ..adapters.fixed import says_something
@@ -29,6 +32,7 @@ from .citations import CitedChunk, cited
 from .evidence import Evidence
 from .exposure import ExposureCheck, hiding
 from .graphs import enclosing
+from .holdings import runnables_in
 from .inherited import SOUND_KEY
 from .listeners import Listeners
 from .messages import for_the_model
@@ -69,7 +73,7 @@ class Call:
         self._recorder = recorder = Recorder() if owner else ExposureCheck(config)
         self._listeners = listeners = Listeners(config, recorder, ("on_retriever",), self._nested)
         self.config, self.context = listeners.config, listeners.context
-        self.in_pieces = streams or (listeners.streams and not holds(guard))  # `stream` has no retries and no cache
+        self.in_pieces = streams or (bool(listeners.streams) and not holds(guard) and _streams_alike(chain))
         self.send, self.asend = listeners.send, listeners.asend
         self.given = given if self._at_model else for_the_model(given, guard)
         self.evidence: Evidence = owner.evidence if owner else Evidence(options, given, config, recorder, outer)
@@ -300,3 +304,11 @@ class Call:
     def end(self) -> None:
         self._listeners.end(self.shown or (None if self._nested else AIMessage("")))
         self._recorder.call = self._recorder.when_prompted = self._recorder.when_writing = None
+
+
+def _streams_alike(chain: Any) -> bool:
+    """Whether `stream` may stand in for the app's `invoke`. It has no retries, no cache, and no late fallback."""
+    parts = list(runnables_in(chain))
+    models = [part for part in parts if isinstance(part, BaseLanguageModel)]
+    caches = [get_llm_cache() if model.cache in (None, True) else model.cache for model in models]
+    return not any(isinstance(part, RunnableRetry | RunnableWithFallbacks | BaseCache) for part in (*parts, *caches))

@@ -32,6 +32,7 @@ from ..guard.guard import Guard
 from . import _private
 from .exposure import has_memory, muted
 from .gate import Gate
+from .holdings import runnables_in
 from .model import gated
 from .options import Options, SourcesOption, options_of
 from .recorder import unrecorded
@@ -120,8 +121,9 @@ def _in_sequence(part: RunnableSequence[Any, Any], options: Options) -> Any:
         if (new := _placed(step, options)) is not step:
             return RunnableSequence(*steps[:n], new, *steps[n + 1 :], name=part.name)
         bare = vars(step).get("bound", step)
-        if isinstance(bare, RunnableLambda) and _asks_a_model(bare):
-            break
+        within = runnables_in(bare) if isinstance(bare, RunnableLambda) else ()
+        if any(isinstance(each, BaseLanguageModel | Pregel) for each in within):
+            break  # the model before it wrote a route, a query or notes
         if isinstance(bare, _FUNCTIONS) or (
             isinstance(bare, RunnableAssign) and not _answer_keys(bare.mapper, options)
         ):
@@ -129,13 +131,6 @@ def _in_sequence(part: RunnableSequence[Any, Any], options: Options) -> Any:
         elif type(bare) is not StrOutputParser:
             break
     return part
-
-
-def _asks_a_model(part: Any, above: tuple[int, ...] = ()) -> bool:
-    """By the runnables that LangChain lists for a step. Then the model before it wrote a route, a query or notes."""
-    parts = part.deps if isinstance(part, RunnableLambda) else (parts_of(part) or {}).values()
-    inner = (_asks_a_model(each, (*above, id(part))) for each in parts if id(each) not in above)
-    return isinstance(part, BaseLanguageModel | Pregel) or any(inner)
 
 
 def _answer_keys(part: RunnableParallel[Any], options: Options) -> list[str]:

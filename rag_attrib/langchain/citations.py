@@ -19,16 +19,14 @@ class CitedMessage(AIMessage):
     def content_blocks(self) -> list[Any]:
         blocks: list[Any] = list(super().content_blocks)
         intact, start = self.text == self.response_metadata.get(METADATA_KEY, {}).get("text"), 0
+        citations = self.response_metadata.get(CITATIONS_KEY, [])
         for n, block in enumerate(blocks if intact else ()):
             end = start + (len(block["text"]) if block.get("type") == "text" else 0)
-            spans = [(c, max(c["start_index"], start), min(c["end_index"], end)) for c in self._citations()]
+            spans = [(c, max(c["start_index"], start), min(c["end_index"], end)) for c in citations]
             ours = [{**c, "start_index": a - start, "end_index": b - start} for c, a, b in spans if a < b]
             theirs = [note for note in block.get("annotations") or [] if note not in ours]
             blocks[n], start = {**block, "annotations": [*ours, *theirs]} if ours else block, end
         return blocks
-
-    def _citations(self) -> list[Any]:
-        return self.response_metadata.get(CITATIONS_KEY, [])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (AIMessageChunk if isinstance(self, AIMessageChunk) else AIMessage).model_validate, (dict(self),)

@@ -7,7 +7,7 @@ from asyncio import InvalidStateError
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import dropwhile, takewhile
 from typing import Any
 
@@ -21,7 +21,7 @@ from ..adapters.conversation import Preparation, chat_evidence, question_with_hi
 from ..adapters.fixed import draws_on, models_words, mostly_written, without
 from ..adapters.question import question_in
 from ..adapters.written import Reply, appears_in, letters
-from ..core.sources import Source, Sources, as_source, require_list
+from ..core.sources import Source, Sources, as_source
 from ..errors import InputError, SetupError
 from . import _private
 from .inherited import Held, Inherited
@@ -29,6 +29,7 @@ from .messages import (
     as_messages,
     chat_in,
     documents_in,
+    entries,
     is_summary,
     is_system,
     is_users,
@@ -38,7 +39,7 @@ from .messages import (
 )
 from .options import Options
 from .outputs import fields_of, texts_in
-from .recorder import Generation, Recorder, state_of, text_seen
+from .recorder import Generation, Recorder, state_of
 from .results import by_turn, searched, unique
 from .system import fillings, fixed
 
@@ -68,6 +69,7 @@ class Evidence:
         self.remembered: list[str] = []  # what a memory put into the chain: the user's words, or a model's
         self._preparation, self._choosing = Preparation(options.guard), threading.Lock()
         self._chosen: list[Source] | None = None
+        self._flat = lru_cache(maxsize=2)(letters)  # a stream asks for the sources again at every sentence
         self._parent = getattr(config.get("callbacks"), "parent_run_id", None)
         self._here = self.outer.run_of(self._parent)
         graph = getattr(getattr(_private.graph_run(config), "manager", None), "run_id", None)
@@ -177,7 +179,7 @@ class Evidence:
         earlier, current = self._results(self._prompt)
         if self.chat and self.chat != self._prompt[-len(self.chat) :]:
             before, now = self._results(self.chat)
-            flat = letters(text_in(self._prompt))  # a step that drops a result from the prompt has judged it unfit
+            flat = self._flat(text_in(self._prompt))  # a step that drops a result from the prompt has judged it unfit
             earlier = [*self._summarized(), *before, *earlier]
             current += [source for source in now if appears_in(source.text, flat)]
         own, found = self._documents(), searched(self._last.reply) if self._last else []
@@ -187,28 +189,33 @@ class Evidence:
 
     def _metadata_of(self, documents: list[Source]) -> Iterator[Source]:
         """What the prompt shows of it, under its key, and neither a model nor the user wrote."""
-        prompt, turns = letters(text_in(self._prompt)), [t for v in (self.chat, *self._values()) for t in user_turns(v)]
+        documents = [document for document in documents if document.metadata.keys() - _PLACE_KEYS]
+        prompt = self._flat(text_in(self._prompt)) if documents else ""
         for document in documents:
             plain = {k: str(v) for k, v in document.metadata.items() if isinstance(v, str | int | float)}
             shown = {k: v for k, v in plain.items() if k not in _PLACE_KEYS and letters(f"{k}{v}") in prompt}
-            if lines := [f"{k}: {v}" for k, v in shown.items() if v not in turns and not self._is_a_models(v)]:
+            if lines := [f"{k}: {v}" for k, v in shown.items() if not self._was_said(v)]:
                 yield replace(document, text="\n".join(lines))
 
-    def _is_a_models(self, value: str) -> bool:
-        own = letters(value)
-        return any(own in letters(reply) and own not in letters(prompt) for reply, prompt in self._replies(value))
+    def _was_said(self, value: str) -> bool:
+        own, replies = letters(value), self._replies(value)
+        return value in self._turns() or any(own in letters(text) and own not in letters(p) for text, p in replies)
+
+    def _turns(self) -> set[str]:
+        return {turn for value in (self.chat, *self._values()) for turn in user_turns(value)}
 
     def _documents(self) -> list[Source]:
         if isinstance(self.options.sources, str):
-            return _as_sources(self.named_sources() or [])
+            value = self.named_sources() or []  # of a search's whole reply, neither its query nor its own answer
+            return [*map(as_source, entries(value.get("results", value) if isinstance(value, dict) else value))]
         if self.options.sources is not None:
             return self.chosen()
-        prompt = text_in(self._prompt) if self.options.is_model or self.reader else text_seen(self.own)
-        retrieved, flat = self.own.documents(prompt, self.reader.run if self.reader else None), letters(prompt)
+        flat = self._flat(text_in(self._prompt) if self.options.is_model or self.reader else self.own.prompts())
+        retrieved = self.own.documents(flat, self.reader.run if self.reader else None)
         held = self._held(self._values() if self.options.is_model else [self.given, self.output])
         passed = [] if self.own.retrievals() or self.outer.retrievals() else self._outputs()  # as from a bare search
         shown = [d for d in (*held, *self._held([self.state, *passed])) if appears_in(d.page_content, flat)]
-        found = _joined(retrieved, shown, self.outer.documents(prompt, self._here, sure=True))
+        found = _joined(retrieved, shown, self.outer.documents(flat, self._here, sure=True))
         return found or self._plain_text(flat) or _joined(held)  # which the prompt has in a form that we can't match
 
     def _held(self, values: Iterable[Any]) -> list[Document]:
@@ -218,7 +225,7 @@ class Evidence:
         return [d for d in held if d.page_content in retrieved or not mostly_written(d.page_content, self._replies(d))]
 
     def _retrieved(self) -> set[str]:
-        return {document.page_content for run in (self.own, self.outer) for document in run.documents("")}
+        return {document.page_content for run in (self.own, self.outer) for document in run.documents()}
 
     def _state_evidence(self) -> list[Held]:
         """All that the state holds, or that was filled in from it, and that may count as documents."""
@@ -228,7 +235,7 @@ class Evidence:
     def _plain_text(self, prompt: str) -> list[Source]:
         """Evidence that the app keeps as plain text, less what a model or the user wrote into it."""
         held = _context(self._values())
-        said = {turn for value in (self.chat, *self._values()) for turn in user_turns(value)} - {s.text for s in held}
+        said = self._turns() - {source.text for source in held}
         said |= set() if self.options.is_model else set(texts_in(self.given))
         pasted = [*self.remembered, *(turn for turn in said if len(turn.encode()) > _KEYWORD_BYTES)]
         shown = [source for source in held if appears_in(source.text, prompt) and not self.own.retrievals()]
@@ -306,13 +313,6 @@ class Evidence:
     @cached_property
     def _messages(self) -> list[BaseMessage]:
         return as_messages(self.given)
-
-
-def _as_sources(value: Any) -> list[Source]:
-    """A key may hold one source, documents with their scores, or a search's whole reply."""
-    value = value.get("results", [value]) if isinstance(value, dict) else value  # not its query, nor its own answer
-    items = [value] if isinstance(value, str | Document) else require_list(value)
-    return [as_source(item[0] if isinstance(item, tuple) else item) for item in items]
 
 
 def _context(values: Iterable[Any]) -> list[Source]:

@@ -72,7 +72,8 @@ class Gate(RunnableSerializable[Any, Any]):
         return RunnableLambda(run, name=self.get_name()) if self.options.guard.gates else run
 
     def _run(self, streams: bool, root: Any, kwargs: Any, given: Any, config: RunnableConfig) -> Iterator[Any]:
-        call = (Call if self.options.guard.gates else Watch)(self.chain, self.options, given, config, streams, root)
+        known, gates = (self.options, given, config, streams), self.options.guard.gates
+        call = Call(self.chain, *known, root) if gates else Watch(*known, on_loop=False)
         try:
             for chunk in self._drafted(call, kwargs):
                 shown = call.release(call.stream.feed(call.add(chunk)))
@@ -88,8 +89,8 @@ class Gate(RunnableSerializable[Any, Any]):
         yield from self._wrapped(shown, verdict=call.verdict)
 
     async def _arun(self, streams: bool, root: Any, kwargs: Any, given: Any, config: RunnableConfig) -> Any:
-        known, gates = (self.chain, self.options, given, config, streams, root), self.options.guard.gates
-        call = await off_loop(lambda _: Call(*known)) if gates else Watch(*known, on_loop=True)
+        known, gates = (self.options, given, config, streams), self.options.guard.gates
+        call = await off_loop(lambda _: Call(self.chain, *known, root)) if gates else Watch(*known, on_loop=True)
         try:
             async with aclosing(self._adrafted(call, kwargs)) as chunks:
                 async for chunk in chunks:

@@ -36,10 +36,10 @@ class _GraphRecorder(Recorder):
         if self.starts and not (run := self.run_of(run_id)).retrieval:
             note_retrieved(document for _, originals in run.found or () for document in originals)
 
-    def on_tool_end(self, *output: Any, run_id: UUID, **_: Any) -> None:
-        super().on_tool_end(run_id=run_id)
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        super().on_tool_end(output, run_id=run_id)
         tool = self.run_of(run_id)
-        if self._gates and any(g.run.number > tool.number and g.run.depth >= tool.depth for g in self.generations):
+        if self._gates and self.inside(tool):
             for message in leaves(output, {}):
                 if isinstance(message, ToolMessage) and (found := behind(message, self, tool.depth - 1)) is not None:
                     record(message, found)

@@ -19,6 +19,7 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
+from ..adapters.fields import parts_of
 from ..core.verdict import METADATA_KEY
 from ..guard.guard import Guard
 from . import _private
@@ -56,6 +57,15 @@ def texts_beside_a_store(graph: Any) -> set[str] | None:
         if node not in _texts:
             _texts[node] = {value for value in _held_by(node.bound) if type(value) is str}
     return {text for node in nodes for text in _texts[node]}
+
+
+def runnables_in(part: Any, above: tuple[int, ...] = ()) -> Iterator[Any]:
+    """`part` and the runnables that LangChain lists within it."""
+    if isinstance(part, Runnable):
+        yield part
+    for each in part.deps if isinstance(part, RunnableLambda) else (parts_of(part) or {}).values():
+        if id(each) not in above and not isinstance(each, Document):
+            yield from runnables_in(each, (*above, id(part)))
 
 
 def named_by(step: RunnableLambda[Any, Any]) -> list[Runnable[Any, Any]]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set, ValuesView
 from functools import partial
 from typing import Any
 
 from langchain_core.documents import Document
-from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.messages.utils import convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
@@ -48,15 +48,11 @@ def is_summary(message: BaseMessage) -> bool:
 
 
 def is_users(message: BaseMessage) -> bool:
-    return (isinstance(message, HumanMessage) or _role(message) == "user") and not is_summary(message)
+    return (isinstance(message, HumanMessage) or getattr(message, "role", None) == "user") and not is_summary(message)
 
 
 def is_system(message: BaseMessage) -> bool:
-    return isinstance(message, SystemMessage) or _role(message) in ("system", "developer")
-
-
-def _role(message: BaseMessage) -> str | None:
-    return message.role if isinstance(message, ChatMessage) else None
+    return isinstance(message, SystemMessage) or getattr(message, "role", None) in ("system", "developer")
 
 
 def user_turns(value: Any) -> list[str]:
@@ -95,16 +91,19 @@ def _unmarked(message: AIMessage, guard: Guard) -> AIMessage:
     return message if bare == text else with_text(message, bare)
 
 
+def entries(value: Any) -> list[Any]:
+    """What a key holds: one item or several, each perhaps with a search's score."""
+    several = isinstance(value, Sequence | Set | ValuesView) and not isinstance(value, str | bytes)
+    return [item[0] if isinstance(item, tuple) and item else item for item in value] if several else [value]
+
+
 def system_in(state: Any) -> list[str]:
     """The texts of the system messages that a graph's state holds, under any key."""
-    lists = [value if isinstance(value, list | tuple) else [value] for value in fields_of(state).values()]
-    return [str(item.text) for items in lists for item in items if isinstance(item, BaseMessage) and is_system(item)]
+    held = (item for value in fields_of(state).values() for item in entries(value))
+    return [str(item.text) for item in held if isinstance(item, BaseMessage) and is_system(item)]
 
 
-def documents_in(value: Any) -> Iterator[Document]:
+def documents_in(value: Any) -> list[Document]:
     """The documents at the top of a chain's input or output, or of a graph's state."""
-    for item in (fields_of(value) or {"": value}).values():
-        for entry in item if isinstance(item, list | tuple) else [item]:
-            document = entry[0] if isinstance(entry, tuple) and entry else entry  # with its score
-            if isinstance(document, Document):
-                yield document
+    held = (item for part in (fields_of(value) or {"": value}).values() for item in entries(part))
+    return [item for item in held if isinstance(item, Document)]

@@ -155,7 +155,7 @@ def _refused(error: StructuredOutputValidationError, form: Form | None) -> Model
 def _watch(options: Options, request: ModelRequest, on_loop: bool) -> Watch:
     """The agent calls its own model, which finds our callback in the watch's context."""
     prompt = [*filter(None, [request.system_message]), *request.messages]
-    return Watch(None, options, prompt, ensure_config(), False, None, on_loop)
+    return Watch(options, prompt, ensure_config(), False, on_loop)
 
 
 def _flagged(watch: Watch, response: ModelResponse, stop: Any = None) -> ModelResponse:

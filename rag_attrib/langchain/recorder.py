@@ -40,6 +40,8 @@ class Run:
     retrieval: Run | None = None  # the nearest retriever that it runs in
     given: Any = None
     output: Any = None
+    call: Any = None  # a tool's name and arguments
+    returned: str = ""  # the `letters` of a tool's result
     template: Any = None  # if it is a prompt, so that `given` is its variables
     found: list[tuple[Document, list[Document]]] | None = None  # a retriever's, each with what it is evidence of
     number: int = field(default_factory=lambda: next(_numbers))  # in the order of starting
@@ -114,14 +116,16 @@ class Recorder(BaseCallbackHandler):
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **_: Any) -> None:
         self.run_of(run_id).output = outputs
 
-    def on_tool_start(self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any) -> None:
-        self._enter(run_id, parent_run_id).depth = self.run_of(parent_run_id).depth + 1
-        self._tools[run_id] = parent_run_id
+    def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> None:
+        run, parent = self._enter(**event), event.get("parent_run_id")
+        run.depth, self._tools[event["run_id"]] = self.run_of(parent).depth + 1, parent
+        run.call = (serialized or {}).get("name") or "tool", event.get("inputs") or {"input": input_str}
 
-    def on_tool_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
+    def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
+        self.run_of(run_id).returned = letters(str(output.text if isinstance(output, BaseMessage) else output))
         self._tools.pop(run_id, None)
 
-    on_tool_error = on_tool_end
+    on_tool_error = on_tool_end  # type: ignore[assignment]
 
     def on_retriever_start(self, *_: Any, **event: Any) -> None:
         self._enter(**event).found = []
@@ -177,19 +181,26 @@ class Recorder(BaseCallbackHandler):
         """The LLM calls that are no part of a retriever."""
         return [generation for generation in self.generations if not generation.run.retrieval]
 
+    def inside(self, tool: Run) -> list[Generation]:
+        """The LLM calls that may have been part of a tool's run."""
+        return [g for g in self.generations if g.run.number > tool.number and g.run.depth >= tool.depth]
+
     def replies(self) -> list[Reply]:
         return [(generation.text, generation.prompt) for generation in self.generations]
 
     def retrievals(self) -> list[Run]:
         return [run for run in self.runs if run.found is not None and not run.retrieval]
 
-    def documents(self, seen: str | None = None, near: Run | None = None, sure: bool = False) -> list[Document]:
-        """What the outermost retrievers returned, as far as it is in the text `seen`, which is by default every prompt.
+    def prompts(self) -> str:
+        return " ".join(answer.prompt for answer in self.answers())
+
+    def documents(self, flat: str = "", near: Run | None = None, sure: bool = False) -> list[Document]:
+        """What the outermost retrievers returned, as far as it is in `flat`, which are the `letters` of a text.
 
         If none is recognised, it may hold them in a form that we can't match: then all count, unless we must be `sure`.
         `near` is the run that wants them. Of one text that several requests found, it gets the closest copy.
         """
-        flat, above = letters(text_seen(self) if seen is None else seen), set(near.lineage() if near else ())
+        above = set(near.lineage() if near else ())
         runs = {r: len(above.intersection(r.lineage())) for r in self.retrievals() if not near or r.depth <= near.depth}
         best = {d.page_content: runs[r] for r in sorted(runs, key=runs.__getitem__) for d, _ in r.found or ()}
         found = [pair for r in runs for pair in r.found or () if runs[r] == best[pair[0].page_content]]
@@ -201,10 +212,6 @@ class Recorder(BaseCallbackHandler):
         text = self._texts.get(id(document), document.page_content)
         rewritten = text != document.page_content and models_words(document.page_content, self.replies())
         return document.model_copy(update={"page_content": text}) if rewritten else document
-
-
-def text_seen(recorder: Recorder) -> str:
-    return " ".join(answer.prompt for answer in recorder.answers())
 
 
 def _found_by(runs: Iterable[Run]) -> list[Document]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.documents import Document
@@ -11,11 +12,11 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from ..adapters.fixed import mostly_written
 from ..adapters.passages import SEARCH_CALLS, passage, passages
 from ..adapters.recent import Recent
-from ..adapters.tools import echoes, tool_source
+from ..adapters.tools import added_to, echoes, tool_source
 from ..adapters.written import appears_in, is_written, letters
 from ..core.sources import Source, as_source
 from .messages import is_users
-from .recorder import Generation, Recorder
+from .recorder import Generation, Recorder, Run
 from .replies import blocks_of
 
 EVIDENCE_KEY = "rag_attrib_evidence"
@@ -86,16 +87,24 @@ def _result(message: ToolMessage, name: str, arguments: Any, run: Recorder | Non
 
 def behind(message: ToolMessage, run: Recorder, depth: int) -> list[Source] | None:
     """The documents that a result has as its artifact or is made of. For what a model in a tool wrote, what it read."""
-    inner = [generation for generation in run.generations if generation.run.depth > depth and generation.text]
-    documents, result = _artifacts(message), str(message.text)
+    documents, result, own = _artifacts(message), str(message.text), letters(message.text)
+    tool = next((tool for tool in reversed(run.runs) if tool.returned and own in tool.returned), None)
+    # A result that no tool returned is a node's, which may have asked a model for it before any had read it.
+    before = takewhile(lambda g: result not in g.prompt, [] if tool else run.generations)
+    beside = [g for g in before if mostly_written(result, [(g.text, g.prompt)])]
+    inner = [g for g in run.generations if g.text and (g.run.depth > depth or g in beside)]
     sound = [d for d in documents if not mostly_written(d.text, [(g.text, g.prompt) for g in inner])]
     if documents and sound == documents:
-        return documents
-    retrieved = " ".join(document.page_content for document in run.documents("")) if inner else ""
+        return [*documents, *_added(result, documents, tool, run)]
+    retrieved = " ".join(document.page_content for document in run.documents()) if inner else ""
     writers = [writer for writer in inner if is_written(result, [(writer.text, writer.prompt)], retrieved)]
     if readers := [writer for writer in writers if not writer.run.retrieval]:
         return unique([*sound, *read_by(readers[-1], run, " ".join(g.prompt for g in inner if not g.run.retrieval))])
-    return unique([*sound, *run.documents(result)]) if writers or documents else quoted(result, run)
+    if writers or documents:
+        return unique([*sound, *run.documents(own)])
+    quoted = unique(d for d in run.documents(own, sure=True) if appears_in(d.page_content, own))
+    most = 2 * sum(len(letters(source.text)) for source in quoted) > len(own)  # else it is evidence as a whole
+    return [*quoted, *_added(result, quoted, tool, run)] if most else None
 
 
 def _artifacts(message: ToolMessage) -> list[Source]:
@@ -104,17 +113,16 @@ def _artifacts(message: ToolMessage) -> list[Source]:
     return unique(a for a in artifacts if isinstance(a, Document) or (isinstance(a, dict) and "page_content" in a))
 
 
-def quoted(result: str, run: Recorder) -> list[Source] | None:
-    """The documents that make up most of `result`. A tool that adds much to them is evidence as a whole."""
-    own = letters(result)
-    found = unique(d for d in run.documents(result, sure=True) if appears_in(d.page_content, own))
-    return found if 2 * sum(len(letters(source.text)) for source in found) > len(own) else None
+def _added(result: str, documents: list[Source], tool: Run | None, run: Recorder) -> list[Source]:
+    """A tool's own words beside its documents."""
+    text = tool and added_to(documents, result, tool.call[1], " ".join(g.text for g in run.inside(tool)))
+    return [tool_source(tool.call[0], tool.call[1], text)] if tool and text else []
 
 
-def read_by(reader: Generation, run: Recorder, seen: str | None = None) -> list[Source]:
-    """The documents and tool results that an LLM call read."""
+def read_by(reader: Generation, run: Recorder, seen: str) -> list[Source]:
+    """The tool results that an LLM call read, and the documents in the text `seen`."""
     earlier, current = by_turn(reader.messages, run, reader.run.depth)
-    return unique([*run.documents(seen), *earlier, *current, *searched(reader.reply)])
+    return unique([*run.documents(letters(seen)), *earlier, *current, *searched(reader.reply)])
 
 
 def attached(message: BaseMessage) -> list[Source]:

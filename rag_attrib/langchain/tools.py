@@ -30,7 +30,7 @@ from .messages import chat_in
 from .options import Options
 from .recorder import Recorder, context_for, rebuilt
 from .repair import NO_MODEL, Repair
-from .results import quoted, read_by, record, unique
+from .results import behind, read_by, record, unique
 
 logger = logging.getLogger("rag_attrib")
 
@@ -78,8 +78,9 @@ class ToolCall(Turn):
 
     def finish(self, result: Any, stop: threading.Event | None = None) -> Any:
         with harmless(self.guard):
-            last, self._stop, self._replies = self._recorder.answers()[-1:], stop, self._recorder.replies()
-            self.current = self._read = read_by(last[0], self._recorder) if last else unique(self._recorder.documents())
+            seen = self._recorder
+            last, self._stop, self._replies = seen.answers()[-1:], stop, seen.replies()
+            self.current = self._read = read_by(last[0], seen, seen.prompts()) if last else unique(seen.documents())
             self._retrieved = " ".join(source.text for source in self._read)
             self._check = cache(lambda text: self.check_inside(self._call["name"], text, stop)[0])
             result = self._result = self._checked(result)
@@ -114,7 +115,7 @@ class ToolCall(Turn):
         passed_in = echoed and letters(text) in letters(str(self._call["args"]))
         written = not passed_in and is_written(text, self._replies, self._retrieved)
         # A direct result is the app's own word, unless a model wrote it or it is not what the tool retrieved.
-        retold = bool(recorder.documents("")) and not recorder.documents(text, sure=True)
+        retold = bool(recorder.documents()) and not recorder.documents(letters(text), sure=True)
         answers = direct and (written or retold or echoed)
         if written and not (self._read or recorder.retrievals()):
             logger.warning(_NOTHING_READ, self._call["name"])
@@ -122,8 +123,8 @@ class ToolCall(Turn):
         shown = self._as_answer(text) if answers else self._check(text) if written and self.guard.gates else text
         if self.guard.gates:
             message, self._shown = outputs.retold(message, shown), AIMessage(shown) if written or answers else None
-            message.artifact, evidence = artifact, self._read if written or answers else quoted(text, recorder)
-            if evidence is not None:
+            message.artifact = artifact
+            if (evidence := self._read if written or answers else behind(message, recorder, 0)) is not None:
                 record(message, evidence)
         if self.record:
             message.response_metadata[METADATA_KEY] = self.record

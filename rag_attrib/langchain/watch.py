@@ -47,16 +47,7 @@ class Watch:
 
     hiding = nullcontext
 
-    def __init__(
-        self,
-        chain: Any,
-        options: Options,
-        given: Any,
-        config: RunnableConfig,
-        streams: bool,
-        root: Any,
-        on_loop: bool = False,
-    ) -> None:
+    def __init__(self, options: Options, given: Any, config: RunnableConfig, streams: bool, on_loop: bool) -> None:
         self.options, self.given, self.in_pieces, self._flags = options, given, streams, not defers(options.guard)
         marks = self._flags and options.is_model and not streams
         own = (_AsyncMarker if on_loop else _Marker)(self) if marks else Recorder()
