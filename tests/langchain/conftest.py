@@ -1,4 +1,14 @@
+import gc
+
 import pytest
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """These tests make much garbage, and each full collection would go over all the imported libraries again."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -17,6 +17,9 @@ from tests.langchain.parts import Scripted, Socket, lcel
 
 FRAMEWORKS = ("langchain", "langgraph", "tests.langchain.parts")
 ROOT = Path(rag_attrib.__file__).parent
+# Each wrapper, and each kind of part that one copies, stands in for or records.
+EVERY_MECHANISM = ["fallbacks", "history_inside", "own_memory", "executor_memory", "built_model", "structured"]
+EVERY_MECHANISM += ["graph_node", "dynamic_prompt_searching", "later_fallback", "tool_format", "unsaved_agent_in_tool"]
 
 
 def definitions():
@@ -34,12 +37,12 @@ def replaced_by_using_every_wrapper():
     assert "rag_attrib.langchain" not in sys.modules
     before = definitions()
     from rag_attrib.langchain import AttributionCallbackHandler
-    from tests.langchain.test_leaks import SHAPES, run
+    from tests.langchain.test_leaks import run
     from tests.scripted import OverlapGuard
 
     for policy in ("repair", "shadow"):
         guard = OverlapGuard(policy)
-        for shape in SHAPES:
+        for shape in EVERY_MECHANISM:
             run(shape, "invoke", guard, BAD, GOOD)
         lcel(Scripted(reply=GOOD)).invoke(QUESTION, {"callbacks": [handler := AttributionCallbackHandler(guard)]})
         assert guard.drain(30) and handler.verdicts
@@ -93,7 +96,7 @@ def test_an_unguarded_run_gets_no_handler_and_nothing_of_a_guarded_one_is_kept(g
 
 
 def test_no_code_is_read():
-    sources = [path.read_text("utf-8") for name in ("langchain", "adapters") for path in (ROOT / name).glob("*.py")]
+    sources = [path.read_text("utf-8") for path in ROOT.rglob("*.py")]
     assert sources and not re.findall(r"import dis\b|__code__|\bco_\w+|f_code|getsource", "\n".join(sources))
 
 
