@@ -39,12 +39,10 @@ _EXPECTS_WORD = re.compile(
     r"\b(?:is|are|was|be|of|to|in|as|by|and|or|an?|the|from|between|see|returns?|ist|sind|es|son|est|sont|de|en) $",
     re.I,
 )
-_LIST_TITLE = re.compile(rf"[#*_ ]*{_NAME}[:：*_ ]*(?:{_ONE}[,. ]*){{0,20}}", re.I)
-_LIST_ENTRY = re.compile(rf"(?:[-*] )?{_ONE}", re.I)
-_NO_SENTENCE = r"(?!.*[a-z]{2}\.(?: [A-Z]|$))"
-_PLAIN_TITLE = re.compile(rf"[#*_ ]*{_SOURCE}(?:[:：*_ ]*$|[*_]*[:：]{_PLACE}(?-i:{_NO_SENTENCE}))", re.I)
-_PLAIN_ENTRY = re.compile(rf"(?:[-*•]|\d\d?\.) {_PLACE}{_NO_SENTENCE}")
-_FOOTNOTE = re.compile(r"\[\^\d\d?\]:(?!.*[a-z]{2}\.(?: |$))")  # one with a sentence in it says something
+_NO_SENTENCE = r"(?-i:(?!.*[a-z]{2}\.(?: [A-Z]|$)))"  # a line with a sentence in it says something
+_TITLE = re.compile(rf"{_NAME}[:：*_ ]*(?:{_ONE}[,. ]*){{0,20}}$|{_SOURCE}[*_]*[:：]{_PLACE}{_NO_SENTENCE}", re.I)
+_ENTRY = re.compile(rf"(?:[-*] )?{_ONE}|(?:[-*•]|\d\d?\.) {_PLACE}{_NO_SENTENCE}", re.I)
+_FOOTNOTE = re.compile(rf"\[\^\d\d?\]:{_NO_SENTENCE}")
 
 
 class Wording:
@@ -106,7 +104,8 @@ def _cites(run: re.Match[str], wording: Wording) -> bool:
     word, bare = _last_word(before), re.sub(r"\(http[^)]*\)|†[^】]*", "", written)
     if (word, written) in wording.brackets and word:
         return False
-    if after.startswith(("(", "[")) or before.endswith(("\\", "]")):  # a link's text or label, or an escape
+    defines = before.endswith("\n") and after.startswith(":")
+    if defines or after.startswith(("(", "[")) or before.endswith(("\\", "]")):  # a label, a link's text, or an escape
         return False
     if "†" in written or re.match(_MENTION, written):
         return True
@@ -145,11 +144,11 @@ def _list_start(answer: str, wording: Wording) -> int:
     """Where the text before a closing "Sources:" list or footnotes ends. Their numbers would be read as ours."""
     spans = [line.span() for line in re.finditer(r"\S(?:[^\n]*\S)?", answer)]
     lines, first = [answer[start:end] for start, end in spans], len(spans)
-    while first and (_LIST_ENTRY.match(lines[first - 1]) or _PLAIN_ENTRY.match(lines[first - 1])):
+    while first and _ENTRY.match(lines[first - 1]):
         first -= 1
-    numbered, above = all(map(_LIST_ENTRY.match, lines[first:])), lines[first - 1] if first else ""
-    titled = _PLAIN_TITLE.match(above) or (numbered and _LIST_TITLE.fullmatch(above))
-    if titled and (first < len(lines) or re.search(_PLACE, above)):
+    title = lines[first - 1].lstrip("#*_ ") if first else ""
+    cites = re.match(_SOURCE, title, re.I) or all(_MARKERS.match(line.lstrip("-* ")) for line in lines[first:])
+    if _TITLE.match(title) and cites and (first < len(lines) or re.search(_PLACE, title)):
         first -= 1
     else:
         first = len(lines)

@@ -92,6 +92,11 @@ def test_a_footnote_that_says_something_stays_to_be_checked():
     assert parse_answer("It is free.[^1]\n\n[^1]: Only on Mondays.").clean == "It is free.\n\n[^1]: Only on Mondays."
 
 
+def test_each_of_several_footnotes_keeps_its_label():
+    notes = "\n\n[^1]: Only on Mondays.\n[^2]: Cash is not taken."
+    assert parse_answer(f"It is free.[^1][^2]{notes}").clean == f"It is free.{notes}"
+
+
 @given(texts)
 def test_segments_are_ordered_spans_of_the_answer(answer):
     parsed, end = parse_answer(answer), 0
