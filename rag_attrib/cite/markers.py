@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.verdict import Verdict
-from ..text.claims import Answer, as_written
+from ..text.claims import as_written
 from ..text.segments import Span
 from .placing import marker_place
 
@@ -16,8 +16,6 @@ DEFAULT_MARK = " [unverified]"
 DEFAULT_TRIM_NOTICE = "Part of this answer was left out, because the sources don't support it."
 
 _BELOW = r"\n[ \t>]*\n[ \t>]*"
-_BEFORE_MARKER = rf"(?: |{_BELOW})"
-_OUR_MARKERS = re.compile(rf"{_BEFORE_MARKER}\[\d+\](?: \[\d+\])*(?!\()")
 _OUR_LIST = re.compile(r"\n\nSources:\n(?:\n- \[\d+\] [^\n]*)+\s*$")
 
 
@@ -36,24 +34,29 @@ def strip_markers(text: str, verdict: Mapping[str, Any] | None = None, notation:
 
     The reply's stored `verdict` says where that is. Without it, brackets that stand where we write none stay.
     """
+    ours = r"\d+"
     if verdict and verdict.get("text") == text:
         spans = [(addition["start"], addition["end"]) for addition in verdict.get("additions", ())]
-        return _without(text, spans) if spans else _without_recorded(text, verdict)
+        if spans or not verdict["references"]:
+            return _without(text, spans)
+        ours = "|".join(str(reference["number"]) for reference in verdict["references"])  # stored without `additions`
     notation = notation or Notation()
     text = _OUR_LIST.sub("", text.removesuffix(f"\n\n{notation.trim_notice}") if notation.trim_notice else text)
     if notation.mark and notation.mark.strip() in text:
         text = _without_marks(text, notation.mark)
-    bare, found = _OUR_MARKERS.subn("", text)
+    markers = re.compile(rf"(?: |{_BELOW})\[(?:{ours})\](?: \[(?:{ours})\])*(?!\()")
+    bare, found = markers.subn("", text)
     if not found:
         return text
-    places, removed = _marker_places(as_written(bare)), 0
+    answer, removed = as_written(bare), 0
+    places = dict(filter(None, (marker_place(answer, number) for number in range(len(answer.segments)))))
 
     def stripped(marker: re.Match[str]) -> str:
         nonlocal removed
         at, removed = marker.start() - removed, removed + len(marker[0])
         return "" if marker[0].partition("[")[0] == places.get(at) else marker[0]
 
-    return _OUR_MARKERS.sub(stripped, text)
+    return markers.sub(stripped, text)
 
 
 def without_citations(verdict: Verdict) -> str:
@@ -67,25 +70,7 @@ def _without(text: str, spans: Iterable[Span]) -> str:
     return "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
 
 
-def _marker_places(answer: Answer) -> dict[int, str]:
-    return dict(filter(None, (marker_place(answer, number) for number in range(len(answer.segments)))))
-
-
 def _without_marks(text: str, mark: str) -> str:
     marks = re.finditer(rf"{_BELOW}{re.escape(mark.lstrip())}(?=\r?\n|\Z)|{re.escape(mark)}", text)
     code = as_written(text).verbatim
     return _without(text, (found.span() for found in marks if not code[found.end() - 1]))
-
-
-def _without_recorded(text: str, verdict: Mapping[str, Any]) -> str:
-    """For a verdict that was stored with no `additions`. Its markers follow its claims."""
-    if not verdict["references"]:
-        return text
-    ours = "|".join(str(reference["number"]) for reference in verdict["references"])
-    marker = re.compile(rf"{_BEFORE_MARKER}\[(?:{ours})\](?: \[(?:{ours})\])*")
-    in_cell, text = re.compile(marker.pattern + r"(?=[| \t]*\Z)"), _OUR_LIST.sub("", text)
-    for claim in reversed([claim for claim in verdict["claims"] if claim["shown"] and claim["citations"]]):
-        start, end = claim["shown"]
-        found = marker.match(text, end) or (text[start:end] != claim["text"] and in_cell.search(text, start, end))
-        text = text[: found.start()] + text[found.end() :] if found else text
-    return text

@@ -62,7 +62,7 @@ class Bibliography:
 
 
 def reference_list(references: Sequence[Reference]) -> str:
-    """A Markdown list, with the gap that goes before it. Empty where nothing was cited."""
+    """A Markdown list, with the gap that goes before it."""
     lines = []
     for reference in references:
         names = dict.fromkeys(filter(None, [reference.title or f"Source {reference.source + 1}", reference.section]))
@@ -70,10 +70,9 @@ def reference_list(references: Sequence[Reference]) -> str:
         if is_web_link(reference.url):
             link = quote(reference.url or "", safe="%/:?#@!$&'*+,;=~", errors="replace")
             title = f"[{title}]({link})"
-        lines.append(
-            f"\n- [{reference.number}] {title}" + (f", p. {_literal(reference.page)}" if reference.page else "")
-        )
-    return "\n\nSources:\n" + "".join(lines) if lines else ""
+        page = f", p. {_literal(reference.page)}" if reference.page else ""
+        lines.append(f"\n- [{reference.number}] {title}{page}")
+    return "\n\nSources:\n" + "".join(lines)
 
 
 def _literal(text: str) -> str:

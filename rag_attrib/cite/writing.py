@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from ..core.request import Request
 from ..core.verdict import Addition, AdditionKind, Claim, Reference
-from ..text.claims import Answer
 from ..text.json_members import is_json
 from ..text.segments import Span
 from .gaps import bridge
@@ -52,18 +51,15 @@ def write_answer(request: Request, judged: Sequence[Claim | None], kept: Sequenc
             page.write(bridge(answer, last, count))
         else:
             page.copy(len(answer.clean))
-        listed = reference_list(references) if notation.references and not is_json(answer.clean) else ""
-        _end(page, answer, last, listed, notation.trim_notice if len(shown) < count else None)
+        text = "".join(page.parts)
+        in_code = last >= 0 and answer.segments[last].kind == "code" and text.rstrip().endswith(answer.text(last))
+        fence = closing_fence(answer.clean, answer.segments[last]) if in_code else ""
+        if notation.references and references and not is_json(answer.clean):
+            page.write(fence + reference_list(references), "references")
+            fence = ""
+        if notation.trim_notice and len(shown) < count:
+            page.write(f"{fence}\n\n{notation.trim_notice}", "notice")
     return Written("".join(page.parts), claims, spans, references, tuple(page.additions))
-
-
-def _end(page: _Page, answer: Answer, last: int, listed: str, notice: str | None) -> None:
-    is_open = last >= 0 and answer.segments[last].kind == "code" and page.ends_in(answer.text(last))
-    fence = closing_fence(answer.clean, answer.segments[last]) if is_open else ""
-    if listed:
-        page.write(fence + listed, "references")
-    if notice:
-        page.write(f"{'' if listed else fence}\n\n{notice}", "notice")
 
 
 def _insertions(
@@ -118,6 +114,3 @@ class _Page:
     def skip(self, end: int, in_its_place: str) -> None:
         self.write(in_its_place)
         self._at = end
-
-    def ends_in(self, text: str) -> bool:
-        return "".join(self.parts).rstrip().endswith(text)

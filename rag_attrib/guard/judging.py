@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -80,16 +80,13 @@ def second_opinion(
 
 def prompt_for(request: Request, sentences: Sequence[int]) -> str:
     """It shows nothing of what the local models found, so that the second opinion is independent of the first."""
-    return prompt(request, list(_hinted(request)), sentences)
-
-
-def _hinted(request: Request) -> Iterator[Sentence]:
-    literals, answer = LiteralCheck(request.sources.searchable, request.question), request.answer
+    literals, answer, claims = LiteralCheck(request.sources.searchable, request.question), request.answer, []
     for number, segment in enumerate(answer.segments):
         checkpoint()
         text, earlier = answer.text(number), answer.clean[max(0, segment.start - _EARLIER_CHARACTERS) : segment.start]
         faults = literals.check(text, "", earlier, segment.kind == "code").faults
-        yield Sentence(text, statement(answer, number, "", "").lead, tuple(text[start:end] for start, end in faults))
+        claims.append(Sentence(text, statement(answer, number, "", "").lead, tuple(text[slice(*at)] for at in faults)))
+    return prompt(request, claims, sentences)
 
 
 def fits(request: Request, room: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from ...errors import ScoringError
 from ...runtime import has_ended
 from ..meter import Meter
-from .rulings import Reply, is_cut_off
+from .rulings import Reply
 from .server import RefusedError, Server, UnavailableError
 
 _FIRST_PAUSE = 0.5
@@ -30,7 +30,7 @@ class ClientChat:
             text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content or ())
         except (LookupError, TypeError, AttributeError):
             return Reply.of("", tokens)
-        return Reply.of(text, tokens, is_cut_off(reason))
+        return Reply.of(text, tokens, reason)
 
     def _agreed(self, body: dict[str, Any], schema: dict[str, Any], ends: float) -> dict[str, Any]:
         """Some servers refuse a temperature or a schema. What an error names is left out for a while, once that has

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import ScoringError
 from ...runtime import checkpoint
-from .rulings import Reply, is_cut_off
+from .rulings import Reply
 from .server import UNKNOWN_MODEL, RefusedError, failure_of
 
 _DEEPEST = 4
@@ -41,7 +41,7 @@ def _read(reply: Any) -> Reply:
     found = _fields(reply)
     total = next((found[name] for name in _TOTALS if name in found), None)
     tokens = total or sum(found[name] for name in _PARTS if isinstance(found.get(name), int))
-    return Reply.of(str(getattr(reply, "text", reply)), tokens, any(is_cut_off(found.get(name)) for name in _REASONS))
+    return Reply.of(str(getattr(reply, "text", reply)), tokens, [found.get(name) for name in _REASONS])
 
 
 def _fields(reply: Any) -> dict[str, Any]:

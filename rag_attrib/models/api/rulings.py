@@ -46,13 +46,9 @@ class Reply(NamedTuple):
     cut_off: bool = False
 
     @classmethod
-    def of(cls, text: str, tokens: object, cut_off: bool = False) -> Reply:
-        return cls(text, max(0, tokens) if isinstance(tokens, int) else 0, cut_off)
-
-
-def is_cut_off(reason: object) -> bool:
-    """By a provider's word for why its reply ended."""
-    return bool(_CUT_OFF.search(str(reason)))
+    def of(cls, text: str, tokens: object, reason: object = None) -> Reply:
+        """`reason` holds the provider's word for why its reply ended."""
+        return cls(text, max(0, tokens) if isinstance(tokens, int) else 0, bool(_CUT_OFF.search(str(reason))))
 
 
 class Ruling(NamedTuple):
