@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
 from datetime import date, timedelta
 from enum import Enum
@@ -77,7 +78,8 @@ def plain(text: str | ChatMessage) -> str:
 
 def loose_text(value: Any) -> str:
     """That of a node which is from no document, and so may be an engine's sub-answer."""
-    return value.get_content() if isinstance(value, NodeWithScore) and value.node.ref_doc_id is None else ""
+    node = value.node if isinstance(value, NodeWithScore) else value
+    return node.text if isinstance(node, TextNode) and node.ref_doc_id is None else ""
 
 
 def has_unknown(value: Any) -> bool:
@@ -87,8 +89,6 @@ def has_unknown(value: Any) -> bool:
 
 def edited(value: Any, edit: Callable[[str], str], keep_unknown: bool) -> Any:
     """The value with `edit` applied to each text. Reasoning counts among what we can't look into."""
-    if (text := loose_text(value)) and edit(text) != text and not keep_unknown:
-        return NodeWithScore(node=TextNode())
     if isinstance(value, _NO_TEXT):
         return original(value)
     if isinstance(value, str):
@@ -96,6 +96,8 @@ def edited(value: Any, edit: Callable[[str], str], keep_unknown: bool) -> Any:
     if isinstance(value, ChatMessage):
         text = edit(text_in(value))
         return value if keep_unknown and text == text_in(value) else with_text(without_reasoning(value), text)
+    if isinstance(value, deque) and (items := edited(same := list(value), edit, keep_unknown)) is not same:
+        return deque(items, value.maxlen)
     if (fields := fields_of(value)) is None:
         return value if keep_unknown else None
     return with_fields(value, changed(fields, lambda item: edited(item, edit, keep_unknown)))

@@ -19,7 +19,7 @@ from ..core.verdict import METADATA_KEY, Verdict
 from ..errors import SetupError
 from ..runtime import off_loop
 from ._private import llm_of, streams
-from .evidence.nodes import mark, originals, own_copy, text_of
+from .evidence.nodes import mark, own_copy, text_of, without_sub_answers
 from .evidence.recording import recorded_in
 from .turn import RecordedTurn
 
@@ -39,7 +39,7 @@ class ResponseGate(Relay):
 
     def _read_ahead(self, synthesizer: Any, nodes: list[NodeWithScore], more: list[NodeWithScore]) -> None:
         if more or not self._answers_first:
-            self.turn.current = originals([*nodes, *more], self.turn.recording.responses)
+            self.turn.current = self.turn.recording.originals([*nodes, *more])
             self.turn.read_ahead(streams(synthesizer))
 
     def check(self, response: Any, stop: threading.Event | None = None) -> Any:
@@ -101,7 +101,7 @@ class ResponseGate(Relay):
     def _open(self, response: Any) -> None:
         turn, recording, own = self.turn, self.turn.recording, getattr(response, "metadata", None) or {}
         recording.on_synthesis = None
-        found = recording.nodes_of(response) or recording.found()  # a custom engine may return only a string
+        found = recording.originals(response.source_nodes, response) or recording.found()  # a custom engine has none
         nodes = [item for item in found if isinstance(item, NodeWithScore)]
         turn.current = [*nodes, *(item for item in found if not isinstance(item, NodeWithScore))]
         if defers(self.guard):
@@ -118,8 +118,7 @@ class ResponseGate(Relay):
 
     def _close(self, metadata: dict[str, Any], verdict: Verdict) -> None:
         """Unless the whole draft was delivered, the engine's other metadata may repeat it."""
-        if self.turn.whole:
-            self.metadata |= {key: value for key, value in metadata.items() if key != "sub_qa"}
+        self.metadata |= without_sub_answers(metadata) if self.turn.whole else {}
         self.metadata[METADATA_KEY] = verdict.to_dict()
         if self.turn.given is None:
             mark(self.nodes, verdict)

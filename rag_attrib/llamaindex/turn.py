@@ -71,7 +71,7 @@ class RecordedTurn(Turn):
     def evidence(self) -> list[Source]:
         current = [*self.current, *self.recording.searched] if self.given is None else self.given
         filled_in = list(filter(says_something, self.filled_in))
-        fixed = dict.fromkeys([*self.standing, *self.recording.fixed_text()])
+        fixed = dict.fromkeys([*self.standing, *self.recording.fixed])
         return chat_evidence(self.earlier, current, [without(text, filled_in) if filled_in else text for text in fixed])
 
     def rewriter(self) -> Rewriter | None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from llama_index.core.agent.workflow import ToolCallResult
-from llama_index.core.base.response.schema import Response
+from llama_index.core.base.response.schema import PydanticResponse, Response
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import ToolOutput
 from llama_index.core.workflow import InputRequiredEvent
@@ -19,8 +19,9 @@ from ...adapters.written import letters
 from ...core.sources import Source
 from ...runtime import off_loop
 from .._private import RunStep
+from ..evidence.nodes import without_sub_answers
 from ..evidence.recording import HANDOFF, Recording, recorded_in
-from ..payloads import joined
+from ..payloads import has_unknown, joined, leaves, loose_text, texts_in
 from ..turn import RecordedTurn
 from .run import Run
 
@@ -62,7 +63,7 @@ async def _examined(run: Run, call: ToolCallResult, recording: Recording) -> Too
     question = " ".join(value for value in call.tool_kwargs.values() if isinstance(value, str))
     inner, counts = RecordedTurn(setup, question, run.memory, recording), setup.tools is None or name in setup.tools
     inner.current, written = recording.tool_evidence(output, call.tool_kwargs)
-    fixed = [Source(text, standing=True) for text in recording.fixed_text()]
+    fixed = [Source(text, standing=True) for text in recording.fixed]
     evidence.add([*inner.current, *recording.searched, *fixed] if counts else [])
     if written:
         evidence.skipped.append(name)
@@ -71,15 +72,32 @@ async def _examined(run: Run, call: ToolCallResult, recording: Recording) -> Too
         turn = await run.turn(recording)
         text = await turn.aclose(output.content)
         await run.answered(turn)
+        whole = turn.whole
         run.emit("", text)
     elif written and setup.guard.gates:
         inner.fallback_llm = run.agent.llm
         if not inner.current:  # it works from what other tools found, or from `sources=`
             await run.give_evidence(inner)
         text, verdict = await off_loop(partial(inner.check_inside, name, output.content))
+        whole = verdict.passed and not verdict.repairs
         evidence.cite(verdict, verdict.sources if counts else ())
     else:
         return output
-    nodes = [node for node in inner.current if isinstance(node, NodeWithScore)]
-    checked = ToolOutput(output.tool_name, text, raw_input=output.raw_input, raw_output=Response(text, nodes))
-    return checked if setup.guard.gates else output
+    if not setup.guard.gates:
+        return output
+    raw = _raw_result(output, text, inner.current, whole, written)
+    return ToolOutput(output.tool_name, text, raw_input=output.raw_input, raw_output=raw)
+
+
+def _raw_result(output: ToolOutput, text: str, evidence: list[Any], whole: bool, written: bool) -> Any:
+    """What the tool returned, of the same type unless that would bring along a model's text that didn't pass."""
+    raw, checked = output.raw_output, letters(output.content)
+    if hasattr(raw, "source_nodes"):
+        nodes = [node for node in evidence if isinstance(node, NodeWithScore)]
+        metadata = without_sub_answers(getattr(raw, "metadata", None)) if whole else {}
+        if whole and isinstance(raw, PydanticResponse):
+            return PydanticResponse(raw.response, nodes, metadata)
+        return Response(text, nodes, metadata)
+    texts = [*texts_in(raw).values(), *(loose_text(leaf) for _, leaf in leaves(raw))] if written else []
+    has_more = written and (has_unknown(raw) or any(letters(own) not in checked for own in texts))
+    return raw if whole and not (has_more or isinstance(raw, str)) else text

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llama_index.core.schema import NodeWithScore
@@ -18,20 +18,34 @@ _FREE_TEXT = re.compile(r"""(?s)/\*.*?(?:\*/|\Z)|--[^\n]*|(['"`]).*?(?:\1|\Z)"""
 _NUMBERED = re.compile(r"\ASource \d+:\n")  # by the citation engine
 
 
-def originals(nodes: Sequence[NodeWithScore], responses: Sequence[Any]) -> list[NodeWithScore]:
-    """The nodes, with each that a model wrote replaced by those of its response."""
+def originals(
+    nodes: Sequence[NodeWithScore], responses: Sequence[Any], stored: Mapping[str, bool] | None = None
+) -> list[NodeWithScore]:
+    """The nodes, with each that a model wrote replaced by those of its response.
+
+    One that only looks like a sub-answer goes too, unless its id is known to be of a `stored` node.
+    """
     found: dict[str, NodeWithScore] = {}
     for node in nodes:
         behind = [response for response in responses if _repeats(node, response)]
         rest = [response for response in responses if not any(response is other for other in behind)]
-        if behind or (node.node.ref_doc_id is None and _SUB_ANSWER.match(node.get_content())):
-            inner = originals([n for response in behind for n in response.source_nodes], rest)
+        known = node.node.ref_doc_id is not None or (stored or {}).get(node.node_id)
+        if behind or (not known and like_a_sub_answer(node.get_content())):
+            inner = originals([n for response in behind for n in response.source_nodes], rest, stored)
             found |= {n.node_id: n for n in inner if n.node_id not in found}
         else:
             # The chunks that an app cuts from one node may all keep its id.
             same = node.node_id not in found or found[node.node_id].get_content() == node.get_content()
             found.setdefault(node.node_id if same else f"{node.node_id} {node.get_content()}", _with_query(node))
     return list(found.values())
+
+
+def like_a_sub_answer(text: str) -> bool:
+    return bool(_SUB_ANSWER.match(text))
+
+
+def without_sub_answers(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {key: value for key, value in (metadata or {}).items() if key != "sub_qa"}
 
 
 def text_of(response: Any) -> str:
@@ -47,7 +61,7 @@ def _repeats(node: NodeWithScore, response: Any) -> bool:
     content, numbered = _NUMBERED.subn("", node.get_content())
     if numbered:  # and perhaps cut into several
         return appears_in(content, letters(text)) or appears_in(text, letters(content))
-    return content.strip() == text or (content.strip().endswith(text) and bool(_SUB_ANSWER.match(content)))
+    return content.strip() == text or (content.strip().endswith(text) and like_a_sub_answer(content))
 
 
 def _with_query(node: NodeWithScore) -> NodeWithScore:

@@ -23,7 +23,9 @@ from llama_index.core.instrumentation.events.query import QueryEndEvent
 from llama_index.core.instrumentation.events.retrieval import RetrievalEndEvent
 from llama_index.core.instrumentation.span_handlers import NullSpanHandler
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, CompletionResponse
+from llama_index.core.query_engine import CustomQueryEngine
 from llama_index.core.response_synthesizers import BaseSynthesizer
+from llama_index.core.retrievers import BaseRetriever, RecursiveRetriever
 from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import BaseTool, ToolOutput
 
@@ -50,6 +52,8 @@ class Recording:
     results: list[Any] = field(default_factory=list)  # the evidence that tools gave
     searched: list[Source] = field(default_factory=list)  # by the LLM's provider
     synthesizers: list[Any] = field(default_factory=list)
+    fixed: list[str] = field(default_factory=list)  # what the developer wrote into their prompts
+    stored: dict[str, bool] = field(default_factory=dict)  # by a node's id: whether its retriever found it ready-made
     checked: dict[str, tuple[Guard, Verdict]] = field(default_factory=dict)  # by the text that a guard inside showed
     indexed: bool = False  # whether documents were embedded
     llm: Any = None  # the last that was called
@@ -57,7 +61,6 @@ class Recording:
     on_synthesis: Callable[[Any, list[NodeWithScore], list[NodeWithScore]], None] | None = None
     _llm_spans: dict[str, list[ChatMessage]] = field(default_factory=dict)  # with their prompts
     _tool_spans: dict[str, dict[str, int]] = field(default_factory=dict)  # with the length of each log at their start
-    _fixed: dict[int, list[str]] = field(default_factory=dict)  # of each synthesizer
     end: Callable[[], object] = bool  # once it has begun, this lets our handlers go
 
     def wrote(self, text: str) -> bool:
@@ -65,16 +68,9 @@ class Recording:
         replies = [*self.written, *((text_of(response), "") for response in self.responses)]
         return is_written(text, replies, " ".join(node.get_content() for node in self.retrieved))
 
-    def fixed_text(self) -> list[str]:
-        """What the developer wrote into the synthesizers' prompts."""
-        for synthesizer in list(self.synthesizers):
-            if id(synthesizer) not in self._fixed:
-                self._fixed[id(synthesizer)] = standing_text(synthesizer)
-        return [text for texts in list(self._fixed.values()) for text in texts]
-
-    def nodes_of(self, response: Any) -> list[NodeWithScore]:
-        """A response's nodes, with each that a model wrote replaced by the nodes that it was written from."""
-        return originals(response.source_nodes, [r for r in self.responses if r is not response])
+    def originals(self, nodes: list[NodeWithScore], of: Any = None) -> list[NodeWithScore]:
+        """Nodes, perhaps `of` a response, with each that a model wrote replaced by those that it was written from."""
+        return originals(nodes, [response for response in self.responses if response is not of], self.stored)
 
     def found(self) -> list[Any]:
         """The evidence for a text that comes without nodes.
@@ -83,8 +79,8 @@ class Recording:
         see what the model was given, every node that was retrieved counts.
         """
         answers = [*(response for _, response in self.syntheses), *self.responses]
-        read = [node for response in answers for node in self.nodes_of(response)]
-        retrieved, prompt = originals(self.retrieved, self.responses), letters(" ".join(map(text_in, self.prompt)))
+        read = [node for response in answers for node in self.originals(response.source_nodes, response)]
+        retrieved, prompt = self.originals(self.retrieved), letters(" ".join(map(text_in, self.prompt)))
         for reply, earlier in reversed(self.written):  # a draft that is refined brings its own prompt
             prompt += letters(earlier) if says_something(reply) and appears_in(reply, prompt) else ""
         known = {node.node_id for node in read}
@@ -96,16 +92,17 @@ class Recording:
         """The evidence in a tool's result, and whether a model wrote that result. Then it is what the model read."""
         raw = output.raw_output
         if hasattr(raw, "source_nodes"):
-            return self.nodes_of(raw) or self.found(), True
+            return self.originals(raw.source_nodes, raw) or self.found(), True
         if self.wrote(output.content):
             return self.found(), True
         if isinstance(raw, list) and raw and all(isinstance(node, NodeWithScore) for node in raw):
-            return originals(raw, self.responses), False
+            return self.originals(raw), False
         return [*documents_in(output.blocks), *result_of(output.tool_name, arguments, output.content)], False
 
     def enter(self, span: str, parent: str | None, instance: Any, call: BoundArguments) -> None:
         if isinstance(instance, BaseSynthesizer) and "nodes" in call.arguments:
             self.synthesizers.append(instance)
+            self.fixed += standing_text(instance)
             if self.on_synthesis:
                 more = call.arguments.get("additional_source_nodes") or []
                 self.on_synthesis(instance, call.arguments["nodes"], more)
@@ -122,12 +119,18 @@ class Recording:
         """An app's own LLM class may send no events, so its replies and its agents' are taken from spans too."""
         if isinstance(instance, BaseSynthesizer) and hasattr(result, "source_nodes"):
             self.syntheses.append((instance, result))
+        elif isinstance(instance, CustomQueryEngine) and hasattr(result, "source_nodes"):  # it sends no event
+            self.responses += [result] if result.source_nodes or self.wrote(text_of(result)) else []
+        elif isinstance(instance, BaseRetriever) and isinstance(result, list):
+            for node in result:
+                self.stored.setdefault(node.node_id, not isinstance(instance, RecursiveRetriever))
         elif span in self._llm_spans and isinstance(result, ChatResponse | CompletionResponse):
             self._replied(result, self._llm_spans[span])
         elif isinstance(result, AgentOutput):
             self.written.append((text_in(result.response), ""))
         elif span in self._tool_spans and not result.is_error and result.tool_name != HANDOFF:
-            inside = Recording(**{log: getattr(self, log)[start:] for log, start in self._tool_spans.pop(span).items()})
+            logs = {log: getattr(self, log)[start:] for log, start in self._tool_spans.pop(span).items()}
+            inside = Recording(stored=self.stored, **logs)
             self.results += inside.tool_evidence(result, result.raw_input.get("kwargs", result.raw_input))[0]
 
     def note(self, event: Any) -> None:

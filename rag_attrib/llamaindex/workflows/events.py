@@ -6,12 +6,15 @@ import logging
 import threading
 from typing import Any
 
+from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.core.workflow import InputRequiredEvent
 
 from ...adapters.fixed import says_something
 from ...adapters.written import letters
+from ...core.sources import Sources
 from ...errors import SetupError
-from ..payloads import edited, has_unknown, joined, leaves, loose_text, put, texts_in
+from ..evidence.nodes import like_a_sub_answer
+from ..payloads import Path, edited, has_unknown, joined, leaves, loose_text, put, texts_in
 from ..turn import RecordedTurn, Setup
 
 logger = logging.getLogger("rag_attrib")
@@ -42,8 +45,7 @@ class HeldEvents:
 
     def add(self, event: Any) -> bool:
         """Whether the event is held. One that is holds up the rest."""
-        written = any(self._turn.recording.wrote(text) for _, leaf in leaves(event) if (text := loose_text(leaf)))
-        if written or any(texts_in(event).values()) or has_unknown(event) or type(event) in self._by_type:
+        if type(event) in self._by_type or any(texts_in(event).values()) or has_unknown(event) or self._loose(event):
             self._by_type.setdefault(type(event), []).append(event)
         if self._by_type:
             self._held.append(event)
@@ -113,7 +115,19 @@ class HeldEvents:
                 return text
             return "" if self.withheld or (checks and says_something(text) and not turn.passes(text, stop)) else text
 
+        for path, node in self._loose(value):
+            if self.withheld or like_a_sub_answer(node.text) or turn.recording.wrote(node.text):
+                value = put(value, path, NodeWithScore(node=TextNode()) if hasattr(node, "score") else TextNode())
         return edited(value, edit, keep_unknown=not self.withheld)
+
+    def _loose(self, value: Any) -> list[tuple[Path, Any]]:
+        """The nodes in it that are neither from a document nor evidence, so that a model may have written them."""
+        turn, nodes = self._turn, [(path, leaf) for path, leaf in leaves(value) if loose_text(leaf)]
+        evidence = (
+            [*turn.current, *(turn.given or ()), *turn.recording.originals(turn.recording.retrieved)] if nodes else []
+        )
+        known = {source.text for source in Sources.of(evidence)}
+        return [(path, node) for path, node in nodes if node.text not in known]
 
     def _is_source(self, text: str) -> bool:
         """Whether `text` is nothing but whole sources, which an app may show beside the answer."""

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Generator, Mapping
 from functools import partial
 from typing import Any
 
+from llama_index.core.llms import ChatMessage
 from llama_index.core.workflow import Event, StartEvent, StopEvent
 
 from ...adapters.chat_evidence import ChatEvidence
@@ -19,9 +20,10 @@ from ...core.verdict import METADATA_KEY
 from ...errors import SetupError
 from ...runtime import off_loop
 from .. import payloads
+from ..evidence.history import from_history
 from ..evidence.nodes import text_of
 from ..evidence.prompts import workflow_text
-from ..memory import with_memories
+from ..memory import user_turns, with_memories
 from ..payloads import STREAMS, TEXTS, Path, fields_of, plain, put
 from ..responses import ResponseGate
 from ..turn import RecordedTurn
@@ -46,7 +48,8 @@ class Run:
         self.turn = RecordedTurn(self._setup, question_with_history([*self._chat.asked, self._question]))
         self.turn.earlier, self.turn.filled_in = self._chat.earlier, [*self._chat.asked, *texts.values()]
         self._events = HeldEvents(self.turn, list(texts.values()))
-        self.state = HeldState(self.turn, inputs, vars(workflow))
+        self.state = HeldState(self.turn, workflow, inputs)
+        self._remembered: ChatEvidence | None = None
 
     async def for_step(self, ctx: Any, arguments: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
         """The context and the arguments that a step gets in the place of its own."""
@@ -66,9 +69,21 @@ class Run:
             fields = fields_of(value) if isinstance(value, Event) else None
             return payloads.with_fields(self.state.held(value), changed(fields, self.state.held))
 
-        await self.state.begin(ctx.store)
+        await self.state.begin(ctx.store, arguments)
+        if self.state.chat and not self._remembered:
+            self._recall(*self.state.chat)
         held = with_memories(ctx, self.state.held, write_event_to_stream=write, wait_for_event=wait_for_event)
         return held, {name: given(value) for name, value in arguments.items()}
+
+    def _recall(self, memory: Any, history: list[ChatMessage]) -> None:
+        """A memory carries the chat where the context doesn't. The app may have put this question into it already."""
+        asked = user_turns(history[:-1] if user_turns(history[-1:]) else history)
+        self._remembered = chat = ChatEvidence.of(memory).next_turn(
+            memory, asked, self._question, from_history(history)
+        )
+        if not self._chat.asked:
+            self.turn.question, self.turn.earlier = question_with_history(chat.asked), chat.earlier
+            self.turn.filled_in += chat.asked
 
     def _holds(self, event: Any) -> bool:
         if event is None or isinstance(event, self._setup.live):
@@ -98,7 +113,9 @@ class Run:
             if gates:
                 await self.state.end(ctx.store, self._events.withheld)
         if answer:
-            self._chat.add_turn(self._question, turn.current if turn.given is None else turn.given)
+            self._chat.add_turn(self._question, evidence := turn.current if turn.given is None else turn.given)
+            if self._remembered:
+                self._remembered.add(evidence)
         else:
             turn.free()
         for event in await off_loop(self._events.released) if gates else ():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,11 +17,13 @@ from ...adapters.written import letters, repeats
 from ...errors import SetupError
 from ...guard.case import Case
 from ...runtime import off_loop
+from ...text.words import content_keys
 from .._private import memory_in, with_memory
 from ..memory import EditedMemory
 from ..messages import calls_in, text_in, with_text, without_reasoning
 from ..payloads import edited
 from ..turn import RecordedTurn
+from .plain_data import PlainData
 
 _SAVED = (
     "A step saved the draft in a memory before it was checked. Have it take the memory from the store, as in "
@@ -31,17 +33,17 @@ _SAVED = (
 
 
 class HeldState:
-    """`places` are those where a memory may be, other than the store."""
-
-    def __init__(self, turn: RecordedTurn, *places: Mapping[str, Any]) -> None:
-        self.turn, self.holding, self._places = turn, turn.guard.gates, places
+    def __init__(self, turn: RecordedTurn, workflow: Any, inputs: Mapping[str, Any]) -> None:
+        kind = type(workflow).__bases__[-1]  # the app's own
+        self.turn, self.holding, self._places = turn, turn.guard.gates, (inputs, vars(workflow), vars(kind))
+        self.chat: tuple[Any, list[ChatMessage]] | None = None  # the first memory found, and its history before the run
         self.memories: list[_HeldMemory] = []
         self._before: dict[Any, list[ChatMessage]] | None = None
-        self._beginning = asyncio.Lock()
+        self._beginning, self._plain = asyncio.Lock(), PlainData(kind.__module__.partition(".")[0])
 
     @property
     def has_memory(self) -> bool:
-        return bool(self.memories or self._before)
+        return self.holding and bool(self.memories or self.chat)
 
     def held(self, value: Any, path: str | None = None) -> Any:
         """The stand-in for a memory, or a copy of a chat engine that writes to one. Any other value as it is.
@@ -55,11 +57,15 @@ class HeldState:
         self.memories = [*(other for other in self.memories if other is not known), memory]
         return memory if isinstance(value, BaseMemory) else with_memory(value, memory)
 
-    async def begin(self, store: Any) -> None:
+    async def begin(self, store: Any, arguments: Mapping[str, Any]) -> None:
         """Every step waits for the first to be done here, since a new `Memory` can't be opened twice at once."""
         async with self._beginning:
-            if self.holding and self._before is None:
-                self._before = {key: list(await m.aget_all()) for key, m in (await self._found(store)).items()}
+            if self._before is None:
+                found, places = await self._found(store), [await _state(store), *self._places]
+                self._before = {key: list(await memory.aget_all()) for key, memory in found.items()}
+                self.chat = next(((found[key], history) for key, history in self._before.items()), None)
+                self._plain.watch([*(v for own in places for v in own.values()), *places] if self.holding else ())
+        self._plain.watch(arguments.values() if self.holding else ())
 
     async def _found(self, store: Any) -> dict[Any, Any]:
         """Each memory, by its place."""
@@ -70,8 +76,8 @@ class HeldState:
     async def end(self, store: Any, withheld: bool) -> None:
         """Save what waits, now that the turn is closed."""
         verdict, drafts = self.turn.verdict, self._drafts()
-        if drafts and withheld:
-            await _replace(store, drafts, verdict.text if verdict else "")
+        if withheld:
+            await self._replace(store)
         if drafts:
             await self._require_unsaved(store, drafts, verdict.text if verdict and not withheld else None)
         self.holding = bool(drafts) and not verdict  # the policy has raised, so the step may be tried again
@@ -83,11 +89,29 @@ class HeldState:
             if stored:  # a durable store has handed out a copy
                 await store.set(memory.store_key, stored)
 
+    async def _replace(self, store: Any) -> None:
+        """The steps pass their work on through the store, so we can't hold that back. It outlives the run, though."""
+        self._plain.edit_new(edit := self._replacing())
+        for key, value in (await _state(store)).items():
+            if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
+                await store.set(key, mended)
+        # A stream is checked only once it has been read, and may save its text as it ends.
+        self.turn.listeners.append(lambda _: None if self.turn.whole else self._plain.edit_new(self._replacing()))
+
+    def _replacing(self) -> Callable[[str], str]:
+        """The shown text may hold the draft, so it is matched too. A word or two may stand in any text by chance."""
+        turn, shown = self.turn, self.turn.verdict.text if self.turn.verdict else ""
+        own = content_keys(turn.draft) - content_keys(turn.question)  # which an earlier attempt says in other words
+        attempts = [text.strip() for text, _ in turn.recording.written if 2 * len(own & content_keys(text)) > len(own)]
+        texts = sorted(filter(None, {*self._drafts(), *attempts, shown}), key=len, reverse=True)
+        pattern = "|".join(re.escape(t) if says_something(t) else rf"\A\s*{re.escape(t)}\s*\Z" for t in texts)
+        return partial(re.sub, pattern, lambda _: shown)
+
     def _drafts(self) -> list[str]:
         """The draft, and the replies that it was made from. A step may save a reply, and return `str(response)`."""
         draft = self.turn.draft
         texts = {draft, *(reply for reply, prompt in self.turn.recording.written if repeats(draft, reply, prompt))}
-        return sorted(filter(None, map(str.strip, texts)), key=len, reverse=True)
+        return list(filter(None, map(str.strip, texts)))
 
     async def _require_unsaved(self, store: Any, drafts: list[str], passed: str | None) -> None:
         """A draft that `passed` may also be in a memory as an earlier answer, or as that of a run beside this one."""
@@ -127,19 +151,6 @@ class HeldState:
 
 def _has(text: str, parts: Iterable[str | None]) -> bool:
     return any(part in text for part in parts if part)
-
-
-async def _replace(store: Any, drafts: list[str], shown: str) -> None:
-    """The steps pass their work on through the store, so we can't hold that back. It outlives the run, though."""
-    # A word or two may stand in any text by chance.
-    pattern = re.compile("|".join(re.escape(d) if says_something(d) else rf"\A\s*{re.escape(d)}\s*\Z" for d in drafts))
-
-    def edit(text: str) -> str:
-        return pattern.sub(lambda _: shown, text)
-
-    for key, value in (await _state(store)).items():
-        if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
-            await store.set(key, mended)
 
 
 async def _state(store: Any) -> dict[str, Any]:
