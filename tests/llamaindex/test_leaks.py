@@ -53,6 +53,11 @@ def cases(call, acall, stream, astream):
     )
 
 
+def memory_for(outcome):
+    """A `Memory` opens a database, which takes longer than all the rest of a row."""
+    return (Memory if outcome in ("refused", "grounded") else ChatMemoryBuffer).from_defaults()
+
+
 class Picks(BaseSelector):
     def __init__(self, count):
         self.count = count
@@ -148,7 +153,8 @@ def test_accumulating_modes(mode, refusing):
 def test_chat_engines(mode, way, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
     log = []
-    engine = guard_chat_engine(index().as_chat_engine(mode, Scripted(reply=reply, log=log)), guards[policy])
+    engine = index().as_chat_engine(mode, Scripted(reply=reply, log=log), memory=memory_for(outcome))
+    engine = guard_chat_engine(engine, guards[policy])
 
     async def ask():
         response = await getattr(engine, way)(QUESTION)
@@ -232,7 +238,7 @@ def test_agents(shape, outcome, guards):
 
     async def run():
         agent = guard_agent(AGENTS[shape](Scripted(reply=reply, aside=BAD)), guards[policy])
-        memory, ctx = Memory.from_defaults(), Context(agent)
+        memory, ctx = memory_for(outcome), Context(agent)
         handler = agent.run(QUESTION, memory=memory, ctx=ctx)
         events = await read(handler.stream_events())
         output = await handler

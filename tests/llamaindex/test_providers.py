@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import certifi
 import pytest
 from llama_index.core.agent.workflow import AgentStream, AgentWorkflow, FunctionAgent
 from llama_index.core.base.llms.types import CitableBlock
@@ -23,6 +24,13 @@ every_provider = pytest.mark.parametrize("provider", PROVIDERS)
 streamed_or_not = pytest.mark.parametrize("streamed", [False, True])
 SEARCH = [Call("search", {"input": "bridge"})]
 CITED = f"{GOOD} [1]"
+
+
+@pytest.fixture(autouse=True)
+def one_certificate(tmp_path, monkeypatch):
+    """Each client would parse the whole bundle, though the server speaks no TLS."""
+    (path := tmp_path / "one.pem").write_text("".join(certifi.contents().partition("-----END CERTIFICATE-----")[:2]))
+    monkeypatch.setenv("SSL_CERT_FILE", str(path))
 
 
 def agent_of(server, provider, streamed, tools=None, **options):
@@ -63,7 +71,8 @@ def test_an_agents_chat_is_accepted_and_no_reasoning_repeats_a_refused_draft(pro
 @pytest.mark.parametrize("mode", ["context", "condense_plus_context"])
 def test_a_chat_engines_chat_is_accepted(mode, provider, streamed, refusing):
     with ProviderServer(*(Reply(text, thinking=f"So: {text}") for text in (GOOD, BAD, GOOD, "Fine."))) as server:
-        engine = index().as_chat_engine(mode, server.llamaindex(provider), skip_condense=True)
+        memory = (Memory if mode == "context" else ChatMemoryBuffer).from_defaults()
+        engine = index().as_chat_engine(mode, server.llamaindex(provider), skip_condense=True, memory=memory)
         guarded = guard_chat_engine(engine, refusing)
         shown = [
             "".join(guarded.stream_chat(QUESTION).response_gen) if streamed else str(guarded.chat(QUESTION))

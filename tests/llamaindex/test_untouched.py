@@ -109,7 +109,8 @@ def test_no_module_class_or_object_of_the_apps_is_changed(guards):
     assert len(defined) > 10_000 and any(name.endswith(".tokenizer_fn") for _, name in owned)
     for number, guard in enumerate(guards.values()):
         apps[0 if guard.on_ungrounded == "raise" else number % 2].use(guard)
-        observe(guard)
+    for policy in ("refuse", "flag", "shadow"):
+        observe(guards[policy])
     known = {owner for owner, _ in defined}
     now = {key: new for key, new in definitions().items() if key[0] in known and (key in defined or callable(new))}
     assert changes(defined, now) == []

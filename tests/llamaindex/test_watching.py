@@ -51,6 +51,16 @@ def watching(request):
     return guard
 
 
+_UNGUARDED = {}
+
+
+@pytest.fixture
+def unguarded(request):
+    """What is seen of a shape without a guard. It is run once for all policies."""
+    key = request.function, *(value for name, value in request.node.callspec.params.items() if name != "watching")
+    return lambda seen: _UNGUARDED.get(key) or _UNGUARDED.setdefault(key, seen(lambda app: app))
+
+
 def plain(value):
     """A value as data, without the verdict and the ids that differ from run to run."""
     if isinstance(value, Event):
@@ -83,20 +93,20 @@ async def ask(call, *args):
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize("way", ["query", "aquery"])
 @pytest.mark.parametrize("shape", ["compact", "router", "sub_question"])
-def test_query_engines(shape, way, streams, watching):
+def test_query_engines(shape, way, streams, watching, unguarded):
     def seen(wrap):
         engine = wrap(ENGINES[shape](Scripted(reply=DRAFT, log=(log := [])), streams))
         response, chunks = asyncio.run(ask(getattr(engine, way), QUESTION))
         return response, plain([response, chunks, log])
 
     response, guarded = seen(lambda engine: guard_query_engine(engine, watching))
-    assert guarded == seen(lambda engine: engine)[1]
+    assert guarded == unguarded(seen)[1]
     assert watching.reported() == [(DRAFT, False)] and has_verdict(watching, response.metadata)
 
 
 @pytest.mark.parametrize("way", ["chat", "achat", "stream_chat", "astream_chat"])
 @pytest.mark.parametrize("mode", ["context", "condense_plus_context", "condense_question", "simple"])
-def test_chat_engines(mode, way, watching):
+def test_chat_engines(mode, way, watching, unguarded):
     def seen(wrap):
         llm, memory = Scripted(reply=DRAFT, log=(log := [])), ChatMemoryBuffer.from_defaults()
         simple = SimpleChatEngine.from_defaults(llm=llm, memory=memory)
@@ -105,7 +115,7 @@ def test_chat_engines(mode, way, watching):
         return turns[-1][0], plain([[chunks for _, chunks in turns], log, memory.get_all()])
 
     response, guarded = seen(lambda engine: guard_chat_engine(engine, watching))
-    assert guarded == seen(lambda engine: engine)[1]
+    assert guarded == unguarded(seen)[1]
     assert watching.reported() == [(DRAFT, False)] * 2 and has_verdict(watching, getattr(response, "metadata", None))
 
 
@@ -119,7 +129,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_agents(shape, watching):
+def test_agents(shape, watching, unguarded):
     def seen(wrap):
         agent, memory = (
             wrap(SHAPES[shape](Scripted(reply=DRAFT, aside="It cost 99.", log=(log := [])))),
@@ -131,18 +141,18 @@ def test_agents(shape, watching):
         return output, plain([events, output, log, memory.get_all()])
 
     output, guarded = seen(lambda agent: guard_agent(agent, watching))
-    assert guarded == seen(lambda agent: agent)[1]
+    assert guarded == unguarded(seen)[1]
     assert watching.reported() == [(DRAFT, False)] and has_verdict(watching, output.response.additional_kwargs)
 
 
 @pytest.mark.parametrize("shape", WORKFLOWS)
-def test_workflows(shape, watching):
+def test_workflows(shape, watching, unguarded):
     def seen(wrap):
         workflow = wrap(WORKFLOWS[shape](Scripted(reply=DRAFT, log=(log := []))))
         events, stop, pieces, state = asyncio.run(run_workflow(workflow, query=QUESTION))
         return plain([events, stop, pieces, state, log])
 
-    assert seen(lambda workflow: guard_workflow(workflow, watching)) == seen(lambda workflow: workflow)
+    assert seen(lambda workflow: guard_workflow(workflow, watching)) == unguarded(seen)
     assert watching.reported() == [(DRAFT, False)]
 
 
