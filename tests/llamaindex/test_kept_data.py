@@ -3,8 +3,6 @@
 import asyncio
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Annotated
 
 import pytest
 from llama_index.core import VectorStoreIndex
@@ -18,7 +16,6 @@ from llama_index.core.schema import IndexNode, TextNode
 from llama_index.core.tools import FunctionTool
 from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, step
 from pydantic import BaseModel
-from workflows.resource import Resource
 
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import guard_agent, guard_query_engine, guard_workflow
@@ -33,57 +30,20 @@ from tests.llamaindex.workflows import run_workflow
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
-@dataclass
-class Session:
-    turns: list = field(default_factory=list)
-    last: str = ""
-
-
-class Log:
-    def __init__(self):
-        self.lines = deque(maxlen=4)
-
-
 @pytest.mark.parametrize(("reply", "policy", "shown"), [*OUTCOMES.values(), (BAD, "mark", f"{BAD} [unverified]")])
-def test_the_apps_own_data_gets_what_was_shown(reply, policy, shown, guards):
-    given, shared, session, log = [], [], Session(), Log()
-
+def test_plain_values_in_the_store_get_what_was_shown(reply, policy, shown, guards):
     class App(Workflow):
-        of_all = []  # noqa: RUF012
-
         @step
-        async def begin(self, ev: StartEvent) -> Shown:
-            return Shown(nodes=[], history=ev.history)
-
-        @step
-        async def answer(self, ctx: Context, ev: Shown, own: Annotated[list, Resource(lambda: shared)]) -> StopEvent:
+        async def answer(self, ctx: Context, ev: StartEvent) -> StopEvent:
             message = (await Scripted(reply=reply).achat([ChatMessage(BRIDGE)])).message
-            self.last = session.last = text = message.content
-            for history in (self.history, self.of_all, ev.history, own, await ctx.store.get("history")):
-                history.append(message)
-            self.chats["old"].append({"role": "assistant", "content": text})
-            self.chats["new"] = [(QUESTION, text)]
-            self.session.turns.append(text)
-            self.log.lines.append(f"Bot: {text}")
-            await ctx.store.set("same", self.history)
-            await ctx.store.set("latest", deque([text]))
-            return StopEvent(result=text)
+            await ctx.store.set("history", [message])
+            await ctx.store.set("latest", deque([message.content]))
+            return StopEvent(result=message.content)
 
-    async def run():
-        await (ctx := Context(guarded)).store.set("history", [])
-        return await run_workflow(guarded, query=QUESTION, history=given, ctx=ctx)
-
-    app = App()
-    app.history, app.chats, app.session, app.log = [], {"old": []}, session, log
-    guarded = guard_workflow(app, guards[policy], sources=[BRIDGE])
-    _, stop, _, state = asyncio.run(run())
-    kept = GOOD if reply == GOOD else shown
-    histories = app.history, App.of_all, given, shared, state["history"], state["same"]
-    assert stop.result == shown and [[m.content for m in history] for history in histories] == [[kept]] * 6
-    assert app.chats == {"old": [{"role": "assistant", "content": kept}], "new": [(QUESTION, kept)]}
-    assert (guarded.last, session, [*log.lines, *state["latest"]]) == (
-        (kept, Session([kept], kept), [f"Bot: {kept}", kept])
-    )
+    guarded = guard_workflow(App(), guards[policy], sources=[BRIDGE])
+    _, stop, _, state = asyncio.run(run_workflow(guarded, query=QUESTION))
+    assert stop.result == shown
+    assert [state["history"][0].content, *state["latest"]] == [GOOD if reply == GOOD else shown] * 2
 
 
 class Notes(BaseModel):
@@ -104,39 +64,6 @@ def test_an_earlier_attempt_goes_with_the_draft_and_a_rewritten_question_stays(r
         return await handler.ctx.store.get("replies")
 
     assert asyncio.run(run()) == ["Karvel Bridge opening year", DEFAULT_REFUSAL, DEFAULT_REFUSAL]
-
-
-@pytest.mark.parametrize("policy", ["refuse", "trim"])
-def test_a_stream_that_adds_to_a_list_as_it_ends_adds_what_was_shown(policy, guards):
-    class App(Workflow):
-        @step
-        async def answer(self, ev: StartEvent) -> StopEvent:
-            async def tokens():
-                async for response in await Scripted(reply=f"{GOOD} {BAD}").astream_chat([ChatMessage(BRIDGE)]):
-                    yield response.delta
-                self.history.append(response.message.content)
-
-            return StopEvent(result=tokens())
-
-    app = App()
-    app.history = []
-    pieces = asyncio.run(run_workflow(guard_workflow(app, guards[policy], sources=[BRIDGE]), query=QUESTION))[2]
-    assert app.history == ["".join(pieces)] and SECRET not in app.history[0]
-
-
-def test_what_the_app_had_before_the_run_stays_though_the_draft_repeats_it(make_guard):
-    class App(Workflow):
-        @step
-        async def answer(self, ev: StartEvent) -> StopEvent:
-            self.found = [self.pages[0]]
-            self.history.append(text := Scripted(reply=GOOD).complete(self.pages[0]["text"]).text)
-            return StopEvent(result=text)
-
-    app = App()
-    app.pages, app.history, app.verdicts = [{"text": GOOD}], [GOOD], []
-    app.pages.append(app.pages)
-    assert outcome(app, make_guard("refuse", on_verdict=app.verdicts.append))[1] == DEFAULT_REFUSAL
-    assert (app.pages[0], app.history, app.verdicts[0].answer) == ({"text": GOOD}, [GOOD, DEFAULT_REFUSAL], GOOD)
 
 
 @pytest.mark.parametrize("policy", ["refuse", "flag"])

@@ -23,7 +23,6 @@ from ..memory import EditedMemory
 from ..messages import calls_in, text_in, with_text, without_reasoning
 from ..payloads import edited
 from ..turn import RecordedTurn
-from .plain_data import PlainData
 
 _SAVED = (
     "A step saved the draft in a memory before it was checked. Have it take the memory from the store, as in "
@@ -39,7 +38,7 @@ class HeldState:
         self.chat: tuple[Any, list[ChatMessage]] | None = None  # the first memory found, and its history before the run
         self.memories: list[_HeldMemory] = []
         self._before: dict[Any, list[ChatMessage]] | None = None
-        self._beginning, self._plain = asyncio.Lock(), PlainData(kind.__module__.partition(".")[0])
+        self._beginning = asyncio.Lock()
 
     @property
     def has_memory(self) -> bool:
@@ -57,15 +56,13 @@ class HeldState:
         self.memories = [*(other for other in self.memories if other is not known), memory]
         return memory if isinstance(value, BaseMemory) else with_memory(value, memory)
 
-    async def begin(self, store: Any, arguments: Mapping[str, Any]) -> None:
+    async def begin(self, store: Any) -> None:
         """Every step waits for the first to be done here, since a new `Memory` can't be opened twice at once."""
         async with self._beginning:
             if self._before is None:
-                found, places = await self._found(store), [await _state(store), *self._places]
+                found = await self._found(store)
                 self._before = {key: list(await memory.aget_all()) for key, memory in found.items()}
                 self.chat = next(((found[key], history) for key, history in self._before.items()), None)
-                self._plain.watch([*(v for own in places for v in own.values()), *places] if self.holding else ())
-        self._plain.watch(arguments.values() if self.holding else ())
 
     async def _found(self, store: Any) -> dict[Any, Any]:
         """Each memory, by its place."""
@@ -91,12 +88,10 @@ class HeldState:
 
     async def _replace(self, store: Any) -> None:
         """The steps pass their work on through the store, so we can't hold that back. It outlives the run, though."""
-        self._plain.edit_new(edit := self._replacing())
+        edit = self._replacing()
         for key, value in (await _state(store)).items():
             if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
                 await store.set(key, mended)
-        # A stream is checked only once it has been read, and may save its text as it ends.
-        self.turn.listeners.append(lambda _: None if self.turn.whole else self._plain.edit_new(self._replacing()))
 
     def _replacing(self) -> Callable[[str], str]:
         """The shown text may hold the draft, so it is matched too. A word or two may stand in any text by chance."""

@@ -79,7 +79,8 @@ class Phone(NamedTuple):
 _LABEL = rf"[\p{{L}}\p{{N}}_\---[{UNSPACED}]]"
 _PIECE = rf"[^\s<>\"'`|()\[\]\\*{UNSPACED}[[\p{{P}}\p{{S}}]--\p{{ASCII}}]]"
 _LINK = regex.compile(
-    rf"(?<!{_LABEL}|[.@/\\])(?:(?P<scheme>[a-zA-Z]{{2,10}}://)(?:[\w:.]{{1,64}}@)?|(?P<user>[a-zA-Z0-9][a-zA-Z0-9.+_'-]{{0,63}})@)?"
+    rf"(?:(?<!{_LABEL}|[.@/\\])|(?<=(?:[(<=\"']|\]: ?)//))"  # a browser follows //host too
+    rf"(?:(?P<scheme>[a-zA-Z]{{2,10}}://)(?:[\w:.]{{1,64}}@)?|(?P<user>[a-zA-Z0-9][a-zA-Z0-9.+_'-]{{0,63}})@)?"
     rf"(?P<host>(?:{_LABEL}{{1,63}}+|[<{{][\w-]{{1,40}}[>}}])(?:\.{_LABEL}{{1,63}}+){{0,8}}+)(?(scheme)|(?<=\.{_LABEL}+))(?P<port>:\d{{2,5}})?"
     rf"(?P<path>[/?#](?:{_PIECE}|\({_PIECE}{{0,80}}\)|<[\w-]{{1,40}}>|(?<=[/=])[{UNSPACED}]+)*+)?",
     regex.V1,
