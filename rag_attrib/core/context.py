@@ -27,6 +27,7 @@ class Context:
     def __init__(self, sources: Sources) -> None:
         self.texts = [source.text for source in sources]
         self.headings = [source.heading for source in sources]
+        self.urls = [source.url or "" for source in sources]
         self._sources = tuple(sources)
         self.segments: list[Segment] = []
         self.sentences: list[Sentence] = []

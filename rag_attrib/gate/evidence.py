@@ -13,6 +13,7 @@ from ..core.entailment import Entailment, Statement
 from ..text.claims import Answer
 from ..text.maths import plain_maths
 from ..text.outline import asks, introduces, line_depth
+from ..text.reprs import with_plain_dates
 from ..text.segments import MAX_SEGMENT, Span
 from ..text.verbatim import inside_fence
 from .literals import Findings
@@ -112,6 +113,7 @@ def excerpt(context: Context, chosen: Iterable[int], claim: str = "") -> Excerpt
     """The sentences under their sources' titles, with a mark where some are left out.
 
     Links' targets are left out for room. One that the `claim` has too follows its sentence, as the claim writes it.
+    So does a source's own URL, after its title.
     """
     shown, places, last, links = "", {}, None, list(_LINK.finditer(claim))
     for index in chosen:
@@ -124,11 +126,18 @@ def excerpt(context: Context, chosen: Iterable[int], claim: str = "") -> Excerpt
             shown += " " * bool(shown) + ("§" if same else _title(context, sentence.source))
         elif index != last + 1 and text:
             shown += " …"
-        pieces = [text if context.kinds[index] == "code" or "\\" in claim else plain_maths(text)]
+        pieces = [text if context.kinds[index] == "code" or "\\" in claim else with_plain_dates(plain_maths(text))]
         pieces += (f"({link[0]})" for link in links if link[0] not in text and _has_link(sentence.text, link["bare"]))
         start, shown = len(shown), " ".join([shown, *filter(None, pieces)])
         places[index], last = (start, len(shown)), index
+    for link in links:
+        owner = next((at for at, url in enumerate(context.urls) if _has_link(url, link["bare"].split("#")[0])), None)
+        shown += "" if owner is None else f" {_title(context, owner)} {link[0]}."
     return Excerpt(shown, places)
+
+
+def without_links(claim: str) -> str:
+    return _LINK.sub(" ", claim)
 
 
 def _has_link(text: str, bare: str) -> bool:

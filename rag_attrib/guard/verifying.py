@@ -12,7 +12,7 @@ from ..core.attribution import ClaimScores
 from ..core.context import Context
 from ..core.entailment import Entailment, Statement, Verifier
 from ..core.request import Request
-from ..gate.evidence import MOST_TOKENS, Excerpt, excerpt, read_spans, select, statement, with_working
+from ..gate.evidence import MOST_TOKENS, Excerpt, excerpt, read_spans, select, statement, with_working, without_links
 from ..gate.literals import LiteralCheck
 from ..gate.support import signals
 from ..models.verifier.verifier import TwoStageVerifier
@@ -112,7 +112,7 @@ class Inquiry:
         return Finding(ranking, reading._replace(needs=()), literals.faults, literals.final, new_words, needs)
 
     def _new_words(self, claim: str) -> float:
-        words = content_keys(claim)
+        words = content_keys(without_links(claim))  # which the literal check has matched
         return len(words - self._context.vocabulary) / (len(words) + 1)
 
     def _weakest_piece(

@@ -174,6 +174,22 @@ def test_a_links_target_is_shown_only_as_the_claim_writes_it():
     assert excerpt(context, [0], "Go to https://shop.example/a.").text.endswith("(https://shop.example/a)")
 
 
+def test_a_sources_own_url_is_shown_under_its_title_if_the_claim_has_it():
+    pages = [
+        Source("Fees are low.", "Fees", url="https://shop.example/f"),
+        Source("Go.", "Returns", url="shop.example/r"),
+    ]
+    context = Context(Sources(pages))
+    assert excerpt(context, [0], "See https://shop.example/other.").text == "§ Fees: Fees are low."
+    assert excerpt(context, [0], "[Returns](https://shop.example/r#how)").text == (
+        "§ Fees: Fees are low. § Returns: https://shop.example/r#how."
+    )
+
+
+def test_a_date_as_python_prints_it_is_also_read_in_figures():
+    assert evidence("due", "It is due datetime.date(2024, 5, 6)")[0].endswith("(2024, 5, 6) = 2024-05-06")
+
+
 def test_a_formula_is_read_as_plain_text_but_prices_and_variables_stay():
     assert evidence("yield", r"Yield was $9.5\%$ at $4\,^{\circ}\mathrm{C}$.")[0] == "§ Yield was 9.5% at 4 °C."
     assert evidence("costs", "It costs $5 or $10 in ${HOME}/${USER}.")[0] == "§ It costs $5 or $10 in ${HOME}/${USER}."

@@ -16,6 +16,8 @@ SAME = [
     ("§ amount_cents: 4800, weight_kg: 2.5.", "It is $48 for 2,500 grams."),
     (r"Yield was $1 2 . 4 \%$ at $25^{\circ}\mathrm{C}$.", "It was 12.4% at 25 °C."),
     (r"We used $4 \times 10^{3}$ cells and \(1{,}200\ \mathrm{g}\).", "It took 4,000 cells and 1.2 kg."),
+    ("[(7, datetime.date(2024, 11, 2), datetime.time(9, 5))]", "It is on 2 November 2024, at 9:05 AM."),
+    ("{'due': datetime.datetime(2026, 1, 9, 17, 30, tzinfo=datetime.timezone.utc)}", "It is due January 9 at 5:30 PM."),
     ("We have 1,500,000 users.", "There are 1.5 million users."),
     ("Revenue was $2.5bn.", "Revenue was 2,500 million dollars."),
     ("The cap is $50k.", "The cap is **$50,000**."),

@@ -8,6 +8,7 @@ from functools import cached_property
 import regex
 
 from ..maths import plain_maths
+from ..reprs import with_plain_dates
 from . import grammar
 from .addresses import Link, Phone, find_links, find_phones
 from .code import PLACEHOLDER, Code, find_identifiers
@@ -40,7 +41,9 @@ class Passage:
     @cached_property
     def text(self) -> str:
         """Without the escapes of JSON and Markdown, and LaTeX's markup."""
-        return _ESCAPE.sub(lambda escape: " " * (len(escape[0]) - 1), plain(plain_maths(self._written)))
+        return _ESCAPE.sub(
+            lambda escape: " " * (len(escape[0]) - 1), plain(plain_maths(with_plain_dates(self._written)))
+        )
 
     @cached_property
     def links(self) -> list[Link]:
