@@ -39,6 +39,10 @@ _APPLIED = {
     **{"applied": 260, "layouts": 136, "long": 66, "ragtruth_qa_train": 40, "ragtruth_summary": 6, "abstentions": 8},
     **{"aimed": 8, "made": 6, "squad2": 4, "answers": 4, "claims/sharc": 4, "claims/paws": 2},
 }
+_FORMS = {
+    **{"code": 176, "framing": 66, "rules": 56, "messy": 52, "ragtruth_qa_train": 30, "documents": 14, "applied": 8},
+    **{"long": 12, "hard": 8, "abstentions": 5, "aimed": 4, "made": 4, "squad2": 3, "ragtruth_summary": 2},
+}
 # The rates warm up and fall to nothing in each stage. To train on, add a stage and start from the shipped adapter.
 STAGES: dict[str, list[list[Round]]] = {
     "small": [
@@ -73,11 +77,12 @@ STAGES: dict[str, list[list[Round]]] = {
         [_MIXED | {"documents": 330, "answers": 90, "ragtruth_summary": 8}, _HARD, _HARD, _HARD],
         [_LOOSE, _LONG, _LONG, _LONG, _LONG],
         [_APPLIED] * 5,
+        [_FORMS] * 4,
     ],
 }
 _GENERAL = ("consumer", "work", "other_languages")
 _DOCUMENTS = {"documents": "[0-9]*", "hard": "hard_*", "long": "long_*", "applied": "applied_*"}
-_OWN_POOLS = ("errors", "records", "answers", "layouts")
+_OWN_POOLS = ("errors", "records", "answers", "layouts", "code", "framing", "rules", "messy")
 _PUBLIC_UNITS = {"summedits": public.edit_units, "squad2": public.short_units, "hotpotqa": public.short_units}
 _SHUFFLED_TOGETHER = 270
 
@@ -117,7 +122,8 @@ def _units(name: str, data: Path, rng: random.Random) -> Iterator[Unit]:
     if name == "made":
         return twins.made_units([block for block in blocks if _pool_of(block) in ("aimed", "general")], rng)
     units = twins.units([block for block in blocks if _pool_of(block) == name], rng)
-    return (tuple(map(worked, unit)) for unit in units) if name in _OWN_POOLS else units
+    sums = name in _OWN_POOLS and name != "code"  # as in the guard
+    return (tuple(map(worked, unit)) for unit in units) if sums else units
 
 
 def _training_rows(data: Path, name: str, rng: random.Random) -> list[dict]:
