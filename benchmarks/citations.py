@@ -9,9 +9,9 @@ import numpy as np
 
 from rag_attrib import ArcJsd
 from rag_attrib.core.request import Request
-from rag_attrib.guard.verifying import Inquiry
 
 from .data import gold_of_claim, gold_sentences, load
+from .judged import examined
 from .metrics import bm25, figure, table
 from .outputs import CachedScorer, arguments, cached_verifier
 
@@ -23,9 +23,8 @@ def cited(row: dict, scorer, verifier) -> list[dict]:
     """For each claim that needs evidence, or for the whole answer where only that is labelled: the gold sentences, and
     each method's, best first."""
     request = Request.parse(row["question"], row["answer"], row["sources"])
-    scored, sentences, found = scorer.score(request).claims, request.context.sentences, []
-    findings = Inquiry.of(request, verifier).findings(request.answer, scored)
-    for number, (scores, finding) in enumerate(zip(scored, findings, strict=True)):
+    sentences, found = request.context.sentences, []
+    for number, (scores, finding) in enumerate(examined(request, scorer, verifier)):
         gold = (
             gold_of_claim(row, scores.start, scores.end, sentences)
             if "claims" in row

@@ -18,12 +18,12 @@ from rag_attrib.cite import ranking
 from rag_attrib.cite.matching import Features
 from rag_attrib.core.request import Request
 from rag_attrib.gate.evidence import statement
-from rag_attrib.guard.verifying import Inquiry
 from rag_attrib.text.words import content_keys
 from training.real_documents import written_answers
 
 from .data import gold_of_claim, load
 from .documents import version
+from .judged import examined
 from .outputs import CachedScorer, arguments, cached_verifier
 
 BY_WORDS = ("new_words", "words", "pairs", "pieces", "beside", "around", "title", "code_for_prose")
@@ -94,9 +94,7 @@ def fit_read(rows: list[dict], scorer) -> dict[str, float]:
     opinions, wanted = [], []
     for row in rows:
         request = Request.parse(row["question"], row["answer"], row["sources"])
-        scored = scorer.score(request).claims
-        findings = Inquiry.of(request, cached_verifier()).findings(request.answer, scored)
-        for scores, finding in zip(scored, findings, strict=True):
+        for scores, finding in examined(request, scorer, cached_verifier()):
             gold = gold_of_claim(row, scores.start, scores.end, request.context.sentences)
             for at, own in finding.ranking.opinions(finding.needs).items() if any(gold) else ():
                 opinions.append([own[name] for name in ranking.READ])

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from rich.progress import track
 
+from rag_attrib.core.attribution import ClaimScores
 from rag_attrib.core.entailment import Entailment
 from rag_attrib.core.request import Request
 from rag_attrib.core.sources import Sources
 from rag_attrib.gate.support import Gate
 from rag_attrib.guard.claims import asserts_nothing
-from rag_attrib.guard.verifying import Inquiry
+from rag_attrib.guard.verifying import Finding, Inquiry
 
 
 class Signalled(NamedTuple):
@@ -36,10 +37,15 @@ def signalled(rows: list[dict], scorer, verifier) -> list[list[Signalled]]:
     return found
 
 
+def examined(request: Request, scorer, verifier) -> list[tuple[ClaimScores, Finding]]:
+    """For each segment of the answer."""
+    scored = scorer.score(request).claims
+    return list(zip(scored, Inquiry.of(request, verifier).findings(request.answer, scored), strict=True))
+
+
 def _claims(row: dict, request: Request, scorer, verifier) -> list[Signalled]:
-    claims, scored = [], scorer.score(request).claims
-    findings = Inquiry.of(request, verifier).findings(request.answer, scored)
-    for number, (scores, finding) in enumerate(zip(scored, findings, strict=True)):
+    claims = []
+    for number, (scores, finding) in enumerate(examined(request, scorer, verifier)):
         if not asserts_nothing(request.answer, number, finding):
             marked = any(span["start"] < scores.end and scores.start < span["end"] for span in row["unsupported_spans"])
             wrong = False if row["supported"] else marked or len(request.answer.segments) == 1 or None

@@ -5,6 +5,7 @@ Methods take turns on each row, and ratios are medians over rows. Run it on an i
 """
 
 import re
+import resource
 import subprocess
 import sys
 import time
@@ -112,19 +113,19 @@ def wait(app, guard: Guard, rate: float, row: dict) -> float:
 
 
 def beside_the_peer(guard: Guard, rows: list[dict], rate: float, few: int) -> None:
-    """The adapters and the server take only the first `few` rows."""
+    """A second check of the same sources, the adapters and the server take only the first `few` rows."""
     peers, times = {"the peer": Peer(False), "the peer in 8 bits": Peer(True)}, defaultdict(list)
     for peer in peers.values():
         peer(rows[-1])
     with in_thread(guard) as url:
         methods = {
             **peers,
-            "check": lambda row: check(guard, row),
-            "check, with the same sources again": lambda row: check(guard, row),
             "check of small talk": lambda row: check(guard, {**unseen(row), "answer": TALK[len(times["check"]) % 3]}),
             "wait, AnswerStream": partial(wait, stream, guard, rate),
+            "check": lambda row: check(guard, row),
         }
         others = {
+            "check, with the same sources again": lambda row: check(guard, row),
             "wait, LangChain chain": partial(wait, chain, guard, rate),
             "wait, LlamaIndex engine": partial(wait, engine, guard, rate),
             "wait, stream through the server": partial(wait, stream, Guard(server=url), rate),
@@ -145,7 +146,7 @@ def _ratio(times: list[float], bases: list[float]) -> str:
 
 def growth(guard: Guard, rows: list[dict], few: int) -> None:
     """More sources are other rows'. A longer answer says itself again, and each copy of a claim is read anew."""
-    times = defaultdict(list)
+    times, before = defaultdict(list), peak_gigabytes()
     for number, row in enumerate(rows[:few]):
         more = [source for other in rows[number:][:10] for source in other["sources"]]
         longer = "\n\n".join(re.sub(r"(?<=\w) (?=\w)", " " * (copy + 1), row["answer"]) for copy in range(10))
@@ -153,6 +154,11 @@ def growth(guard: Guard, rows: list[dict], few: int) -> None:
             times[name].append(check(guard, unseen({**row, **changed})))
     lines = [[name, few, f"{median(own):.1f}", _ratio(own, times[""])] for name, own in times.items() if name]
     table("At ten times the size", ["", "n", "s", "times as long"], lines)
+    print(f"The peak of memory was {before:.1f} GB before these, and {peak_gigabytes():.1f} GB after.")
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # on Linux
 
 
 def starting(few: int) -> None:
@@ -173,7 +179,7 @@ if __name__ == "__main__":
     if "starting" in options.tables:
         starting(options.few // 3)
     (default := Guard(ArcJsd(options.model))).warm_up()
+    if "growth" in options.tables:  # before the peer takes its memory
+        growth(default, chosen, options.few // 3)
     if "peer" in options.tables:
         beside_the_peer(default, chosen, options.rate, options.few)
-    if "growth" in options.tables:
-        growth(default, chosen, options.few // 3)

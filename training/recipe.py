@@ -77,7 +77,7 @@ STAGES: dict[str, list[list[Round]]] = {
         [_MIXED | {"documents": 330, "answers": 90, "ragtruth_summary": 8}, _HARD, _HARD, _HARD],
         [_LOOSE, _LONG, _LONG, _LONG, _LONG],
         [_APPLIED] * 5,
-        [_FORMS] * 4,
+        [_FORMS] * 3,
     ],
 }
 _GENERAL = ("consumer", "work", "other_languages")

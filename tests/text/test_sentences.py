@@ -30,6 +30,10 @@ def split_sentences(text):
         ("**桥很旧。** 塔很新。", ["**桥很旧。**", "塔很新。"]),
         ("It joined the party.He left it.", ["It joined the party.", "He left it."]),
         ("Use ASP.NET, .NET 8 or Math.Round to do it.", ["Use ASP.NET, .NET 8 or Math.Round to do it."]),
+        (
+            "Start it with ./serve and call Job.done?(id) later.",
+            ["Start it with ./serve and call Job.done?(id) later."],
+        ),
         ("It is old. (It is red.) It is big.", ["It is old.", "(It is red.)", "It is big."]),
         ("**桥很旧。**塔很新。**门**很红。", ["**桥很旧。**", "塔很新。", "**门**很红。"]),
         (
