@@ -18,6 +18,8 @@ from .placing import held_from
 _STEP = regex.compile(r"[\s>#*_-]*(?P<label>\p{L}{1,12} ?)?\(?(?P<number>\d\d?)\p{L}?[*_]*(?:[.):．：、]| [–—-])(?!\d)")
 _STOPPED = regex.compile(r"(?r)[\p{STerm}:：…](?:[\W\d_]|</\w+>){0,12}$")
 _LINE_GOES_ON = regex.compile(r"[^\w\n]*\w")
+_BOX_TITLE = regex.compile(r"\[!\w+\]$|(?:<details\b[^<>]*>\s*)?<summary\b")
+_QUOTE_ENDS = regex.compile(r"\n(?![ \t]*>)")
 _LONGEST_ROW = 2000
 _WORD = regex.compile(r"\w")
 
@@ -59,7 +61,8 @@ def _drop_idle_openers(answer: Answer, claims: Sequence[Claim | None], needs: li
     served: dict[int, bool] = {}
     waiting = not answer.finished
     for number, segment in reversed(list(enumerate(answer.segments))):
-        if claims[number] is None or segment.kind in ("heading", "header") or introduces(answer.clean, segment):
+        titles = segment.kind in ("heading", "header") or _BOX_TITLE.match(answer.text(number))
+        if claims[number] is None or titles or introduces(answer.clean, segment):
             kept[number] = kept[number] and served.get(number, True) and not waiting
         waiting = waiting and not kept[number]
         for other in needs[number]:
@@ -70,7 +73,7 @@ def _needs(answer: Answer) -> list[set[int]]:
     """What each segment stands under. This is wider than the outline, since a lead-in need not end in a colon."""
     found: list[set[int]] = []
     last: dict[int, int] = {}  # at each depth that is open, the latest segment
-    depth, item, lead = 0, None, None
+    depth, item, lead, box = 0, None, None, None
     for number, segment in enumerate(answer.segments):
         breaks = _gap(answer, number).count("\n")
         if breaks:
@@ -79,11 +82,20 @@ def _needs(answer: Answer) -> list[set[int]]:
             item, lead = max(last.values(), default=None), lead if breaks == 1 and not depth else None
         if number and (introduces(answer.clean, answer.segments[number - 1]) or asks(answer.text(number - 1))):
             lead = number - 1
-        found.append({at for at in (answer.parents[number], item, lead) if at is not None})
+        box = None if box is None or _leaves_box(answer, box, number) else box
+        found.append({at for at in (answer.parents[number], item, lead, box) if at is not None})
+        box = number if _BOX_TITLE.match(answer.text(number)) else box
         if breaks and depth:
             item = number  # an item's first sentence says what the rest is about
         last[depth] = number
     return found
+
+
+def _leaves_box(answer: Answer, title: int, number: int) -> bool:
+    """Whether a `> [!NOTE]` or a `<details>` ends just before this segment."""
+    if answer.text(title).startswith("["):
+        return bool(_QUOTE_ENDS.search(_gap(answer, number)))
+    return "</details>" in answer.text(number - 1) + _gap(answer, number)
 
 
 def _steps(answer: Answer, needs: list[set[int]]) -> list[range]:

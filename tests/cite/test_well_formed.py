@@ -3,6 +3,7 @@
 import re
 from html.parser import HTMLParser
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
@@ -107,3 +108,19 @@ def test_a_stream_adds_up_to_the_same_text(policy, draft, size):
     stream = AnswerStream(guard, sources=SOURCES)
     pieces = stream.gate(draft[at : at + size] for at in range(0, len(draft), size))
     assert "".join(pieces) == stream.verdict.text == guard.shows(draft)
+
+
+@pytest.mark.parametrize(
+    "box",
+    [
+        "> [!NOTE]\n> {}",
+        "<details>\n<summary>More</summary>\n\n{}\n\n</details>",
+        "<details><summary>More</summary>\n\n{}\n\n</details>",
+    ],
+)
+def test_a_box_goes_with_the_last_of_its_content(box):
+    def shown(content):
+        return ADDED.sub("", ScriptedGuard().shows(f"The hall is red.\n\n{box.format(content)}\n\nThe mill is old."))
+
+    assert shown("The toll is 99.") == f"The hall is red.\n\nThe mill is old.\n\n{DEFAULT_TRIM_NOTICE}"
+    assert box.format("The hall is red.") in shown("The hall is red. The toll is 99.")
