@@ -27,6 +27,7 @@ _RECORD = re.compile(
     r"\[?\d{2,4}[-/:]\d\d[-/:]\d\d|\**[^\W\d][\w ]{0,24}\**(?::\**|\s?=) |\[[^\]]{1,40}\]: |\[[ xX]\] "
 )
 _OPEN_END = re.compile(r"(?:[,(\-]|\b(?:the|an?|of|to|in|on|at|by|for|and|or|with|from|is|was|der|die|de|la))$")
+_LONG_LINK = re.compile(r"\[[^\]]*+\]\(\S{25}")  # it is wrapped as one word, so the line before it may be short
 SYMBOL = regex.compile(r"[\p{So}・]|\d\ufe0f?\u20e3|\d\d?、")  # it opens an item, and is a part of it
 _WIDE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 
@@ -46,7 +47,8 @@ def wraps(previous: str, line: str) -> bool:
     if _MARK.match(line) and not line[:4].isdigit():  # a number that doesn't count on, and is no year
         return previous[-1].isalpha() and bool(_OPEN_END.search(previous[-8:]))
     width = len(previous) + len(_WIDE.findall(previous))
-    return line[:1].islower() or width >= 45 or bool(_OPEN_END.search(previous[-8:]))
+    pushed = " " in previous and previous.split()[-1].islower() and previous[-1].isalpha() and _LONG_LINK.match(line)
+    return line[:1].islower() or width >= 45 or bool(pushed or _OPEN_END.search(previous[-8:]))
 
 
 class _Marks:

@@ -26,7 +26,8 @@ _ONE = (
     r"【\d[\d:, ]{0,12}(?:†[^】\n]{0,60})?】)"
     r"(?:\(https?://[^\s)]{1,300}\))?"
 )
-_MARKERS = re.compile(rf"{_ONE}(?:,? ?{_ONE}){{0,20}}", re.I)
+_RUN = rf"{_ONE}(?:,? ?{_ONE}){{0,20}}"
+_MARKERS = re.compile(rf"(?:<sup>{_RUN}</sup>){{1,20}}|{_RUN}", re.I)
 _NUMBER = re.compile(r"\d+")
 _LAST_WORD = re.compile(r"(\w*)[^\w\n]*$")
 _AFTER_STOP = re.compile(r"[^\s.][\"'”’»)*_`]*[.!?。！？।؟][\"'”’»)*_]* ?$")
@@ -107,7 +108,7 @@ def _cites(run: re.Match[str], wording: Wording) -> bool:
     defines = before.endswith("\n") and after.startswith(":")
     if defines or after.startswith(("(", "[")) or before.endswith(("\\", "]")):  # a label, a link's text, or an escape
         return False
-    if "†" in written or re.match(_MENTION, written):
+    if "†" in written or written.startswith("<sup>") or re.match(_MENTION, written):
         return True
     numbers = _NUMBER.findall(bare)
     if any(int(number) > wording.count and number in wording.words for number in numbers):

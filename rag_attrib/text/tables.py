@@ -12,6 +12,7 @@ from .segments import Segment
 
 _EDGES = {"|": r"(?<!\\)\|", "\t": r"\t", "  ": r"(?<=\S) {2,}(?=\S)", ";": r";\S", ",": r",\S"}
 _IN_MARKUP = re.compile(r"\s*(?:[-*+>{\[]|#+ |\d+[.)] )")
+_LINE = re.compile(r"(?m)^(?![-=|]*+\+[-=+|]++\r?$).*$")  # but for the rules that SQL shells draw
 _TAG = re.compile(r"<[^<>]*>")
 _FIGURE, _YEAR = re.compile(r"\d"), re.compile(r"(?<![\d.,])(?:19|20)\d\d(?![.,]?\d)")
 _LONGEST_ROW = 400
@@ -41,7 +42,7 @@ def unruled_rows(text: str) -> Iterator[Segment]:
         yield from (Segment(*row.span, "header" if number < depth else "row") for number, row in enumerate(rows))
     if "</tr>" in text.lower():
         return
-    for (mark, width), run in groupby(re.finditer(r"(?m)^.*$", text), lambda line: _shape(line[0])):
+    for (mark, width), run in groupby(_LINE.finditer(text), lambda line: _shape(line[0])):
         lines = list(run)
         enough = width > 1 and len(lines) > (1 if mark in ("|", "\t") else 2)
         if enough and _is_headed([cells(line[0], mark) for line in lines]):

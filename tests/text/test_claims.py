@@ -18,6 +18,7 @@ SOURCES = ["The bridge is red and old. It opened in 1932.", "Source 2: The hall 
                 *("【1†x】", "【4:0†a.pdf】", " (passage 2)", " (Passages 1 and 3)", " (see Source 2)", "（文档1）"),
                 *(" (Source: fees.pdf, p. 1932)", " [Source 1, p. 4]", " [cite: 1, 2]", " (Quelle: faq.md)"),
                 " [1](https://example.org/a)",
+                *("<sup>[2]</sup>", "<sup>[1]</sup><sup>[2, 3]</sup>", " <sup>[[1]](https://example.org/a)</sup>"),
             ]
         ),
         ("It is red [1] and old [2], they say.", "It is red and old, they say."),
@@ -59,6 +60,7 @@ def test_the_llms_markers_go(answer, clean):
         "| Key | Use |\n|---|---|\n| [1] | Sales |",
         "It was built in [2024].",
         "[3]",
+        "It has 40 m<sup>2</sup>.",
         "Bring proof (document: a bill from the last 3 months).",
         "You need these.\n\nDocuments:\n- 2 photos\n- Form A1",
         "It has two.\n\nSources:\n- Coal\n- Gas",

@@ -108,3 +108,17 @@ def test_markup_is_left_out_and_code_is_not(text, expected):
 @given(texts)
 def test_any_text_can_be_worded(text):
     assert all(worded.strip() for worded in read(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        ("We use\n[uvloop](https://example.org/magic/uvloop)\ninternally.", ["We use uvloop internally."]),
+        ("See Also\n[Loops](https://example.org/magic/uvloop)", ["See Also.", "Loops."]),
+        (" name | total\n------+------\n Ann  | 120\n(1 row)", ["", "name: Ann; total: 120.", "(1 row)"]),
+        ("+------+---+\n| name | n |\n+------+---+\n| Ann  | 7 |\n+------+---+", ["", "name: Ann; n: 7."]),
+    ],
+)
+def test_lines_that_a_program_laid_out_are_read_as_meant(text, read):
+    source = SourceText(text)
+    assert [source.readable(number) for number in range(len(source.segments))] == read
