@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -21,7 +22,7 @@ from ..text.literals.code import Code
 from ..text.literals.dates import Date
 from ..text.literals.lexicon import LABEL, PERCENT, PLAIN, UNITS, plain
 from ..text.literals.lookup import Lookup, has_sibling
-from ..text.literals.passage import Passage
+from ..text.literals.passage import Passage, fillings
 from ..text.literals.quantities import Amount, Quantity, implied, period
 from ..text.literals.times import Time
 from .arithmetic import Operand, Wording, balances, count_of, derive, derive_day, derive_time, spans
@@ -88,19 +89,26 @@ class LiteralCheck:
         wrong = working.unexplained(missing) + [literal for literal in asked if not self._may_echo(literal, text)]
         wrong += _miscalculated(text, amounts) if "=" in text and text not in self._sources.text else []
         wrong = [literal for literal in wrong if self._counts(literal, text)]
-        respelled = filter(None, (_respelling(literal, lookup) for literal in known[:_MOST_SEARCHES]))
+        respelled = filter(None, (_respelling(literal, lookup, amounts) for literal in known[:_MOST_SEARCHES]))
         final = any(_is_final(it, it.start in coded, it in asked) for it in wrong)
         return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)), final)
 
     def _illustrates(self, literal: Literal, fenced: bool) -> bool:
-        """Of a link in code: it is on no site of the sources', and leads nowhere, or to the user's own host.
-        Outside a block, that is the host alone."""
+        """Of a link in code: it calls an endpoint of the sources' with values of its own. Or it is on no site of
+        theirs, and leads nowhere, or to the user's own host. Outside a block, that is the host alone."""
         if not isinstance(literal, Link):
             return False
         site, users = literal.name.split(".")[-2:], self._question.has_word(literal.name)
         if len(site) == 2 and any(known.name.split(".")[-2:] == site for known in self._sources.links):
-            return False
+            return self._calls_an_endpoint(literal)
         return literal.leads_nowhere or (users and (fenced or not (literal.path or literal.user)))
+
+    def _calls_an_endpoint(self, link: Link) -> bool:
+        path, _, query = link.path.partition("?")
+        if "/" in query or not all(map(self._sources.has_word, regex.findall(r"(?:^|&)([^=&]+)", query))):
+            return False
+        own = (known for known in self._sources.links if (known.user, known.host) == (link.user, link.host))
+        return any(fillings(path, known.path.partition("?")[0]) is not None for known in own)
 
     def _is_cut_from_a_source(self, claim: str, earlier: str) -> bool:
         """A link that is longer than a claim may be arrives in pieces."""
@@ -158,7 +166,7 @@ def _miscalculated(claim: str, amounts: list[Quantity]) -> list[Quantity]:
     return [c for (a, b, c), sign in sums if not (a.sign or b.sign or balances(a, sign, b, c))]
 
 
-def _respelling(literal: Literal, lookup: Lookup) -> tuple[str, str] | None:
+def _respelling(literal: Literal, lookup: Lookup, amounts: list[Quantity]) -> tuple[str, str] | None:
     """Such as ("17:00", "5 PM"), where the evidence has the claim's literal in other digits."""
     near, written = lookup.evidence, lookup.claim[literal.start : literal.end]
     if not isinstance(literal, Time | Quantity) or not _can_be_wrong(literal, lookup.claim):
@@ -168,7 +176,8 @@ def _respelling(literal: Literal, lookup: Lookup) -> tuple[str, str] | None:
     spellings = [near.text[found.start : found.end] for found in candidates if _can_be_wrong(found, near.text)]
     equal = [text for text in spellings if lookup._replace(evidence=(alone := Passage(text))).finds(literal, alone)]
     digits = [regex.sub(r"[.,:]00?(?!\d)|\D", "", text) for text in (written, *equal)]
-    return (equal[0], written) if equal and digits[0] not in digits[1:] else None
+    wholes = (lookup.claim[a.start : b.end] for a, b in pairwise(amounts) if b.together and literal in (a, b))
+    return (equal[0], next(wholes, written)) if equal and digits[0] not in digits[1:] else None
 
 
 def _spans(found: Sequence[Literal]) -> tuple[Span, ...]:

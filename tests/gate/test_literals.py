@@ -13,6 +13,17 @@ def faults(source, claim, *more, **named):
 
 
 SAME = [
+    ("{'weight_kg': 2.5, 'timeout_ms': 5000}", "It weighs 2,500 g, and waits 5 seconds."),
+    ('{"timeoutMs":30000} Plan(trial_days=14)', "It waits 30 seconds, and is free for 2 weeks."),
+    ('{"created": 1718000000, "expiresAt": 1741185000000}', "It runs from June 10, 2024 to March 5, 2025, 2:30 PM."),
+    ("The rate is 1e-4, the cap 10_000 and the sum 1.2345e+06.", "They are 0.0001, 10,000 and $1,234,500."),
+    ("Die Frist endet am 31.03.2025.", "Die Frist endet am 31.03."),
+    ("Зарплата от 100 000 до 150 000 рублей.", "Зарплата 100 000–150 000 ₽."),
+    ("It runs at 10, 100 or 1000 Mbps.", "It supports 10/100/1000 Mbps."),
+    ("See https://acme.com/help/returns-and-\nrefunds for more.", "See https://acme.com/help/returns-and-refunds."),
+    ("See https://acme.com/gift_cards.", r"See https://acme.com/gift\_cards."),
+    ("GET https://api.acme.com/users/{id}", "```sh\ncurl https://api.acme.com/users/42\n```"),
+    ("https://api.acme.com/orders takes a status.", "Call `https://api.acme.com/orders?status=open`."),
     ("§ amount_cents: 4800, weight_kg: 2.5.", "It is $48 for 2,500 grams."),
     (r"Yield was $1 2 . 4 \%$ at $25^{\circ}\mathrm{C}$.", "It was 12.4% at 25 °C."),
     (r"We used $4 \times 10^{3}$ cells and \(1{,}200\ \mathrm{g}\).", "It took 4,000 cells and 1.2 kg."),
@@ -107,6 +118,19 @@ NO_FACTS = [
     "Use and/or pay per seat/month.",
 ]
 CHANGED = [
+    ("timeoutMs=30000", "It waits {30 minutes}."),
+    ("callsPerMinute: 120", "It lasts {2 hours}."),
+    ("created: 1718000000", "It dates from {June 12, 2024}."),
+    ("id: 1718000000", "It dates from {June 10, 2024}."),
+    ("The rate is 1e-4.", "It is {1e-5}."),
+    ("Die Frist endet am 31.03.2025.", "Die Frist endet am {31.05}."),
+    ("Зарплата от 100 000 до 150 000 рублей.", "Зарплата 100 000–{170 000 ₽}."),
+    ("It runs at 10, 100 or 1000 Mbps.", "It supports 10/100/{2500} Mbps."),
+    ("See https://acme.com/help/returns-and-\nrefunds for more.", "See {https://acme.com/help/returns-and-fees}."),
+    ("See https://acme.com/gift_cards.", r"See {https://acme.com/gift\_codes}."),
+    ("GET https://api.acme.com/users/<id>", "Call `{https://api.acme.com/teams/42}`."),
+    ("https://api.acme.com/orders takes a status.", "Call `{https://api.acme.com/orders?state=open}`."),
+    ("https://api.acme.com/orders takes a status.", "Open {https://api.acme.com/orders?status=open}."),
     (r"Yield was $12.4\%$.", "It was {$12.4}."),
     (r"Use $\frac{1}{2}$ of it.", "Use {12} of them."),
     ("See section 14 on returns.", "You have {14 days}."),
@@ -342,6 +366,7 @@ def test_a_word_for_a_weight_may_name_money_too(claim):
     [
         ("The cap is 120,000 a year.", "The cap is 120 thousand a year.", (("120,000", "120 thousand"),)),
         ("It costs $5.00.", "It costs $5.", ()),
+        ("It takes 150 minutes.", "It takes 2 hours and 30 minutes.", (("150 minutes", "2 hours and 30 minutes"),)),
         ("A pass takes one car, and lasts a year.", "It lasts 1 year.", ()),
     ],
 )

@@ -18,6 +18,7 @@ WORKED = [
     ("We did 34 of 40 tasks.", "", "That is {}%.", 85, 80, "34 ÷ 40 × 100 = 85"),
     ("It ran from 1932 to 1990.", "", "It ran for {} years.", 58, 62, "1990 − 1932 = 58"),
     ("It is 10 miles away.", "", "It is {} km away.", 16, 19, "10 ≈ 16"),
+    ("[('churn', 0.23456)]", "", "Churn is {}%.", "23.5", "23.7", "0.23456 ≈ 23.5"),
     ("Bake at 350°F.", "", "Bake at {}°C.", 177, 150, "350 ≈ 177"),
     ("It has 312 rooms.", "", "It has over {} rooms.", 300, 200, "312 ≈ 300"),
     ("Return it in 30 days.", "It came on 20 March.", "You have until {} April.", 19, 25, "03-20 + 30 = 04-19"),

@@ -82,7 +82,7 @@ _LINK = regex.compile(
     rf"(?:(?<!{_LABEL}|[.@/\\])|(?<=(?:[(<=\"']|\]: ?)//))"  # a browser follows //host too
     rf"(?:(?P<scheme>[a-zA-Z]{{2,10}}://)(?:[\w:.]{{1,64}}@)?|(?P<user>[a-zA-Z0-9][a-zA-Z0-9.+_'-]{{0,63}})@)?"
     rf"(?P<host>(?:{_LABEL}{{1,63}}+|[<{{][\w-]{{1,40}}[>}}])(?:\.{_LABEL}{{1,63}}+){{0,8}}+)(?(scheme)|(?<=\.{_LABEL}+))(?P<port>:\d{{2,5}})?"
-    rf"(?P<path>[/?#](?:{_PIECE}|\({_PIECE}{{0,80}}\)|<[\w-]{{1,40}}>|(?<=[/=])[{UNSPACED}]+)*+)?",
+    rf"(?P<path>[/?#](?:{_PIECE}|\\_|\({_PIECE}{{0,80}}\)|<[\w-]{{1,40}}>|(?<=[/=])[{UNSPACED}]+)*+)?",
     regex.V1,
 )
 _FILE_ENDINGS = (".md", ".py", ".rs", ".sh", ".zip")
@@ -90,7 +90,11 @@ _RESERVED = frozenset({"example", "test", "invalid", "local", "localhost", "inte
 _PHONE = regex.compile(
     r"(?<![\d\p{Latin}]|\d[.,:/])(?:\+ ?)?(?:\(\+?\d{1,5}\) ?|\d{1,15}+(?:[ ./–-]| - )?){1,8}(?<=\d)(?![:,]\d)"
 )
-_NO_PHONE = regex.compile(r"[1-9]\d{0,2}(?:[ .]\d{3})+|(?:\d+(?:\.\d+)?(?: ?[–/-] ?|$)){1,2}|(?:\d{1,3}\.){3}[\d/]+")
+# Large numbers, a range, a choice such as 10/100/1000, or an IP address
+_NO_PHONE = regex.compile(
+    r"(?:[1-9]\d{0,2}(?:[ .]\d{3})+(?: ?[–-] ?|$)){1,2}|(?:\d+(?:\.\d+)?(?: ?[–/-] ?|$)){1,2}"
+    r"|(?:[1-9]\d*(?:/|$))+|(?:\d{1,3}\.){3}[\d/]+"
+)
 
 
 def find_links(text: str) -> Iterator[Link]:
@@ -101,7 +105,7 @@ def find_links(text: str) -> Iterator[Link]:
         if match["scheme"] or (match["user"] and ending.isalpha()) or ending in tld_set or ending in _RESERVED:
             end = match.start("path") + len(path) if path else match.end("port" if match["port"] else "host")
             host = host.lower().removeprefix("www.") + (match["port"] or "")
-            path = regex.sub(r"/(?=[?#]|$)", "", unquote(path).replace("&amp;", "&"))
+            path = regex.sub(r"/(?=[?#]|$)", "", unquote(path).replace("&amp;", "&").replace("\\_", "_"))
             yield Link(match.start(), end, (match["user"] or "").lower(), host, path)
 
 

@@ -138,9 +138,10 @@ def _has_link(passage: Passage, link: Link, given: Callable[[str], bool]) -> boo
 
 
 def _has_written(passage: Passage, link: str) -> bool:
-    """Whatever a source has around it: a folder, the rest of a row, or a longer path."""
+    """Whatever a source has around it: a folder, the rest of a row, or a longer path. A PDF may wrap it."""
     host, slash, path = regex.sub(r"(?i)^\w+://(?:www\.)?", "", link).partition("/")
-    own = rf"(?i:{regex.escape(host)}){regex.escape((slash + path).rstrip('/'))}"
+    steps = map(regex.escape, regex.split(r"(?<=[/_-])(?=.)", (slash + path).rstrip("/")))
+    own = rf"(?i:{regex.escape(host)})" + r"(?: ?\r?\n)?".join(steps)
     return passage.search(rf"(?<![a-zA-Z0-9_-]|\w\.){own}(?![a-zA-Z0-9_=@-]|\.[a-z0-9])")
 
 

@@ -25,6 +25,7 @@ class Numeral(NamedTuple):
 
 _TOKEN = regex.compile(
     r"(?<![\d/])(?:(?P<whole>[1-9][0-9]?)[ -])?(?P<top>[1-7])/(?P<bottom>[2348]|16)(?![/.,]?[0-9])"
+    r"|(?<![\w.,])(?P<coded>[1-9](?:\.[0-9]{1,20})?e[-+]?[0-9]{1,2}|[0-9]{1,3}(?:_[0-9]{3}){1,5})(?!\w)"
     r"|(?P<digits>[1-9][0-9]{0,2}(?:(?P<mark>[,.' ])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,5}|(?:,[0-9]{2}){1,3},[0-9]{3})"
     r"(?![0-9])(?:(?!(?P=mark))[.,][0-9]{1,20})?|[0-9]{1,40}(?:[.,][0-9]{1,20})?|(?<![\w.)])\.[0-9]{1,20})"
     rf"|(?P<fraction>[¼-¾⅐-⅞])|[〇零一二两兩三四五六七八九十百千万萬亿億]"
@@ -52,6 +53,8 @@ def _tokens(text: str) -> Iterator[Numeral]:
     for match in _TOKEN.finditer(text):
         if match["digits"]:
             yield Numeral(*match.span(), *_read(match[0], match["mark"]))
+        elif match["coded"]:  # 1e-4, 10_000
+            yield Numeral(*match.span(), (float(match[0]),), min(1, float(match[0])))
         elif match["top"]:
             yield Numeral(*match.span(), (int(match["whole"] or 0) + int(match["top"]) / int(match["bottom"]),), 0.01)
         elif match["fraction"]:

@@ -90,7 +90,8 @@ class Passage:
     def amounts(self) -> set[tuple[Amount, int]]:
         """Each with its sign. The parts of dates and times are among them, but are no prices or durations."""
         parts = [Amount(day.year, UNITS["year"]) for day in self.days if day.year]
-        parts += [Amount(part, CALENDAR) for day in self.days if day.day for part in day[1:]]
+        # Without its year, "31.03." reads as a number.
+        parts += [Amount(part, CALENDAR) for _, m, d in self.days if d for part in (m, d, d + m / 100)]
         for hour, minute in {divmod(minute, 60) for time in self.times for minute in time.minutes}:
             parts += [Amount(h + minute / 100, CLOCK) for h in (hour or 24, hour % 12 or 12)]
         scales = {q.value for q in self.quantities if q.spelled and q.value in (1e3, 1e6, 1e9)}  # a table "in millions"

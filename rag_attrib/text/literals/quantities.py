@@ -60,9 +60,10 @@ class Quantity:
 _SIGN = r"(?<![\p{Latin}\d%)°+-])(?<!\d\p{L}{0,2} |%\ )[-+]"
 _LEADING = r"(?:\b[A-Z]{1,2})?\p{Sc}|\b[A-Z]{3}|\b(?:Rs|kr)\.?|百分之"
 _BEFORE = regex.compile(rf"(?r)(?P<sign>{_SIGN})?(?:(?P<unit>{_LEADING}) ?(?P<sign>-)?)?$")
-# A unit before its number: "weight_kg": 2, Price (€): 9, but not the period of "Calls per minute: 60"
+# A unit before its number: "weight_kg": 2, timeoutMs=5, Price (€): 9, but not the period of "Calls per minute: 60"
 _KEY = regex.compile(
-    r"(?r)(?<!(?:\b|_)(?:p[aeo]r|pro|al?|в)[ _]|[\p{L}/])(?P<word>\p{L}{2,20}|[\p{Sc}%])[\")]?: \"?$", regex.I
+    r"(?r)(?<!(?i:(?:\b|_)(?:p[aeo]r|pro|al?|в)[ _])|Per|/)(?:(?<!\p{L})|(?<=\p{Ll}{3})(?=\p{Lu}))"
+    r"(?P<word>\p{L}{2,20}?|[\p{Sc}%])(?:[\"')]?: |\":|=)[\"']?$"
 )
 _DESCRIBED = regex.compile(r" (?:(?P<word>\p{L}{3,30}+)[ -]?){1,4}")
 _CLAUSE_END = regex.compile(r"[;。，、\n¦\d]|[.,!?](?: |$)")
