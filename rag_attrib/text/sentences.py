@@ -32,9 +32,10 @@ _MISSED_STOP = regex.compile(
 )
 _DANGLING = regex.compile(r"(?:[\p{Pe}\p{Pf}*_~]|</\w{1,10}>)+(?= |$)|(?:\[\d{1,2}\] ?)+")
 # In any language, as in "max. 4 tablets" or "inkl. der Steuer". A number with a stop of its own opens an item.
-_ABBREVIATED = regex.compile(r"(?<=(?<![\w.])\p{L}{1,4}\. ?) ?(?:\p{Ll}{2}|\d++(?![.)] ))")
+_ABBREVIATED = regex.compile(r"(?<=(?<![\w.])\p{L}{1,4}\. ?) ?(?:\p{Ll}{2}|\p{Sc}?\d++(?![.)] ))")
 _IN_A_NAME = regex.compile(r"(?<=\.)\p{Latin}|(?<=[.?!])[/\\(]")  # as in "Socket.IO", "./run" and "empty?(list)"
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
+_WITH_ARTICLE = re.compile(r"\b(?:[ai]m|zu[mr]|vom|beim|de[mnrs]|die|das|jede[mnrs]?) \d{1,2}\. *$", re.I)
 _AFTER_ORDINAL = re.compile(
     r" *(?:Jahrhundert|Januar\b|Februar\b|März|April|Mai\b|Juni|Juli\b|August|September|Oktober|November|Dezember)"
 )
@@ -51,8 +52,9 @@ def sentences_of(work: str, block: Segment) -> Iterator[Segment]:
 
 
 def is_ordinal(text: str, at: int) -> bool:
-    """Whether the full stop before `at` is that of a German date."""
-    return bool(_ORDINAL.search(text, max(0, at - 6), at) and _AFTER_ORDINAL.match(text, at))
+    """Whether the full stop before `at` is that of a German ordinal, as in "3. Mai" or "im 2. Stock"."""
+    dated = _ORDINAL.search(text, max(0, at - 6), at) and _AFTER_ORDINAL.match(text, at)
+    return bool(dated or _WITH_ARTICLE.search(text, max(0, at - 12), at))
 
 
 def _spans(flat: str) -> list[Span]:
