@@ -32,7 +32,7 @@ _MISSED_STOP = regex.compile(
 )
 _DANGLING = regex.compile(r"(?:[\p{Pe}\p{Pf}*_~]|</\w{1,10}>)+(?= |$)|(?:\[\d{1,2}\] ?)+")
 # In any language, as in "max. 4 tablets" or "inkl. der Steuer". A number with a stop of its own opens an item.
-_ABBREVIATED = regex.compile(r"(?<=(?<![\w.])\p{L}{1,4}\. ?) ?(?:\p{Ll}{2}|\p{Sc}?\d++(?![.)] ))")
+_ABBREVIATED = regex.compile(r"(?<=(?<![\w.])(?:\p{L}{1,4}|[Aa]pp?rox)\. ?) ?(?:\p{Ll}{2}|\p{Sc}?\d++(?![.)] ))")
 _IN_A_NAME = regex.compile(r"(?<=\.)\p{Latin}|(?<=[.?!])[/\\(]")  # as in "Socket.IO", "./run" and "empty?(list)"
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
 _WITH_ARTICLE = re.compile(r"\b(?:[ai]m|zu[mr]|vom|beim|de[mnrs]|die|das|jede[mnrs]?) \d{1,2}\. *$", re.I)

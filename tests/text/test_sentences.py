@@ -35,7 +35,7 @@ def split_sentences(text):
             ["Start it with ./serve and call Job.done?(id) later."],
         ),
         ("Ab dem 4. Tag gilt Stufe 2. Es liegt im 1. Stock.", ["Ab dem 4. Tag gilt Stufe 2.", "Es liegt im 1. Stock."]),
-        ("It costs approx. $20 a day.", ["It costs approx. $20 a day."]),
+        ("It is max. $20, for approx. 3 days.", ["It is max. $20, for approx. 3 days."]),
         ("It is old. (It is red.) It is big.", ["It is old.", "(It is red.)", "It is big."]),
         ("**桥很旧。**塔很新。**门**很红。", ["**桥很旧。**", "塔很新。", "**门**很红。"]),
         (
