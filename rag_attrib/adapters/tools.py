@@ -56,6 +56,8 @@ def added_to(documents: list[Source], result: str, arguments: Any, written: str)
         return ""
     known = content_keys(str([(document.id, document.metadata) for document in documents]))
     lines = without(result, [*(document.text for document in documents), *_statements(arguments)]).splitlines()
+    phrases = [letters(value) for value in _texts(arguments) if len(value.split()) > 1]
+    lines = [line for line in lines if not any(phrase in letters(line) for phrase in phrases)]
     return "\n".join(x for x in lines if content_keys(_LABEL.sub("", x)) - known and not content_keys(x) & said)
 
 
@@ -81,10 +83,14 @@ def beside_replies(result: str, replies: list[Reply]) -> str:
 
 
 def _statements(value: Any) -> Iterator[str]:
-    if isinstance(value, str) and not _states_nothing(value):
+    return (text for text in _texts(value) if not _states_nothing(text))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
         yield value
     for part in (parts_of(value) or {}).values():
-        yield from _statements(part)
+        yield from _texts(part)
 
 
 def _states_nothing(value: str) -> bool:

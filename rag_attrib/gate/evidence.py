@@ -130,9 +130,8 @@ def excerpt(context: Context, chosen: Iterable[int], claim: str = "") -> Excerpt
         pieces += (f"({link[0]})" for link in links if link[0] not in text and _has_link(sentence.text, link["bare"]))
         start, shown = len(shown), " ".join([shown, *filter(None, pieces)])
         places[index], last = (start, len(shown)), index
-    for link in links:
-        owner = next((at for at, url in enumerate(context.urls) if _has_link(url, link["bare"].split("#")[0])), None)
-        shown += "" if owner is None else f" {_title(context, owner)} {link[0]}."
+    owners = {url: at for at, url in enumerate(context.urls) if any(_has_link(url, link["bare"]) for link in links)}
+    shown += "".join(f" {_title(context, at)} {url}." for url, at in owners.items())
     return Excerpt(shown, places)
 
 

@@ -104,11 +104,13 @@ class LiteralCheck:
         return literal.leads_nowhere or (users and (fenced or not (literal.path or literal.user)))
 
     def _calls_an_endpoint(self, link: Link) -> bool:
-        path, _, query = link.path.partition("?")
-        if "/" in query or not all(map(self._sources.has_word, regex.findall(r"(?:^|&)([^=&]+)", query))):
+        """Each word of its query is the sources' or the user's. Capitals mark no slot here, as README shows."""
+        path, _, query = link.path.lower().partition("?")
+        words = regex.findall(r"(?<![\w<{$])\p{L}\w*", query)
+        if "/" in query or not all(self._sources.has_word(word) or self._question.has_word(word) for word in words):
             return False
         own = (known for known in self._sources.links if (known.user, known.host) == (link.user, link.host))
-        return any(fillings(path, known.path.partition("?")[0]) is not None for known in own)
+        return any(fillings(path, known.path.lower().partition("?")[0]) is not None for known in own)
 
     def _is_cut_from_a_source(self, claim: str, earlier: str) -> bool:
         """A link that is longer than a claim may be arrives in pieces."""

@@ -206,7 +206,9 @@ class Evidence:
 
     def _documents(self) -> list[Source]:
         if isinstance(self.options.sources, str):
-            value = self.named_sources() or []  # of a search's whole reply, neither its query nor its own answer
+            value = self.named_sources()
+            value = (value.tolist() if hasattr(value, "tolist") else value) or []
+            # Of a search's whole reply, neither its query nor its own answer
             return [*map(as_source, entries(value.get("results", value) if isinstance(value, dict) else value))]
         if self.options.sources is not None:
             return self.chosen()

@@ -16,7 +16,7 @@ from llama_index.core.indices.base import BaseIndex
 from llama_index.core.llms import ChatMessage
 from llama_index.core.query_engine import BaseQueryEngine
 from llama_index.core.retrievers import BaseRetriever
-from llama_index.core.schema import BaseNode, NodeWithScore, TextNode
+from llama_index.core.schema import BaseNode, NodeWithScore
 from llama_index.core.workflow import Event, StopEvent
 
 from ..adapters.fields import changed, parts_of, with_parts
@@ -79,7 +79,7 @@ def plain(text: str | ChatMessage) -> str:
 def loose_text(value: Any) -> str:
     """That of a node which is from no document, and so may be an engine's sub-answer."""
     node = value.node if isinstance(value, NodeWithScore) else value
-    return node.text if isinstance(node, TextNode) and node.ref_doc_id is None else ""
+    return node.get_content() if isinstance(node, BaseNode) and node.ref_doc_id is None else ""
 
 
 def has_unknown(value: Any) -> bool:

@@ -27,7 +27,7 @@ _ONE = (
     r"(?:\(https?://[^\s)]{1,300}\))?"
 )
 _RUN = rf"{_ONE}(?:,? ?{_ONE}){{0,20}}"
-_MARKERS = re.compile(rf"(?:<sup>{_RUN}</sup>){{1,20}}|{_RUN}", re.I)
+_MARKERS = re.compile(rf"(?:<sup>(?>{_RUN})</sup>){{1,20}}|{_RUN}", re.I)
 _NUMBER = re.compile(r"\d+")
 _LAST_WORD = re.compile(r"(\w*)[^\w\n]*$")
 _AFTER_STOP = re.compile(r"[^\s.][\"'”’»)*_`]*[.!?。！？।؟][\"'”’»)*_]* ?$")
@@ -43,7 +43,7 @@ _EXPECTS_WORD = re.compile(
 _NO_SENTENCE = r"(?-i:(?!.*[a-z]{2}\.(?: [A-Z]|$)))"  # a line with a sentence in it says something
 _TITLE = re.compile(rf"{_NAME}[:：*_ ]*(?:{_ONE}[,. ]*){{0,20}}$|{_SOURCE}[*_]*[:：]{_PLACE}{_NO_SENTENCE}", re.I)
 _ENTRY = re.compile(rf"(?:[-*] )?{_ONE}|(?:[-*•]|\d\d?\.) {_PLACE}{_NO_SENTENCE}", re.I)
-_FOOTNOTE = re.compile(rf"\[\^\d\d?\]:{_NO_SENTENCE}")
+_FOOTNOTE = re.compile(r"\[\^\d\d?\]:(?!.*[a-z]{2}\.(?: |$))")  # any stop makes it a note, and no reference
 
 
 class Wording:
@@ -108,7 +108,9 @@ def _cites(run: re.Match[str], wording: Wording) -> bool:
     defines = before.endswith("\n") and after.startswith(":")
     if defines or after.startswith(("(", "[")) or before.endswith(("\\", "]")):  # a label, a link's text, or an escape
         return False
-    if "†" in written or written.startswith("<sup>") or re.match(_MENTION, written):
+    if written.startswith("<sup>"):
+        return not re.search(r"\b[^\W\d]{1,2}$", before)  # or else it is a symbol's index
+    if "†" in written or re.match(_MENTION, written):
         return True
     numbers = _NUMBER.findall(bare)
     if any(int(number) > wording.count and number in wording.words for number in numbers):

@@ -10,14 +10,18 @@ _VALUE = re.compile(
 )
 _UNIX_TIME = re.compile(
     r"(?:(?i:time|stamp|date|created|updated|modified|expires|_at|(?<![a-z])(?:start|end|dt|ts))|At)[\"']?[:=] ?"
-    r"(1[2-9]\d{8})(?:\d{3}|\.\d+)?\b"
+    r"(1[2-9]\d{8})(?:\d{3}|\.\d+)?\b|[?&][\w-]+=[\w.]*"  # a link must stay whole
 )
 
 
 def with_plain_dates(text: str) -> str:
     """Each is followed by its ISO form."""
-    text = _UNIX_TIME.sub(lambda found: found[0] + strftime(" = %Y-%m-%d %H:%M UTC", gmtime(int(found[1]))), text)
+    text = _UNIX_TIME.sub(_with_utc, text)
     return _VALUE.sub(_with_iso, text)
+
+
+def _with_utc(found: re.Match[str]) -> str:
+    return found[0] + (strftime(" = %Y-%m-%d %H:%M UTC", gmtime(int(found[1]))) if found[1] else "")
 
 
 def _with_iso(found: re.Match[str]) -> str:

@@ -35,7 +35,7 @@ _DANGLING = regex.compile(r"(?:[\p{Pe}\p{Pf}*_~]|</\w{1,10}>)+(?= |$)|(?:\[\d{1,
 _ABBREVIATED = regex.compile(r"(?<=(?<![\w.])(?:\p{L}{1,4}|[Aa]pp?rox)\. ?) ?(?:\p{Ll}{2}|\p{Sc}?\d++(?![.)] ))")
 _IN_A_NAME = regex.compile(r"(?<=\.)\p{Latin}|(?<=[.?!])[/\\(]")  # as in "Socket.IO", "./run" and "empty?(list)"
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
-_WITH_ARTICLE = re.compile(r"\b(?:[ai]m|zu[mr]|vom|beim|de[mnrs]|die|das|jede[mnrs]?) \d{1,2}\. *$", re.I)
+_WITH_ARTICLE = re.compile(r"\b(?:(?<!\bI )[ai]m|zu[mr]|vom|beim|de[mnrs]|die|das|jede[mnrs]?) \d{1,2}\. *$", re.I)
 _AFTER_ORDINAL = re.compile(
     r" *(?:Jahrhundert|Januar\b|Februar\b|März|April|Mai\b|Juni|Juli\b|August|September|Oktober|November|Dezember)"
 )

@@ -180,9 +180,14 @@ def test_a_sources_own_url_is_shown_under_its_title_if_the_claim_has_it():
         Source("Go.", "Returns", url="shop.example/r"),
     ]
     context = Context(Sources(pages))
-    assert excerpt(context, [0], "See https://shop.example/other.").text == "§ Fees: Fees are low."
-    assert excerpt(context, [0], "[Returns](https://shop.example/r#how)").text == (
-        "§ Fees: Fees are low. § Returns: https://shop.example/r#how."
+    for other in (
+        "See https://shop.example/other.",
+        "See https://shop.example/f#/free.",
+        "See [it](#free-for-30-days).",
+    ):
+        assert excerpt(context, [0], other).text == "§ Fees: Fees are low."
+    assert excerpt(context, [0], "[Returns](https://shop.example/r)").text == (
+        "§ Fees: Fees are low. § Returns: shop.example/r."
     )
 
 

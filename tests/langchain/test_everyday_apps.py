@@ -138,6 +138,13 @@ def test_labels_and_a_models_words_beside_the_documents_add_no_source(app, artif
     assert "1957" not in " ".join(texts(guard)) and "search" not in [s.title for s in guard.seen[-1].sources]
 
 
+def test_a_short_query_that_a_tool_repeats_adds_no_source(guard):
+    answered_from(
+        lambda found, query: f"Query: {query}\n{joined(found)}", BAD, guard, "agent", True, query="crash 1957"
+    )
+    assert "1957" not in " ".join(texts(guard))
+
+
 @pytest.mark.parametrize("artifact", [False, True])
 def test_what_a_later_step_adds_to_a_result_is_not_the_tools_word(artifact, guard):
     def after(state):

@@ -12,7 +12,7 @@ from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.query_engine import CustomQueryEngine, RetrieverQueryEngine
 from llama_index.core.retrievers import RecursiveRetriever
-from llama_index.core.schema import IndexNode, TextNode
+from llama_index.core.schema import Document, IndexNode, NodeWithScore, TextNode
 from llama_index.core.tools import FunctionTool
 from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, step
 from pydantic import BaseModel
@@ -44,6 +44,18 @@ def test_plain_values_in_the_store_get_what_was_shown(reply, policy, shown, guar
     _, stop, _, state = asyncio.run(run_workflow(guarded, query=QUESTION))
     assert stop.result == shown
     assert [state["history"][0].content, *state["latest"]] == [GOOD if reply == GOOD else shown] * 2
+
+
+@pytest.mark.parametrize("kind", [TextNode, Document])
+def test_a_refused_draft_does_not_leave_in_a_node(kind, refusing):
+    class App(Workflow):
+        @step
+        async def answer(self, ev: StartEvent) -> StopEvent:
+            text = Scripted(reply=BAD).complete(BRIDGE).text
+            return StopEvent(result={"answer": text, "nodes": [NodeWithScore(node=kind(text=text))]})
+
+    result = asyncio.run(run_workflow(guard_workflow(App(), refusing, sources=[BRIDGE]), query=QUESTION))[1].result
+    assert result["answer"] == DEFAULT_REFUSAL and result["nodes"][0].get_content() == ""
 
 
 class Notes(BaseModel):

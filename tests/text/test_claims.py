@@ -61,6 +61,8 @@ def test_the_llms_markers_go(answer, clean):
         "It was built in [2024].",
         "[3]",
         "It has 40 m<sup>2</sup>.",
+        "The weights W<sup>[1]</sup> come first.",
+        "It is free.\n\n[^1]: Only on Mondays. 20 euros otherwise",
         "Bring proof (document: a bill from the last 3 months).",
         "You need these.\n\nDocuments:\n- 2 photos\n- Form A1",
         "It has two.\n\nSources:\n- Coal\n- Gas",

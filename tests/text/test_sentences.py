@@ -36,6 +36,7 @@ def split_sentences(text):
         ),
         ("Ab dem 4. Tag gilt Stufe 2. Es liegt im 1. Stock.", ["Ab dem 4. Tag gilt Stufe 2.", "Es liegt im 1. Stock."]),
         ("It is max. $20, for approx. 3 days.", ["It is max. $20, for approx. 3 days."]),
+        ("I am 25. The toll is 9.", ["I am 25.", "The toll is 9."]),
         ("It is old. (It is red.) It is big.", ["It is old.", "(It is red.)", "It is big."]),
         ("**桥很旧。**塔很新。**门**很红。", ["**桥很旧。**", "塔很新。", "**门**很红。"]),
         (

@@ -116,7 +116,7 @@ class HeldEvents:
             return "" if self.withheld or (checks and says_something(text) and not turn.passes(text, stop)) else text
 
         for path, node in self._loose(value):
-            if self.withheld or like_a_sub_answer(node.text) or turn.recording.wrote(node.text):
+            if self.withheld or like_a_sub_answer(text := loose_text(node)) or turn.recording.wrote(text):
                 value = put(value, path, NodeWithScore(node=TextNode()) if hasattr(node, "score") else TextNode())
         return edited(value, edit, keep_unknown=not self.withheld)
 
@@ -127,7 +127,7 @@ class HeldEvents:
             [*turn.current, *(turn.given or ()), *turn.recording.originals(turn.recording.retrieved)] if nodes else []
         )
         known = {source.text for source in Sources.of(evidence)}
-        return [(path, node) for path, node in nodes if node.text not in known]
+        return [(path, node) for path, node in nodes if loose_text(node) not in known]
 
     def _is_source(self, text: str) -> bool:
         """Whether `text` is nothing but whole sources, which an app may show beside the answer."""
