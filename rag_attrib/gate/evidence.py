@@ -12,7 +12,7 @@ from ..core.context import Context
 from ..core.entailment import Entailment, Statement
 from ..text.claims import Answer
 from ..text.maths import plain_maths
-from ..text.outline import asks, introduces, line_depth
+from ..text.outline import asks, heading_level, introduces, line_depth
 from ..text.reprs import with_plain_dates
 from ..text.segments import MAX_SEGMENT, Span
 from ..text.verbatim import inside_fence
@@ -167,7 +167,8 @@ def statement(answer: Answer, number: int, evidence: str, question: str) -> Stat
     same_line = first > 0 and "\n" not in answer.clean[answer.segments[first - 1].end : answer.segments[first].start]
     leads = _leads(answer, first)
     follows = first and not begun and (same_line or not leads or (above != first - 1 and not _hangs(answer, first)))
-    previous = answer.text(first - 1) if follows else ""
+    heads = heading_level(answer.clean, answer.segments[first])  # "Not covered" is no word on the item above it
+    previous = answer.text(first - 1) if follows and not heads else ""
     if tokens(answer.text(number)) <= _BARE_REPLY and not leads:
         question = _answered(question)
     return Statement(evidence, question, previous, " ".join(leads + begun), _in_words(answer, number))

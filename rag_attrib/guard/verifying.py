@@ -24,6 +24,8 @@ from ..text.words import content_keys
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
 _FEW_WORDS, _SMALL_SHARE = 2, 0.35  # a sentence with no more of its words in its evidence may be talk
+# Boilerplate is all new words, so they are not counted in code. With a share of none, it would meet a lower bar.
+_NEW_IN_CODE = 0.4
 _GLANCE_TOKENS, _SURELY_TALK = 32, math.log(0.8)
 
 
@@ -103,8 +105,8 @@ class Inquiry:
             return Finding(ranking)
         evidence = self._excerpt(ranking, claim)
         literals = self._literals.check(claim.claim, evidence.text, earlier, code)
-        if code:  # whose boilerplate is all new words
-            (reading, needs), new_words = self._weakest_piece(self._verifier, claim, scores), 0.0
+        if code:
+            (reading, needs), new_words = self._weakest_piece(self._verifier, claim, scores), _NEW_IN_CODE
         else:
             evidence = with_working(evidence, literals)
             reading = self._verifier.read(claim._replace(evidence=evidence.text))

@@ -59,9 +59,9 @@ def _by_layout(text: str, segments: Sequence[Segment]) -> list[int | None]:
             if introduces(text, segment):
                 leads = [*leads[-_DEEPEST:], (depth, number)]
             continue
-        after_prose = number > 0 and previous.kind == "prose" and not (depth or _heading_level(text, previous))
+        after_prose = number > 0 and previous.kind == "prose" and not (depth or heading_level(text, previous))
         after_list, depth, opening = depth > 0, line_depth(text, segment), number
-        if level := _heading_level(text, segment):
+        if level := heading_level(text, segment):
             headings, leads = [heading for heading in headings if heading[0] < level], []
             found.append(headings[-1][1] if headings else None)
             headings.append((level, number))
@@ -108,10 +108,10 @@ def _same_paragraph(text: str, previous: Segment, segment: Segment, depth: int) 
         return segment.kind == previous.kind != "row" and segment.kind != "header"
     if gap.count("\n") > 1 or {previous.kind, segment.kind} != {"prose"} or introduces(text, previous):
         return False
-    if gap.strip(" \t\r\n>") or _OWN_NUMBER.match(text, segment.start) or _heading_level(text, segment):
+    if gap.strip(" \t\r\n>") or _OWN_NUMBER.match(text, segment.start) or heading_level(text, segment):
         return False
     line = text[max(0, previous.end - 80) : previous.end].rpartition("\n")[2].strip()
-    hangs = depth and line_depth(text, segment) >= depth and not _heading_level(text, previous)
+    hangs = depth and line_depth(text, segment) >= depth and not heading_level(text, previous)
     return bool(hangs) or wraps(line, text[segment.start : segment.end])
 
 
@@ -130,7 +130,7 @@ def _is_item(text: str, segment: Segment) -> bool:
     return segment.kind == "prose" and bool(marked or opened_block(text, segment.start) in ("li", "dd"))
 
 
-def _heading_level(text: str, segment: Segment) -> int:
+def heading_level(text: str, segment: Segment) -> int:
     if segment.kind == "heading":
         hashes = text[max(0, segment.start - 8) : segment.start].rpartition("\n")[2].count("#")
         underline = _UNDERLINED.match(text, segment.end)

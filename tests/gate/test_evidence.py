@@ -195,6 +195,12 @@ def test_a_date_as_python_prints_it_is_also_read_in_figures():
     assert evidence("due", "It is due datetime.date(2024, 5, 6)")[0].endswith("(2024, 5, 6) = 2024-05-06")
 
 
+@pytest.mark.parametrize("heading", ["### Not included", "**Not included:**"])
+def test_a_heading_is_not_read_as_a_word_on_the_section_before_it(heading):
+    answer = parse_answer(f"### Included\n- Towels\n\n{heading}\n- Parking")
+    assert statement(answer, 2, "", "").previous == "" and "Not included" in statement(answer, 3, "", "").lead
+
+
 def test_a_formula_is_read_as_plain_text_but_prices_and_variables_stay():
     assert evidence("yield", r"Yield was $9.5\%$ at $4\,^{\circ}\mathrm{C}$.")[0] == "§ Yield was 9.5% at 4 °C."
     assert evidence("costs", "It costs $5 or $10 in ${HOME}/${USER}.")[0] == "§ It costs $5 or $10 in ${HOME}/${USER}."
