@@ -104,7 +104,7 @@ class LiteralCheck:
         return literal.leads_nowhere or (users and (fenced or not (literal.path or literal.user)))
 
     def _calls_an_endpoint(self, link: Link) -> bool:
-        """Each word of its query is the sources' or the user's. Capitals mark no slot here, as README shows."""
+        """Each word of its query is the sources' or the user's. Capitals mark no slot, or /README.md would be one."""
         path, _, query = link.path.lower().partition("?")
         words = regex.findall(r"(?<![\w<{$])\p{L}\w*", query)
         if "/" in query or not all(self._sources.has_word(word) or self._question.has_word(word) for word in words):

@@ -190,16 +190,18 @@ class Evidence:
     def _metadata_of(self, documents: list[Source]) -> Iterator[Source]:
         """What the prompt shows of it, under its key, and neither a model nor the user wrote."""
         documents = [document for document in documents if document.metadata.keys() - _PLACE_KEYS]
-        prompt = self._flat(text_in(self._prompt)) if documents else ""
+        if not documents:
+            return
+        prompt, turns = self._flat(text_in(self._prompt)), self._turns()
         for document in documents:
             plain = {k: str(v) for k, v in document.metadata.items() if isinstance(v, str | int | float)}
             shown = {k: v for k, v in plain.items() if k not in _PLACE_KEYS and letters(f"{k}{v}") in prompt}
-            if lines := [f"{k}: {v}" for k, v in shown.items() if not self._was_said(v)]:
+            if lines := [f"{k}: {v}" for k, v in shown.items() if v not in turns and not self._is_a_models(v)]:
                 yield replace(document, text="\n".join(lines))
 
-    def _was_said(self, value: str) -> bool:
-        own, replies = letters(value), self._replies(value)
-        return value in self._turns() or any(own in letters(text) and own not in letters(p) for text, p in replies)
+    def _is_a_models(self, value: str) -> bool:
+        own = letters(value)
+        return any(own in letters(reply) and own not in letters(prompt) for reply, prompt in self._replies(value))
 
     def _turns(self) -> set[str]:
         return {turn for value in (self.chat, *self._values()) for turn in user_turns(value)}

@@ -123,9 +123,9 @@ class HeldEvents:
     def _loose(self, value: Any) -> list[tuple[Path, Any]]:
         """The nodes in it that are neither from a document nor evidence, so that a model may have written them."""
         turn, nodes = self._turn, [(path, leaf) for path, leaf in leaves(value) if loose_text(leaf)]
-        evidence = (
-            [*turn.current, *(turn.given or ()), *turn.recording.originals(turn.recording.retrieved)] if nodes else []
-        )
+        if not nodes:
+            return []
+        evidence = [*turn.current, *(turn.given or ()), *turn.recording.originals(turn.recording.retrieved)]
         known = {source.text for source in Sources.of(evidence)}
         return [(path, node) for path, node in nodes if loose_text(node) not in known]
 

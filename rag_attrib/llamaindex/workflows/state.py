@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -88,19 +88,16 @@ class HeldState:
 
     async def _replace(self, store: Any) -> None:
         """The steps pass their work on through the store, so we can't hold that back. It outlives the run, though."""
-        edit = self._replacing()
-        for key, value in (await _state(store)).items():
-            if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
-                await store.set(key, mended)
-
-    def _replacing(self) -> Callable[[str], str]:
-        """The shown text may hold the draft, so it is matched too. A word or two may stand in any text by chance."""
         turn, shown = self.turn, self.turn.verdict.text if self.turn.verdict else ""
         own = content_keys(turn.draft) - content_keys(turn.question)  # which an earlier attempt says in other words
         attempts = [text.strip() for text, _ in turn.recording.written if 2 * len(own & content_keys(text)) > len(own)]
+        # The shown text may hold the draft, so it is matched too. A word or two may stand in any text by chance.
         texts = sorted(filter(None, {*self._drafts(), *attempts, shown}), key=len, reverse=True)
         pattern = "|".join(re.escape(t) if says_something(t) else rf"\A\s*{re.escape(t)}\s*\Z" for t in texts)
-        return partial(re.sub, pattern, lambda _: shown)
+        edit = partial(re.sub, pattern, lambda _: shown)
+        for key, value in (await _state(store)).items():
+            if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
+                await store.set(key, mended)
 
     def _drafts(self) -> list[str]:
         """The draft, and the replies that it was made from. A step may save a reply, and return `str(response)`."""
