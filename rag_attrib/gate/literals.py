@@ -16,13 +16,13 @@ from typing import NamedTuple
 import regex
 
 from ..text.literals import grammar
-from ..text.literals.addresses import Link, Phone
+from ..text.literals.addresses import Link, Phone, resolved
 from ..text.literals.claim import Literal, in_block, in_code, in_prose
-from ..text.literals.code import Code
+from ..text.literals.code import Code, groupings
 from ..text.literals.dates import Date
 from ..text.literals.lexicon import LABEL, PERCENT, PLAIN, UNITS, plain
 from ..text.literals.lookup import Lookup, has_sibling
-from ..text.literals.passage import Passage, fillings
+from ..text.literals.passage import Passage
 from ..text.literals.quantities import Amount, Quantity, implied, period
 from ..text.literals.times import Time
 from .arithmetic import Operand, Wording, balances, count_of, derive, derive_day, derive_time, spans
@@ -32,6 +32,7 @@ Span = tuple[int, int]
 _MOST_SEARCHES = 12
 _MOST_STATED = 60
 _MOST_POINTS = 20
+_LONGEST_PHONE = 15
 _BOLD_TITLE = regex.compile(r"(?:\*\*|__)\d+\W \w")
 _IN_WORDS = (Amount(1), Amount(100, PERCENT))
 _UNBROKEN = regex.compile(r"(?r)[!-~]{200}$")
@@ -62,7 +63,7 @@ class LiteralCheck:
     """Checks claims against one request's sources. They are read only for what a claim's evidence lacks."""
 
     def __init__(self, sources: Sequence[str], question: str) -> None:
-        self._sources, self._question = Passage("\n\n".join(sources)), Passage(question)
+        self._sources, self._question = Passage("\n\n".join([*sources, *resolved(sources)])), Passage(question)
 
     def check(self, claim: str, evidence: str, earlier: str = "", code: bool = False) -> Findings:
         """`earlier` is the answer's text before the claim, less its faults: the claim may use its results.
@@ -72,11 +73,11 @@ class LiteralCheck:
         text, near = plain(claim), Passage(evidence)
         if self._is_cut_from_a_source(text, plain(earlier)):
             return Findings()
-        lookup, literals = Lookup(text, near, self._question), list(in_block(text) if code else in_prose(text))
         coded, numbering = range(len(text)) if code else in_code(text), _own_numbering(text, plain(earlier))
+        lookup = Lookup(text, near, self._question, coded, list(groupings(text)))
         literals = [
             it
-            for it in literals
+            for it in (in_block(text) if code else in_prose(text))
             if it.start not in numbering and not (it.start in coded and self._illustrates(it, code))
         ]
         amounts = [literal for literal in literals if isinstance(literal, Quantity)]
@@ -94,23 +95,16 @@ class LiteralCheck:
         return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)), final)
 
     def _illustrates(self, literal: Literal, fenced: bool) -> bool:
-        """Of a link in code: it calls an endpoint of the sources' with values of its own. Or it is on no site of
-        theirs, and leads nowhere, or to the user's own host. Outside a block, that is the host alone."""
+        """Of a link in code: it is on no site of the sources', and leads nowhere, or to the user's own host.
+
+        Outside a block, that is the host alone.
+        """
         if not isinstance(literal, Link):
             return False
         site, users = literal.name.split(".")[-2:], self._question.has_word(literal.name)
         if len(site) == 2 and any(known.name.split(".")[-2:] == site for known in self._sources.links):
-            return self._calls_an_endpoint(literal)
-        return literal.leads_nowhere or (users and (fenced or not (literal.path or literal.user)))
-
-    def _calls_an_endpoint(self, link: Link) -> bool:
-        """Each word of its query is the sources' or the user's. Capitals mark no slot, or /README.md would be one."""
-        path, _, query = link.path.lower().partition("?")
-        words = regex.findall(r"(?<![\w<{$])\p{L}\w*", query)
-        if "/" in query or not all(self._sources.has_word(word) or self._question.has_word(word) for word in words):
             return False
-        own = (known for known in self._sources.links if (known.user, known.host) == (link.user, link.host))
-        return any(fillings(path, known.path.lower().partition("?")[0]) is not None for known in own)
+        return literal.leads_nowhere or (users and (fenced or not (literal.path or literal.user)))
 
     def _is_cut_from_a_source(self, claim: str, earlier: str) -> bool:
         """A link that is longer than a claim may be arrives in pieces."""
@@ -130,14 +124,15 @@ class LiteralCheck:
         question = self._question
         if isinstance(literal, Link):
             starts = [link.start for link in question.links if link.user == literal.user and literal.host in link.host]
-        elif isinstance(literal, Phone):
+        elif isinstance(literal, Phone) and len("".join(literal.groups)) <= _LONGEST_PHONE:
             starts = [phone.start for phone in question.phones if literal.reaches(phone)]
         elif isinstance(literal, Code) and literal.kind in ("command", "flag"):
             starts = [max(0, question.text.find(literal.text))]
         else:
             return True
         own = any(grammar.OWN_DATA.search(question.text, max(0, start - 70), start) for start in starts)
-        return own or bool(grammar.DENIAL.search(claim))
+        regrouped = isinstance(literal, Phone) and not starts  # from an identifier
+        return own or regrouped or bool(grammar.DENIAL.search(claim))
 
 
 def _is_final(literal: Literal, coded: bool, asked: bool) -> bool:

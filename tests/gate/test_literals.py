@@ -22,6 +22,8 @@ SAME = [
     ("It runs at 10, 100 or 1000 Mbps.", "It supports 10/100/1000 Mbps."),
     ("See https://acme.com/help/returns-and-\nrefunds for more.", "See https://acme.com/help/returns-and-refunds."),
     ("See https://acme.com/gift_cards.", r"See https://acme.com/gift\_cards."),
+    ("See https://www.acme.com/help/returns.", "See acme.com/help."),
+    ("See acme.com/help/returns.", "See www.acme.com/help."),
     ("GET https://api.acme.com/users/{id}", "```sh\ncurl https://api.acme.com/users/42\n```"),
     ("https://api.acme.com/orders takes a status, such as open.", "Call `https://api.acme.com/orders?status=open`."),
     (
@@ -344,6 +346,55 @@ def test_a_placeholder_is_filled_from_the_question():
     assert faults(source, "Run `brix cache remove toast`.", question) == []
     assert faults(source, "See https://brix.example/track/5521.", question) == []
     assert faults(source, "See https://brix.example/track/all.", question) == ["https://brix.example/track/all"]
+
+
+@pytest.mark.parametrize("form", ["[here]({})", '![a](<{}> "A")', '<a href="{}">here</a>', "[a]: {}"])
+@pytest.mark.parametrize(
+    ("target", "sourced"),
+    [
+        *((it, True) for it in ["/pay/card", "../plans/", "/plans", "/help/faq.md", "./faq.md", "/help/fees", "/v2/a"]),
+        *((it, False) for it in ["/pay/now", "pay/now", "../now", "./now.md", "/card", "/my/account", "/plans?to=x"]),
+        ("https://acme.com/help/faq.md", True),
+        ("https://acme.com/plans", True),
+        ("https://acme.com/help/plans", False),
+    ],
+)
+def test_a_relative_link_is_a_sources_or_resolves_against_its_url(form, target, sourced):
+    texts = ["See [cards](/pay/card), [plans](../plans) and [FAQ](faq.md). GET /v2/a", "https://acme.com/help/fees"]
+    found = LiteralCheck(texts, "").check(form.format(target), "")
+    assert (bool(found.faults), found.final) == (not sourced, not sourced)
+
+
+@pytest.mark.parametrize("claim", ["Write `[text](/page)`.", "See [above](#top).", "[1]: Handbook", "Call f[i](x)."])
+def test_what_only_looks_like_a_relative_link_is_not_final(claim):
+    assert not check("Open it.", claim).final
+
+
+@pytest.mark.parametrize("joint", ["", " ", "-"])
+@pytest.mark.parametrize("theirs", ["", " ", "-"])
+@pytest.mark.parametrize(
+    "grouped",
+    [
+        "DE89 3704 0044 0532 0130 00",
+        "NL91 ABNA 0417 1643 00",
+        "4111 1111 1111 1234",
+        "SN 4417 0921 88",
+        "7K2M 9QX4 B81Z",
+    ],
+)
+def test_an_identifier_is_the_same_in_other_groups(grouped, theirs, joint):
+    source, own = f"Use ID {grouped.replace(' ', theirs)} OK?", grouped.replace(" ", joint)
+    assert faults(source, f"It is {own}.") == faults(source, f"The CODE `{own}` works.") == []
+    assert faults(source, f"It is {own[:-2]}57.")
+
+
+def test_a_part_of_a_phone_number_is_not_the_number_regrouped():
+    assert check("Call 0171 234 56 78.", "Call 0171 234 56.").final
+
+
+@pytest.mark.parametrize("grouped", ["NL91 ABNA 0417 1643 00", "4111 1111 1111 1234"])
+def test_the_users_identifier_may_be_regrouped(grouped):
+    assert faults("We refund.", f"It goes to {grouped}.", f"I paid with {grouped.replace(' ', '')}") == []
 
 
 def test_a_command_is_not_made_up_from_the_words_of_the_question():

@@ -47,7 +47,7 @@ def in_prose(text: str) -> Iterator[Literal]:
 def _is_no_name(link: Link, text: str) -> bool:
     """In code, `setup.py` and `user.id` end as a host may."""
     usual = text.startswith("www.", link.start) or link.name.endswith((".com", ".org"))
-    return bool(usual or link.user or link.path or "//" in text[link.start : link.end])
+    return bool(link.host and (usual or link.user or link.path or "//" in text[link.start : link.end]))
 
 
 def in_code(text: str) -> set[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Literal, NamedTuple
 
 import regex
@@ -53,9 +54,14 @@ _MEMBER = regex.compile(
 _MADE = regex.compile(r"\b(?P<variable>\w++) ?:?= ?(?:new |await )?(?:\w++\.)*+(?P<maker>\w++\()")
 _IDENTIFIER = regex.compile(
     r"(?<![a-zA-Z0-9]|[0-9][.,])(?:(?:v|(?<=(?i:version) ))[0-9]+(?:\.[0-9]+)+"
-    r"|(?![0-9]{1,3}(?:\.[0-9]{3})+\b)[0-9]+(?:\.[0-9]+){2,}"
-    r"|(?:[A-Z]{1,8}-){0,3}(?:[A-Z]{1,8}-|[a-zA-Z]{1,12}|[0-9]{1,8}[A-Z]{1,8}(?=[0-9]{3}))[0-9][a-zA-Z0-9]*+"
+    r"|(?![0-9]{1,3}(?:\.[0-9]{3})+\b)[0-9]+(?:\.[0-9]+){2,}|[0-9]{15,}"
+    r"|(?:[A-Z]{1,8}-){0,3}(?:[A-Z]{1,8}-|[a-zA-Z]{1,12}|[0-9]{1,8}[A-Z]{1,8}(?=[0-9][A-Z0-9]{2}))[0-9][a-zA-Z0-9]*+"
     r"(?:-[A-Z0-9]++\b|\.[0-9]++)*+)"
+)
+_GROUP = r"[a-zA-Z]{0,40}+[0-9][a-zA-Z0-9]{0,40}+"
+_GROUPED = regex.compile(
+    rf"(?<![a-zA-Z0-9]|[0-9][.,])(?:[A-Z]{{1,8}}[ -])?(?P<core>{_GROUP}(?:[ -](?:[A-Z]{{1,8}}[ -])?{_GROUP}){{0,12}}+)"
+    r"(?:[ -][A-Z]{1,8}\b)?(?![.,][0-9])"
 )
 
 
@@ -69,7 +75,7 @@ def find_in_prose(text: str) -> Iterator[Code]:
     yield from _matches(_FLAG, rest, "flag")
     yield from _matches(_SNAKE, rest, "name")
     for path in _matches(_PATH, rest, "path"):  # not the "/month" of a price
-        if regex.search(r".[/\\.].", path.text) or rest[: path.start].endswith("]("):
+        if regex.search(r".[/\\.].", path.text):
             yield path
 
 
@@ -88,6 +94,14 @@ def find_in_block(block: str) -> Iterator[Code]:
 
 def find_identifiers(text: str) -> Iterator[Code]:
     return (Code(*match.span(), "identifier", match[0]) for match in _IDENTIFIER.finditer(text))
+
+
+def groupings(text: str) -> Iterator[Code]:
+    """Long numbers and codes without the spaces and hyphens in them. Capitals at either end may be a word."""
+    for match in _GROUPED.finditer(text):
+        for start, end in product({match.start(), match.start("core")}, {match.end("core"), match.end()}):
+            if len(joined := regex.sub("[ -]", "", text[start:end])) >= 8:
+                yield Code(start, end, "identifier", joined)
 
 
 def blank(pattern: regex.Pattern[str], text: str) -> str:

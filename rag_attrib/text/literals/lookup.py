@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import regex
@@ -25,19 +25,27 @@ _STEMS = regex.compile(r"\p{Han}|\b\p{L}{4}")
 class Lookup(NamedTuple):
     """A bare number of the `evidence` may be an hour or a day of the month. The `question` fills placeholders.
 
+    A link in the `coded` part of the claim may fill them with values of its own.
     A claim that `computes` with the user's number isn't borne out by an equal amount of something else.
     """
 
     claim: str
     evidence: Passage
     question: Passage
+    coded: Container[int] = ()
+    groupings: Sequence[Code] = ()
     computes: bool = False
 
     def finds(self, literal: Literal, passage: Passage) -> bool:
+        wholes = (whole.text for whole in self.groupings if whole.start <= literal.start and literal.end <= whole.end)
+        return self._has(passage, literal) or any(_has_regrouped(passage, whole) for whole in wholes)
+
+    def _has(self, passage: Passage, literal: Literal) -> bool:
         match literal:
             case Link():
-                written = self.claim[literal.start : literal.end]
-                return _has_link(passage, literal, self.question.has_word) or _has_written(passage, written)
+                return self._has_link(passage, literal) or _has_written(
+                    passage, self.claim[literal.start : literal.end]
+                )
             case Phone():
                 return any(literal.reaches(known) for known in passage.phones)
             case Code():
@@ -49,6 +57,34 @@ class Lookup(NamedTuple):
                 bare = [q for q in near if (q.unit == PLAIN and not q.noun) or _may_be_hour(q.amounts[0], q)]
                 return not passage.minutes.union(*(on_either_clock(q.value) for q in bare)).isdisjoint(literal.minutes)
         return self._has_quantity(passage, literal) or self._has_year_in(passage, literal)
+
+    def _has_link(self, passage: Passage, link: Link) -> bool:
+        """In code, it may add a query whose words are the passage's or the user's."""
+        coded, (bare, _, query) = link.start in self.coded, link.path.partition("?")
+        words = regex.findall(r"(?<![\w<{$])\p{L}\w*", query)
+        named = coded and "/" not in query and all(passage.has_word(w) or self.question.has_word(w) for w in words)
+        for known in passage.links:
+            host = link.host or known.host
+            if not link.user and not link.path and f".{known.host}".endswith(f".{host}"):
+                return True
+            if link.user != known.user or not self._fills(host.replace(".", "/"), known.host.replace(".", "/")):
+                continue
+            paths = {known.path, known.path.partition("#")[0], regex.split("[?#]", known.path)[0]}
+            if any(self._fills(bare if named else link.path, path, coded) for path in paths):
+                return True
+            # A base address, and a path that is given apart from it.
+            rests = {bare, bare.removeprefix(known.path)} - {""} if link.host else ()
+            if any(_has_path(passage, rest, alone=True) for rest in rests):
+                return True
+        return False
+
+    def _fills(self, own: str, template: str, freely: bool = False) -> bool:
+        """Only the user's values replace capitals, or /README.md would stand for any file."""
+        filled = fillings(own, template)
+        return filled is not None and all(
+            self.question.has_word(value) or (freely and regex.search(PLACEHOLDER, slot.lower()))
+            for value, slot in filled
+        )
 
     def _has_year_in(self, passage: Passage, decade: Quantity) -> bool:
         """The 1900s may be a century, and the 40s an age."""
@@ -120,28 +156,11 @@ def _has_date(passage: Passage, date: Date, near: Passage) -> bool:
     return False
 
 
-def _has_link(passage: Passage, link: Link, given: Callable[[str], bool]) -> bool:
-    for known in passage.links:
-        if not link.user and not link.path and f".{known.host}".endswith(f".{link.host}"):
-            return True
-        filled = fillings(link.host.replace(".", "/"), known.host.replace(".", "/"))
-        if link.user != known.user or filled is None or not all(map(given, filled)):
-            continue
-        for path in {known.path, known.path.partition("#")[0], regex.split("[?#]", known.path)[0]}:
-            if (filled := fillings(link.path, path)) is not None and all(map(given, filled)):
-                return True
-        # A base address, and a path that is given apart from it.
-        rests = {link.path, link.path.removeprefix(known.path)} - {""}
-        if any(_has_path(passage, rest.partition("?")[0], alone=True) for rest in rests):
-            return True
-    return False
-
-
 def _has_written(passage: Passage, link: str) -> bool:
     """Whatever a source has around it: a folder, the rest of a row, or a longer path. A PDF may wrap it."""
-    host, slash, path = regex.sub(r"(?i)^\w+://(?:www\.)?", "", link).partition("/")
+    host, slash, path = regex.sub(r"(?i)^(?:\w+://)?(?:www\.)?(?:\.\.?/)*", "", link).partition("/")
     steps = map(regex.escape, regex.split(r"(?<=[/_-])(?=.)", (slash + path).rstrip("/")))
-    own = rf"(?i:{regex.escape(host)})" + r"(?: ?\r?\n)?".join(steps)
+    own = rf"(?i:(?:www\.)?{regex.escape(host)})" + r"(?: ?\r?\n)?".join(steps)
     return passage.search(rf"(?<![a-zA-Z0-9_-]|\w\.){own}(?![a-zA-Z0-9_=@-]|\.[a-z0-9])")
 
 
@@ -191,6 +210,11 @@ def _has_identifier(passage: Passage, identifier: str) -> bool:
         return True
     number = regex.fullmatch(r"[a-zA-Z-]+(\d{3,15})", identifier)
     return bool(number and any(q.sure and q.value == int(number[1]) for q in passage.quantities))
+
+
+def _has_regrouped(passage: Passage, joined: str) -> bool:
+    """All of it, with spaces or hyphens anywhere."""
+    return passage.search(rf"(?<![a-z0-9]|\d[ .,-](?=\d)){'[ -]?'.join(joined)}(?![a-z0-9]|[ .,-]\d)", regex.I)
 
 
 def has_sibling(passage: Passage, identifier: str) -> bool:

@@ -47,7 +47,7 @@ class Passage:
 
     @cached_property
     def links(self) -> list[Link]:
-        return list(find_links(self.text))
+        return find_links(self.text)
 
     @cached_property
     def phones(self) -> list[Phone]:
@@ -113,10 +113,10 @@ def on_either_clock(written: float) -> set[int]:
     return {(h * 60 + minute) % DAY for h in hours}
 
 
-def fillings(path: str, template: str) -> list[str] | None:
-    """What `path` puts in the placeholders of `template`, or None if they differ elsewhere."""
+def fillings(path: str, template: str) -> list[tuple[str, str]] | None:
+    """What `path` puts in each placeholder of `template`, or None if they differ elsewhere."""
     own, other = _STEPS.split(path), _STEPS.split(template)
     differing = [(a, b) for a, b in zip(own, other, strict=False) if a != b and not _VARIABLE.fullmatch(a)]
     if len(own) != len(other) or not all(_SLOT.search(b) for _, b in differing):
         return None
-    return [a for a, _ in differing if not regex.match(r"[<{:$]|[A-Z_]+$", a)]
+    return [(a, b) for a, b in differing if not regex.match(r"[<{:$]|[A-Z_]+$", a)]
