@@ -26,6 +26,8 @@ from ..messages import text_alone, text_in, with_text, without_reasoning
 from ..turn import RecordedTurn
 from .run import EARLY_STOP, HANDED, THOUGHT, WITHHELD, Run, with_verdict, without_thoughts
 
+_AGAIN = "That could not be read. Reply in the format that you were given: a Thought, and then an Action or an Answer."
+
 
 class Step:
     def __init__(self, run: Run, llm_input: list[ChatMessage], tools: Sequence[Any]) -> None:
@@ -130,8 +132,8 @@ class Step:
 
     async def _gated(self, output: AgentOutput) -> AgentOutput:
         message, made = ChatMessage("", role="assistant"), partial(AgentOutput, current_agent_name=self._run.agent.name)
-        if output.retry_messages:  # a reply that ReAct could not parse
-            retry = [ChatMessage("(unreadable reply)", role="assistant"), *output.retry_messages[1:]]
+        if output.retry_messages:  # they hold a reply that ReAct could not parse, and an error that quotes it
+            retry = [ChatMessage("(unreadable reply)", role="assistant"), ChatMessage(_AGAIN)]
             return made(response=message, retry_messages=retry)
         if output.tool_calls:
             message = message if self._reacts else without_reasoning(await self._prose(output.response))
