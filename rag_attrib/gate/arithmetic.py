@@ -138,6 +138,9 @@ def _restates(amount: Amount, step: float, operand: Operand, about: bool) -> boo
     if unit.kind == amount.unit.kind == "temperature" and not unit.fits(amount.unit):
         other = [s * value * 1.8 + 32 if "celsius" in unit.names else (s * value - 32) / 1.8 for s in (1, -1)]
         return any(abs(abs(degrees) - amount.value) <= max(0.5, min(place / 2, amount.value / 20)) for degrees in other)
+    if unit == PLAIN and not operand.noun and amount.unit.kind == "duration":  # a setting, in seconds or milliseconds
+        if any(amount.equals(Amount(value, UNITS[name])) for name in ("second", "millisecond")):
+            return True
     if converted or (unit == PLAIN and amount.unit == PERCENT and value < 1 and amount.value > 10 * value):
         value *= unit.size / amount.unit.size
     elif operand.implied:

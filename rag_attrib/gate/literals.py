@@ -87,7 +87,8 @@ class LiteralCheck:
             sourced = lookup.finds(literal, near) or lookup.finds(literal, self._sources)
             (known if sourced else asked if lookup.finds(literal, self._question) else missing).append(literal)
         working = _Working(text, near, self._sources, self._question, Passage(earlier), known + asked)
-        wrong = working.unexplained(missing) + [literal for literal in asked if not self._may_echo(literal, text)]
+        runs = any(isinstance(it, Code) and it.kind == "command" for it in literals)
+        wrong = working.unexplained(missing) + [it for it in asked if not self._may_echo(it, text, runs)]
         wrong += _miscalculated(text, amounts) if "=" in text and text not in self._sources.text else []
         wrong = [literal for literal in wrong if self._counts(literal, text)]
         respelled = filter(None, (_respelling(literal, lookup, amounts) for literal in known[:_MOST_SEARCHES]))
@@ -119,14 +120,17 @@ class LiteralCheck:
             return has_sibling(self._sources, literal.text) and not grammar.DENIAL.search(claim)
         return not literal.owner or self._sources.search(rf"\b{regex.escape(literal.owner)}")
 
-    def _may_echo(self, literal: Literal, claim: str) -> bool:
-        """People act on an address or a command, so the user's is repeated only as their own, or to deny it."""
+    def _may_echo(self, literal: Literal, claim: str, runs: bool) -> bool:
+        """People act on an address or a command, so the user's is repeated only as their own, or to deny it.
+
+        Unless the claim `runs` a command, a flag is a name like any other.
+        """
         question = self._question
         if isinstance(literal, Link):
             starts = [link.start for link in question.links if link.user == literal.user and literal.host in link.host]
         elif isinstance(literal, Phone) and len("".join(literal.groups)) <= _LONGEST_PHONE:
             starts = [phone.start for phone in question.phones if literal.reaches(phone)]
-        elif isinstance(literal, Code) and literal.kind in ("command", "flag"):
+        elif isinstance(literal, Code) and literal.kind in ("command", "flag") and runs:
             starts = [max(0, question.text.find(literal.text))]
         else:
             return True

@@ -47,7 +47,7 @@ _COMMON = regex.compile(
 _REMARK = regex.compile(r"(?<!\S)(?:#|//) [^\n]*|^ *(?:```|~~~)[^\n]*", regex.M)
 _STRING = regex.compile(r"\"[^\"\n]{0,200}\"(?! ?:)|'[^'\n]{0,200}'")
 _KEY = regex.compile(r"(?:^|[{,]|\bexport) *+(?:- )?\"?(?P<name>[a-zA-Z_][\w.-]*+)\"? ?[:=]", regex.M)
-_VARIABLE = regex.compile(r"(?<![\w$])(?P<name>[A-Z][A-Z0-9]*+_\w++)=")
+_VARIABLE = regex.compile(r"(?<![\w$])(?P<name>(?P<start>[A-Z][A-Z0-9]*+_)\w++)=")
 _MEMBER = regex.compile(
     r"\b(?P<owner>[a-zA-Z_]\w*+)(?=\.(?P<name>[a-zA-Z_]\w*+)[.(]|\((?:[^()=]{0,200}?\b(?P<name>\w++)=(?!=))++)"
 )
@@ -85,7 +85,9 @@ def find_in_block(block: str) -> Iterator[Code]:
     language, text = fence[1].lower() if fence else "", blank(_STRING, blank(_REMARK, block))
     yield from _matches(_FLAG, text, "flag")
     yield from _members(text)
-    yield from _matches(_KEY if language in _SETTINGS else _VARIABLE, text, "name")
+    yield from _matches(_KEY, text, "name") if language in _SETTINGS else ()
+    # A variable is the product's setting only if it starts as others in the sources do.
+    yield from (Code(*match.span("name"), "name", *match.group("name", "start")) for match in _VARIABLE.finditer(text))
     if language in _SHELLS:
         if regex.search(r"(?m)^ *\$ ", text):  # the other lines are output
             text = blank(regex.compile(r"(?m)^(?! *\$ ).+"), text)

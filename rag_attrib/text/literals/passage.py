@@ -102,8 +102,9 @@ class Passage:
     def search(self, pattern: str, flags: int = 0) -> bool:
         return bool(regex.search(pattern, self.text, flags))
 
-    def has_word(self, word: str, flags: int = regex.I) -> bool:
-        return self.search(rf"(?<![a-zA-Z0-9_]){regex.escape(word)}(?![a-zA-Z0-9_])", flags)
+    def has_word(self, word: str) -> bool:
+        """One that starts or ends with a joint, such as `x-`, is a piece of a name."""
+        return self.search(rf"(?<![a-z0-9_](?![_-])){regex.escape(word)}(?!(?<![_-])[a-z0-9_])", regex.I)
 
 
 def on_either_clock(written: float) -> set[int]:
