@@ -1,7 +1,7 @@
 """Guards for LangChain chains, models and agents. The gate stands at the model, and nothing is patched.
 
 Ways in          chain, model, middleware (with tools) and handler. Each makes a `gate`, with its `options`.
-One call         call where the policy gates, with repair, and watch where it doesn't
+One call         call where the policy gates, which has its draft checked and repaired, and watch where it doesn't
 What to check    evidence, from the recorder, the tools' results and the system prompt. For graphs: holdings tells
                  which to record, graphs records them, and inherited doubts what earlier runs left in the state
 No leak          listeners get the checked text alone, and exposure stops a model whose draft can't be kept in

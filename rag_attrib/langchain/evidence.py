@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from asyncio import InvalidStateError
 from collections.abc import Iterable, Iterator
@@ -22,6 +23,7 @@ from ..adapters.fixed import draws_on, models_words, mostly_written, without
 from ..adapters.question import question_in
 from ..adapters.written import Reply, appears_in, letters
 from ..core.sources import Source, Sources, as_source
+from ..core.verdict import Status, Verdict
 from ..errors import InputError, SetupError
 from . import _private
 from .inherited import Held, Inherited
@@ -43,6 +45,8 @@ from .recorder import Generation, Recorder, state_of
 from .results import by_turn, searched, unique
 from .system import fillings, fixed
 
+logger = logging.getLogger("rag_attrib")
+
 _THREAD_KEYS = ("thread_id", "session_id")
 _FRAMEWORK_KEYS = ("langgraph_", "checkpoint_", "ls_", "lc_", "thread_id")
 _CONTEXT_KEYS = ("context", "documents", "docs")  # where LangChain's own prompts and graphs keep what was retrieved
@@ -57,13 +61,26 @@ _INHERITED = (
     "The answer rests on text that an earlier run left in the graph's state, and a model may have written it there. "
     'If that key holds only true sources, name it: sources="context". Or retrieve them again in each run.'
 )
+_MAYBE_STORED = (
+    "An answer failed that drew on prompt text which may have come from the graph's store, and so is no evidence. "
+    "If that text is yours, keep it in a constant of the node's module, or pass it as Guard(facts=...). If it is a "
+    "search's, call store.as_retriever().invoke(query) in place of similarity_search."
+)
+_NO_DOCUMENTS = (
+    'No documents were found to check the answer against. Name them: sources="context" for a key of the input or the '
+    "graph's state, or sources= a list or a function. Or guard the whole chain with guard_chain, and let it search "
+    "through a retriever: store.as_retriever().invoke(query) in place of store.similarity_search(query)."
+)
 
 
 class Evidence:
-    """`own` records the guarded work, and `outer` what the app does around it, if that is seen."""
+    """`own` records the guarded work, and `outer` what the app does around it. `root` is the run that called it."""
 
-    def __init__(self, options: Options, given: Any, config: RunnableConfig, own: Recorder, outer: Recorder | None):
-        self.options, self.given, self._config, self.own, self.outer = options, given, config, own, outer or Recorder()
+    def __init__(
+        self, options: Options, given: Any, config: RunnableConfig, own: Recorder, outer: Any, root: Any = None
+    ) -> None:
+        self.options, self.given, self._config, self.own, self._root = options, given, config, own, root
+        self.outer: Recorder = outer or Recorder()
         self.output: Any = None  # the draft, as far as it is written
         self.reader: Generation | None = None  # the LLM call that wrote it, where `own` sees other requests too
         self.remembered: list[str] = []  # what a memory put into the chain: the user's words, or a model's
@@ -81,13 +98,13 @@ class Evidence:
         with suppress(RuntimeError, KeyError, AttributeError):  # outside a graph
             self._settings.append(get_runtime().context)
 
-    def trace(self, root: Any = None) -> dict[str, Any]:
+    def trace(self) -> dict[str, Any]:
         """`run_id` is that of the outermost run that is known, which is the `root` where no guard is around."""
         metadata = self._config.get("metadata") or {}
         settings = {**metadata, **self._config.get("configurable", {})}
         own = {key: value for key, value in metadata.items() if not str(key).startswith(_FRAMEWORK_KEYS)}
         return {
-            "run_id": self.outer.root or root or self._parent or self.own.root,
+            "run_id": self.outer.root or self._root or self._parent or self.own.root,
             "thread_id": next((settings[key] for key in _THREAD_KEYS if settings.get(key) is not None), None),
             "metadata": {**self.options.metadata, **own},
         }
@@ -151,14 +168,35 @@ class Evidence:
             raise SetupError(_INHERITED)
         return notes
 
-    def rests_on_unplaced_text(self, answer: str) -> bool:
+    def lacks_key(self) -> bool:
+        return isinstance(self.options.sources, str) and self._named_sources() is None
+
+    def require_key(self) -> None:
+        if not self.options.may_search and self.lacks_key():
+            places = "the graph's state nor the prompt" if self.options.is_model else "the input nor the output"
+            raise SetupError(f"sources={self.options.sources!r} is a key of neither {places}.")
+
+    def require_documents(self, verdict: Verdict, answer: str) -> None:
+        """Tell an answer that its sources don't bear out from one whose sources we did not find."""
+        unsourced = verdict.status == Status.NO_SOURCES
+        if verdict.passed or not (verdict.claims or unsourced):
+            return
+        if self._last and self._last.own_texts is not None and self._rests_on_unplaced_text(answer):
+            logger.warning(_MAYBE_STORED)
+        if self.looked():
+            return
+        if (self.options.is_model and unsourced) or self._rests_on_unplaced_text(answer):
+            raise SetupError(_NO_DOCUMENTS)
+        logger.warning("Only the system prompt and facts= were evidence. %s", _NO_DOCUMENTS)
+
+    def _rests_on_unplaced_text(self, answer: str) -> bool:
         """Whether `answer` was drawn from text in the prompt that is neither evidence nor the user's."""
         given = [self.chat if self.options.is_model else self.given, [user_turns(value) for value in self._values()]]
         knows_user = self.state or not self.options.is_model  # otherwise all in the user's role may be the user's
         prompt = text_in(m for m in self._prompt if is_system(m) or (knows_user and is_users(m)))
         return draws_on(answer, without(prompt, [*fillings(given), *(source.text for source in self.sources())]))
 
-    def named_sources(self) -> Any:
+    def _named_sources(self) -> Any:
         """What stands under the key that `sources=` names."""
         values = self._values() if self.options.is_model else [self.output, self.given, *self._outputs()]
         key = str(self.options.sources)
@@ -189,26 +227,23 @@ class Evidence:
 
     def _metadata_of(self, documents: list[Source]) -> Iterator[Source]:
         """What the prompt shows of it, under its key, and neither a model nor the user wrote."""
-        documents = [document for document in documents if document.metadata.keys() - _PLACE_KEYS]
-        if not documents:
-            return
-        prompt, turns = self._flat(text_in(self._prompt)), self._turns()
+        prompt = self._flat(text_in(self._prompt))
         for document in documents:
             plain = {k: str(v) for k, v in document.metadata.items() if isinstance(v, str | int | float)}
             shown = {k: v for k, v in plain.items() if k not in _PLACE_KEYS and letters(f"{k}{v}") in prompt}
-            if lines := [f"{k}: {v}" for k, v in shown.items() if v not in turns and not self._is_a_models(v)]:
+            if lines := [f"{k}: {v}" for k, v in shown.items() if not self._is_said(v)]:
                 yield replace(document, text="\n".join(lines))
 
-    def _is_a_models(self, value: str) -> bool:
-        own = letters(value)
-        return any(own in letters(reply) and own not in letters(prompt) for reply, prompt in self._replies(value))
+    def _is_said(self, value: str) -> bool:
+        own, replies = letters(value), self._replies(value)
+        return value in self._turns() or any(own in letters(r) and own not in letters(prompt) for r, prompt in replies)
 
     def _turns(self) -> set[str]:
         return {turn for value in (self.chat, *self._values()) for turn in user_turns(value)}
 
     def _documents(self) -> list[Source]:
         if isinstance(self.options.sources, str):
-            value = self.named_sources()
+            value = self._named_sources()
             value = (value.tolist() if hasattr(value, "tolist") else value) or []
             # Of a search's whole reply, neither its query nor its own answer
             return [*map(as_source, entries(value.get("results", value) if isinstance(value, dict) else value))]

@@ -11,6 +11,7 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.documents import Document
+from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.runnables.history import RunnableWithMessageHistory
@@ -114,7 +115,11 @@ class ExposureCheck(Recorder):
             raise _private.FRAMEWORK.error("The installed LangChain starts a model in an unknown way")
         if not any(isinstance(h, ExposureCheck) and h.number > self.number for h in manager.handlers):
             self._require_unexposed(manager.handlers)
-        super().on_chat_model_start(serialized, messages, **event)
+        caller = _private.starter(BaseLanguageModel)
+        call = (caller["self"], {"stop": caller.get("stop"), **caller.get("kwargs", {})}) if caller else None
+        super().on_chat_model_start(serialized, messages, call=call, **event)
+        if self.draft and not self.run_of(event["run_id"]).retrieval:
+            self.draft.evidence.sources()  # they are read while the LLM writes
 
     def _require_unexposed(self, handlers: list[Any]) -> None:
         """The guarded code may read its own stream, and count tokens with one of LangChain's context managers."""

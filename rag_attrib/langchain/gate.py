@@ -13,6 +13,7 @@ from langchain_core.runnables.utils import ConfigurableFieldSpec
 
 from ..runtime import off_loop
 from .call import Call
+from .listeners import asend, send
 from .watch import Watch
 
 _END = object()
@@ -77,7 +78,7 @@ class Gate(RunnableSerializable[Any, Any]):
         try:
             for chunk in self._drafted(call, kwargs):
                 shown = call.release(call.stream.feed(call.add(chunk)))
-                call.send()
+                send(call.listeners)
                 yield from self._wrapped(shown)
             shown = call.finish()
         except GeneratorExit:
@@ -85,7 +86,7 @@ class Gate(RunnableSerializable[Any, Any]):
             raise
         finally:
             call.end()
-            call.send()
+            send(call.listeners)
         yield from self._wrapped(shown, verdict=call.verdict)
 
     async def _arun(self, streams: bool, root: Any, kwargs: Any, given: Any, config: RunnableConfig) -> Any:
@@ -95,7 +96,7 @@ class Gate(RunnableSerializable[Any, Any]):
             async with aclosing(self._adrafted(call, kwargs)) as chunks:
                 async for chunk in chunks:
                     shown = call.release(await call.stream.afeed(call.add(chunk)))
-                    await call.asend()
+                    await asend(call.listeners)
                     for output in self._wrapped(shown):
                         yield output
             shown = await off_loop(call.finish)
@@ -104,7 +105,7 @@ class Gate(RunnableSerializable[Any, Any]):
             raise
         finally:
             call.end()
-            await call.asend()
+            await asend(call.listeners)
         for output in self._wrapped(shown, verdict=call.verdict):
             yield output
 

@@ -40,7 +40,6 @@ class Inherited:
     def __init__(self, state: Any) -> None:
         self._noted = {k: v for m in chat_in(state) for k, v in m.response_metadata.get(SOUND_KEY, {}).items()}
         self._doubted: list[Reply] = []
-        self._unknown: list[Reply] = []  # those of them of which there is no note
 
     def is_sound(self, held: Held) -> bool | None:
         """None if that is unknown. An id is a sign that a document came from a store."""
@@ -50,18 +49,17 @@ class Inherited:
     def doubt(self, states: Iterable[Mapping[str, Any]], guard: Guard) -> None:
         found = [(_text(held), self.is_sound(held)) for state in states for held in _unchecked_in(state)]
         quotable = " ".join(text for text, sound in found if sound)  # an earlier answer's prompt had these
-        for text, sound in found:
-            if not sound and unmarked(text, guard) == text:  # markers show an answer that was checked
-                self._doubted.append((text, quotable))
-                self._unknown += [(text, quotable)] if sound is None else []
+        # Markers show an answer that was checked.
+        self._doubted = [(text, quotable) for text, sound in found if not sound and unmarked(text, guard) == text]
 
     def replies(self, held: Held) -> list[Reply]:
         return [] if not self._doubted or self.is_sound(held) else self._doubted
 
     def unknown(self, all_held: list[Held]) -> str:
         """What these have from earlier runs, where nobody saw who wrote it."""
-        undecided = [_text(held) for held in all_held if self._unknown and self.is_sound(held) is None]
-        return " ".join(words for text in undecided for words in models_words(text, self._unknown))
+        unnoted = [reply for reply in self._doubted if self.is_sound(reply[0]) is None]
+        undecided = [_text(held) for held in all_held if unnoted and self.is_sound(held) is None]
+        return " ".join(words for text in undecided for words in models_words(text, unnoted))
 
     def note(self, all_held: list[Held], replies: list[Reply]) -> dict[str, bool]:
         """Take in this run's `replies`. Returns what a later run in another process could not tell by itself."""

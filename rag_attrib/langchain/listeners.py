@@ -5,7 +5,7 @@ The guarded work runs with stand-ins for them. Tracers and usage counters go on 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from langchain_core.tracers.base import AsyncBaseTracer, BaseTracer
 
 from ..adapters.written import repeats
 from . import _private
-from .recorder import Recorder, context_for, handlers_of, rebuilt
+from .recorder import Recorder, handlers_of, rebuilt, recorded
 from .replies import in_place_of
 
 Event = tuple[Any, str, tuple[Any, ...], dict[str, Any]]  # a handler, its method, what it is told, and the run
@@ -86,29 +86,25 @@ class Relay(BaseCallbackHandler):
 
 
 class Listeners:
-    """Those of one gated call. `config` and `context` are what the guarded work runs with.
+    """Those of one gated call. Its work runs with `config` in `context`, and streams get the `relayed` events."""
 
-    A call that is `nested` in its own chain's leaves all listeners to that one.
-    """
-
-    def __init__(self, config: RunnableConfig, recorder: Recorder, relayed: tuple[str, ...], nested: bool = False):
+    def __init__(self, config: RunnableConfig, recorder: Recorder, relayed: tuple[str, ...]) -> None:
         handlers, hooks = handlers_of(config.get("callbacks")), _private.hook_variables()
         self.recorder, self.streams = recorder, [handler for handler in handlers if _private.is_stream(handler)]
         self._around = config
         self._started: dict[str, Any] | None = None  # the run that streams get the text in
-        self._due: list[Event] = []
+        self.due: list[Event] = []
         self._held: list[Event] = []
         self._takers: dict[int, tuple[Any, dict[str, Any]]] = {}  # for each handler, its last LLM run
         hooked = {hook: handler for hook in hooks if (handler := hook.get(None))}
         stand_ins: dict[int, Any] = {id(h): Muted(h, self) for h in (*handlers, *hooked.values()) if takes_tokens(h)}
         stand_ins |= {id(handler): Relay(handler, self, relayed) for handler in self.streams}
-        own = [recorder, _private.Tap()] if self.streams else [recorder]
-        callbacks = rebuilt(config.get("callbacks"), lambda all_: [*own, *(stand_ins.get(id(h), h) for h in all_)])
+        taps = [_private.Tap()] if self.streams else []
+        callbacks = rebuilt(config.get("callbacks"), lambda all_: [*taps, *(stand_ins.get(id(h), h) for h in all_)])
         stream = _private.find(_private.STREAM_KEY)  # by which a graph within would send its state to the one around
         configurable = {key: value for key, value in config.get("configurable", {}).items() if key != stream}
-        self.config: RunnableConfig = {**config, "callbacks": callbacks, "configurable": configurable}
-        self.context = context_for(self.config, None if nested else recorder)
-        self.context.run(_nearest.set, _nearest.get() if nested else self)
+        self.config, self.context = recorded({**config, "callbacks": callbacks, "configurable": configurable}, recorder)
+        self.context.run(_nearest.set, self)
         for hook, handler in hooked.items():
             self.context.run(hook.set, stand_ins.get(id(handler), handler))
 
@@ -122,7 +118,7 @@ class Listeners:
         """Give all a piece of checked text. Streams get it in a run that is named and tagged as the last model's."""
         token = ChatGenerationChunk(message=chunk)
         for handler, run in list(self._takers.values()):
-            self._due.append((handler, "on_llm_new_token", (str(chunk.text),), {"chunk": token, **run}))
+            self.due.append((handler, "on_llm_new_token", (str(chunk.text),), {"chunk": token, **run}))
         if question and self.streams and self._started is None:
             real: Any = next((generation.event for generation in reversed(self.recorder.answers())), {})
             parent = getattr(self._around.get("callbacks"), "parent_run_id", None)
@@ -133,7 +129,7 @@ class Listeners:
         self._tell("on_llm_new_token", str(chunk.text), chunk=token)
 
     def _tell(self, name: str, /, *told: Any, **more: Any) -> None:
-        self._due += [
+        self.due += [
             (handler, name, told, {**(self._started or {}), **more}) for handler in self.streams if self._started
         ]
 
@@ -149,21 +145,21 @@ class Listeners:
                 value = list({id(d): d for _, originals in found for d in originals}.values())
             elif shown and run["run_id"] == last:
                 value = _with_reply(value, shown)
-            self._due.append((handler, name, (*told, ends[name](value) if name in ends else value), run))
+            self.due.append((handler, name, (*told, ends[name](value) if name in ends else value), run))
         if shown:
             self._tell("on_llm_end", LLMResult(generations=[[ChatGeneration(message=shown)]]))
 
-    def _taken(self) -> Iterator[Event]:
-        while self._due:
-            yield self._due.pop(0)
 
-    def send(self) -> None:
-        for handler, name, told, run in self._taken():
-            handle_event([handler], name, None, *told, **run)
+def send(listeners: Listeners | None) -> None:
+    while listeners and listeners.due:
+        handler, name, told, run = listeners.due.pop(0)
+        handle_event([handler], name, None, *told, **run)
 
-    async def asend(self) -> None:
-        for handler, name, told, run in self._taken():
-            await ahandle_event([handler], name, None, *told, **run)
+
+async def asend(listeners: Listeners | None) -> None:
+    while listeners and listeners.due:
+        handler, name, told, run = listeners.due.pop(0)
+        await ahandle_event([handler], name, None, *told, **run)
 
 
 def _with_reply(result: LLMResult, shown: AIMessage) -> LLMResult:

@@ -12,7 +12,6 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.documents import Document
-from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
@@ -58,7 +57,7 @@ class Generation:
     event: dict[str, Any]  # what callbacks were told of its start
     state: dict[str, Any]  # of the graph around it
     own_texts: set[str] | None  # all that may be fixed in its prompt, where that graph has a store
-    call: tuple[Any, dict[str, Any]] | None = None  # the model and its options, where the policy repairs
+    call: tuple[Any, dict[str, Any]] | None = None  # the model and its options, for a repair
     text: str = ""  # so far, while it streams
     reply: Any = None  # the message, or a text model's string, once it is whole
     reasons_apart: bool = False  # whether the provider sent reasoning in a field or block of its own
@@ -69,18 +68,16 @@ class Generation:
 
 
 class Recorder(BaseCallbackHandler):
-    """`when_prompted` is called as an LLM starts to write from the evidence, and `when_writing` with each token."""
+    """`when_writing` is called with each token."""
 
     run_inline = True
 
     def __init__(self, root: UUID | None = None) -> None:
         self.root, self.number = root, next(_numbers)
-        self.call: Any = None  # the gated one that it belongs to
+        self.draft: Any = None  # that of the gate which it belongs to
         self.model: Any = None  # the agent's
         self.missed: dict[str, Any] = {}  # a graph's state, if its nodes had run unseen before this was made
         self.starts: dict[str, Callable[[], Any]] = {}  # the checkpoints that graphs began from
-        self.repairs = False  # whether a model may have to be asked again
-        self.when_prompted: Callable[[], object] | None = None
         self.when_writing: Callable[[Generation, str], object] | None = None
         self._runs: dict[UUID | None, Run] = {}
         self._generations: dict[UUID, Generation] = {}
@@ -153,13 +150,9 @@ class Recorder(BaseCallbackHandler):
         name, config = (event.get("metadata") or {}).get("ls_model_name"), var_child_runnable_config.get()
         model, run = model_key(serialized, event.get("invocation_params"), name), self._enter(**event)
         graph = state_of(config), texts_beside_a_store(_private.graph_run(config))
-        generation = Generation(messages[0], run, model, {**event, "serialized": serialized}, *graph)
-        self._generations[event["run_id"]] = generation
+        told, call = {**event, "serialized": serialized}, event.get("call")
+        self._generations[event["run_id"]] = Generation(messages[0], run, model, told, *graph, call)
         self.starts = self.starts or _private.start_of(_private.graph_run(config))
-        if self.repairs and (caller := _private.starter(BaseLanguageModel)):
-            generation.call = caller["self"], {"stop": caller.get("stop"), **caller.get("kwargs", {})}
-        if self.when_prompted and not run.retrieval:
-            self.when_prompted()
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: UUID, **_: Any) -> None:
         if generation := self._generations.get(run_id):
@@ -236,13 +229,14 @@ def state_of(config: RunnableConfig | None) -> dict[str, Any]:
     return {**state, **fields_of(_private.node_input(config))}
 
 
-def context_for(config: RunnableConfig, recorder: Recorder | None) -> Context:
-    """Bindings merge the context's callbacks back in, so the context must hold the same ones as the config."""
-    context = copy_context()
-    if isinstance(config.get("callbacks"), BaseCallbackManager):  # two lists would be joined, not merged
+def recorded(config: RunnableConfig, *recorders: Recorder) -> tuple[RunnableConfig, Context]:
+    """What work has to run with for `recorders` to see it. Bindings merge the context's callbacks back in."""
+    callbacks = rebuilt(config.get("callbacks"), lambda all_: [*(r for r in recorders if r not in all_), *all_])
+    config, context = {**config, "callbacks": callbacks}, copy_context()
+    if isinstance(callbacks, BaseCallbackManager):  # two lists would be joined, not merged
         context.run(var_child_runnable_config.set, {**config, "run_id": None, "run_name": None})  # type: ignore[arg-type]
-    context.run(current.set, recorder or current.get())
-    return context
+    context.run(current.set, recorders[0])
+    return config, context
 
 
 def unrecorded() -> Context:

@@ -16,7 +16,7 @@ from langchain_core.tools import ToolException
 from ..adapters.fields import map_parts
 from ..adapters.tools import HIDDEN_ERROR, beside_replies, echoes
 from ..adapters.turn import Turn
-from ..adapters.watching import harmless, repairs
+from ..adapters.watching import harmless
 from ..adapters.written import is_written, letters
 from ..core.verdict import METADATA_KEY
 from ..errors import SetupError
@@ -28,12 +28,13 @@ from .graphs import enclosing
 from .listeners import Listeners
 from .messages import chat_in
 from .options import Options
-from .recorder import Recorder, context_for, rebuilt
+from .recorder import Recorder, recorded
 from .repair import NO_MODEL, Repair
 from .results import behind, read_by, record, unique
 
 logger = logging.getLogger("rag_attrib")
 
+_RELAYED = ("on_tool", "on_retriever", "on_custom_event")
 _NOTHING_READ = (
     "A model wrote the result of the tool %r, and no documents were seen that it read. "
     "If the tool searches, call store.as_retriever().invoke(query) in place of store.similarity_search(query)."
@@ -50,19 +51,12 @@ class ToolCall(Turn):
         with harmless(options.guard):
             trace = Trace.of(**self._around.trace())
         super().__init__(options.guard, asked, trace)
-        self._listeners: Listeners | None = None
         self._result: Any = None
         self._shown: AIMessage | None = None  # if a model wrote the result
-        recorder.repairs = repairs(self.guard)
-        if self.guard.gates:
-            self._listeners = Listeners(config, recorder, ("on_tool", "on_retriever", "on_custom_event"))
-            self._inner, self.context = self._listeners.config, self._listeners.context
-        else:  # nothing is written into the result, so the agent's recorder must follow the tool onto any thread
-            callbacks = rebuilt(
-                config.get("callbacks"), lambda all_: [*{recorder, self._around.outer} - {*all_}, *all_]
-            )
-            self._inner = {**config, "callbacks": callbacks}
-            self.context = context_for(self._inner, recorder)
+        self.held = held = Listeners(config, recorder, _RELAYED) if self.guard.gates else None
+        # Where nothing is written into the result, the agent's recorder must follow the tool onto any thread.
+        inner = (held.config, held.context) if held else recorded(config, recorder, self._around.outer)
+        self._inner, self.context = inner
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -86,12 +80,11 @@ class ToolCall(Turn):
             result = self._result = self._checked(result)
         return result
 
-    def end(self) -> Listeners | None:
-        if self._listeners:
+    def end(self) -> None:
+        if self.held:
             if self._shown:
-                self._listeners.show(AIMessageChunk(content=str(self._shown.text)))
-            self._listeners.end(self._shown, on_tool_end=lambda _: self._result, on_tool_error=self._fit_error)
-        return self._listeners
+                self.held.show(AIMessageChunk(content=str(self._shown.text)))
+            self.held.end(self._shown, on_tool_end=lambda _: self._result, on_tool_error=self._fit_error)
 
     def _fit_error(self, error: BaseException) -> BaseException:
         return ToolException(HIDDEN_ERROR) if quotes_a_model(error, self._recorder) else error

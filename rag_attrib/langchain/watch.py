@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import threading
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from typing import Any
@@ -23,18 +22,18 @@ from .evidence import Evidence
 from .graphs import enclosing
 from .messages import chat_in
 from .options import Options
-from .recorder import Generation, Recorder, context_for, rebuilt
+from .recorder import Generation, Recorder, recorded
 from .results import note
 
 
-def feed_tokens(stream: AnswerStream, evidence: Evidence, gates: Sized = ()) -> Callable[[Generation, str], None]:
-    """Lets `stream` check ahead where tokens go to a callback alone, unless `gates` within do. A model that rewrites
-    the question has no evidence yet. To feed the wrong one costs only time: the whole answer is given at the end."""
+def feed_tokens(stream: AnswerStream, evidence: Evidence) -> Callable[[Generation, str], None]:
+    """Lets `stream` check ahead where tokens go to a callback alone. A model that rewrites the question has no
+    evidence yet. To feed the wrong one costs only time: the whole answer is given at the end."""
     fed: list[Generation] = []
 
     def feed(generation: Generation, text: str) -> None:
         has_evidence = evidence.options.is_model or evidence.options.sources or fed or evidence.own.retrievals()
-        if has_evidence and not (fed or gates or generation.run.retrieval):
+        if has_evidence and not (fed or generation.run.retrieval):
             fed.append(generation)
         if generation in fed:
             stream.feed(text)
@@ -45,14 +44,13 @@ def feed_tokens(stream: AnswerStream, evidence: Evidence, gates: Sized = ()) -> 
 class Watch:
     """It has the methods of a gated `Call`. None of them raises: a fault gives a verdict that says so."""
 
-    hiding = nullcontext
+    hiding, listeners = nullcontext, None
 
     def __init__(self, options: Options, given: Any, config: RunnableConfig, streams: bool, on_loop: bool) -> None:
         self.options, self.given, self.in_pieces, self._flags = options, given, streams, not defers(options.guard)
         marks = self._flags and options.is_model and not streams
         own = (_AsyncMarker if on_loop else _Marker)(self) if marks else Recorder()
-        self.config: RunnableConfig = {**config, "callbacks": rebuilt(config.get("callbacks"), lambda h: [own, *h])}
-        self.context = context_for(self.config, own)
+        self.config, self.context = recorded(config, own)
         self.evidence = evidence = Evidence(options, given, config, own, enclosing(config))
         self.stream = AnswerStream(options.guard, question=evidence.question, sources=evidence.sources)
         if self._flags and not streams and not options.form:
@@ -96,11 +94,6 @@ class Watch:
     def end(self) -> None:
         """Nothing is held from any listener."""
 
-    send = end
-
-    async def asend(self) -> None:
-        pass
-
     def flagged(self, output: Any) -> Any:
         """`output`, with the verdict in its message's metadata under "flag"."""
         answer = outputs.find_answer(output, self.options.answer_key)
@@ -130,15 +123,13 @@ class Watch:
 
     def _draft(self, output: Any) -> str | None:
         """None where the model calls a tool, and so has not answered yet."""
-        answer = outputs.find_answer(output, self.options.answer_key)
-        if filled := outputs.filled(self.options.form, output if answer is None else answer):
+        if filled := outputs.filled(self.options.form, output):
             return filled.text
+        answer = outputs.find_answer(output, self.options.answer_key)
         if (answer := next(iter(chat_in(output)[-1:]), None) if answer is None else answer) is not None:
             return None if outputs.calls_tools(answer) else outputs.text_of(answer)
         if written := self.evidence.own.answers():
             return written[-1].text
-        if fields := outputs.fields_of(output):
-            return json.dumps(dict(fields), ensure_ascii=False, default=str)
         raise SetupError(f"No answer to check was found in the output, a {type(output).__name__}.")
 
 

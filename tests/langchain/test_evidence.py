@@ -290,8 +290,14 @@ def test_a_system_prompt_does_not_hide_that_a_nodes_documents_were_not_found(gua
 
 
 def test_an_app_may_still_copy_its_config(guard):
-    guard_model(Scripted(reply=QUOTE), guard)
-    assert RunnableLambda(lambda _, config: copy.deepcopy(config)["tags"]).invoke("", {"tags": ["a"]}) == ["a"]
+    copying = RunnableLambda(lambda _, config: copy.deepcopy(config)["tags"][0])
+    for app in (copying, guard_chain(copying, guard)):
+        assert app.invoke("", {"tags": ["Hello!"]}) == "Hello!"
+
+
+def test_a_key_of_sources_that_is_nowhere_is_named_in_the_error(guard):
+    with pytest.raises(SetupError, match="'passages' is a key of neither"):
+        guard_chain(lcel(Scripted(reply=BAD)), guard, sources="passages").invoke(QUESTION)
 
 
 def test_an_empty_retrieval_and_an_unused_tool_are_refusals(guard):

@@ -20,6 +20,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableBranch, RunnableLambda
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from typing_extensions import TypedDict
 
 from rag_attrib import Guard, SetupError, UngroundedError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
@@ -93,12 +94,24 @@ def test_a_guarded_model_has_the_models_settings_and_none_of_its_methods(guard):
         ("repair", {"answer": BAD}, None, {"answer": CITED, "why": ""}),
     ],
 )
-def test_a_guarded_model_gives_structured_output(way, policy, fields, key, expected, guards):
-    plain = Structuring(reply="", fields=json.dumps(fields), mended=json.dumps({"answer": GOOD}))
-    model = guard_model(plain, guards[policy], sources=[BRIDGE], answer_key=key).with_structured_output(Reply)
+@pytest.mark.parametrize("schema", [Reply, TypedDict("Reply", {"answer": str, "why": str})], ids=["model", "dict"])
+def test_a_guarded_model_gives_structured_output(schema, way, policy, fields, key, expected, guards):
+    plain = Structuring(
+        reply="", fields=json.dumps({"why": "", **fields}), mended=json.dumps({"answer": GOOD, "why": ""})
+    )
+    model = guard_model(plain, guards[policy], sources=[BRIDGE], answer_key=key).with_structured_output(schema)
     result = WAYS[way](App(model), {})
     reply = result if way == "invoke" else result[-1] if way == "stream" else result[-1]["data"]["output"]
-    assert isinstance(reply, Reply) and dict(reply) == expected and SECRET not in dump(result)
+    assert (
+        isinstance(reply, Reply if schema is Reply else dict) and dict(reply) == expected and SECRET not in dump(result)
+    )
+
+
+def test_flag_reads_every_field_of_a_structured_dict(seeing):
+    fields, guard = {"answer": GOOD, "why": BAD}, seeing("flag")
+    model = guard_model(Structuring(reply="", fields=json.dumps(fields)), guard, sources=[BRIDGE])
+    assert model.with_structured_output(TypedDict("Reply", {"answer": str, "why": str})).invoke(QUESTION) == fields
+    assert guard.seen[0].status == "ungrounded"
 
 
 class Everything(BaseCallbackHandler):
