@@ -531,13 +531,21 @@ OUTCOMES = {
     "grounded": (GOOD, "refuse", f"{GOOD} [1]"),
     "trimmed": (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]"),
 }
-# A refusal goes every way. The other outcomes have a sync and an async path of their own, and go one way for each.
-CASES = [(way, "refused") for way in WAYS]
+# A refusal goes every way that has a path of its own. The other outcomes go one sync and one async way.
+CASES = [(way, "refused") for way in ("invoke", "ainvoke", "stream", "astream", "events")]
 CASES += [("invoke", "grounded"), ("astream", "grounded"), ("stream", "trimmed"), ("events", "trimmed")]
+# A batch is `invoke` again, and a gate holds a log as it holds events. So these take one shape for each kind of
+# runnable that may be outermost, and for each place where a model may hide.
+KINDS = ["lcel", "with_verdict", "history_outside", "own_memory_model", "agent", "graph_node"]
+KINDS += ["built_model", "chain_in_tool", "unsaved_agent_in_tool"]
 
 
-@pytest.mark.parametrize(("way", "outcome"), CASES)
-@pytest.mark.parametrize("shape", SHAPES)
+def cases(shapes):
+    more = [(way, "refused") for way in ("batch", "abatch", "log")]
+    return [(shape, *case) for shape in shapes for case in CASES + more * (shape in KINDS)]
+
+
+@pytest.mark.parametrize(("shape", "way", "outcome"), cases(SHAPES))
 def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, way, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
     result, sockets, saved = run(shape, way, guards[policy], reply)
@@ -548,8 +556,7 @@ def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, wa
     assert all(shown in tokens for tokens in sockets) or shape == "tool_format"  # its answer is in no token
 
 
-@pytest.mark.parametrize(("way", "outcome"), CASES)
-@pytest.mark.parametrize("shape", HANDLERS)
+@pytest.mark.parametrize(("shape", "way", "outcome"), cases(HANDLERS))
 def test_a_hidden_model_without_a_token_handler_of_its_own_needs_no_fix(shape, way, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
     result, (socket,), saved = run(shape, way, guards[policy], reply, fixed=False)
