@@ -69,10 +69,15 @@ class Source:
         return self.header if title in self.header else f"{title}\n{self.header}".strip()
 
     @property
+    def path(self) -> str | None:
+        """Where a loader found the file."""
+        paths = (self._look_up(key) for key in _PATHS if not (key == "source" and self._page_in_source))
+        return next(filter(None, paths), None)
+
+    @property
     def name(self) -> str | None:
         """The title, or else the file's name without its folders, or else the URL."""
-        paths = (self._look_up(key) for key in _PATHS if not (key == "source" and self._page_in_source))
-        path = next(filter(None, paths), self.url)
+        path = self.path or self.url
         return self.title or (path.replace("\\", "/").rsplit("/", 1)[-1] if path and path != self.url else path)
 
     @property
@@ -183,8 +188,8 @@ class Sources(Sequence[Source]):
 
     @property
     def searchable(self) -> list[str]:
-        """Wherever a number or a link may stand: each source's text, heading and URL."""
-        return [text for source in self for text in (source.text, source.heading, source.url) if text]
+        """Wherever a number or a link may stand: each source's text, heading, path and URL."""
+        return [text for source in self for text in (source.text, source.heading, source.path, source.url) if text]
 
     def reusing(self, earlier: Sources | None) -> Sources:
         """`earlier` if those are equal, so that the work on them is kept."""

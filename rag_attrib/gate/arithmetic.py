@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from functools import reduce
-from itertools import chain, combinations, permutations, product
+from itertools import chain, combinations, pairwise, permutations, product
 from typing import NamedTuple
 
 import regex
@@ -101,7 +101,11 @@ def derive(target: Quantity, operands: Sequence[Operand], said: Wording) -> str 
             uneven = round(term.value * 100, 6) % 1 or term.working.endswith("× 100")  # so it has to be rounded
             rounded = off <= slack and (slack < 0.01 or ((said.about or uneven) and len(term.used) < 3))
             follows = not shown or (term.used & shown and (term.is_called_for or len(term.used & shown) > 1))
-            if (off < 1e-6 or rounded) and follows and (term.given or not said.copied):
+            if (
+                (off < 1e-6 or rounded)
+                and follows
+                and (not said.copied or term.given or (said.combines and term.is_called_for))
+            ):
                 return f"{term.working} {'=' if off < 1e-6 else '≈'} {_shown(amount.value)}"
     return None
 
@@ -180,7 +184,8 @@ def _terms(unit: Unit, operands: Sequence[Operand], said: Wording) -> Iterator[T
     alike, money = alike[:_MOST_OPERANDS], unit.kind == "money"
     bases = [_term(operand, unit) for operand in alike]
     rates = [base for base, o in zip(bases, alike, strict=True) if unit.kind != "duration" or o.unit == unit]
-    shares = [_term(o) for o in operands if o.unit == PERCENT != unit][:3]
+    fractions = (50, 25) if any(o.given for o in alike) else (50,)  # "quarter" is mostly a period
+    shares = [_term(o) for o in operands if o.unit == PERCENT != unit and (not o.implied or o.value in fractions)][:3]
     counts = _counts(unit, operands, said.combines)
 
     sums = [a(sign, b) for a, b in permutations(bases, 2) for sign in "+−"]
@@ -192,11 +197,19 @@ def _terms(unit: Unit, operands: Sequence[Operand], said: Wording) -> Iterator[T
     yield from (t for t in chain(sums, products, changed, parts) if t.is_called_for or money or said.combines)
     yield from _ratios(unit, stated)
 
+    excesses = [(a, b, a("−", b)) for a, b in permutations(bases, 2) if a.value > b.value and a.is_called_for]
     totals = [reduce(lambda a, b: a("+", b), group) for size in (3, 4, 5) for group in combinations(bases, size)]
     longer = chain(
         (a(sign, b) for a, b in product(products + changed, bases) for sign in "+−"),
+        (b("−", a) for a, b in product(products + sums, bases) if "−" not in a.working),
         (a("+", b) for a, b in combinations(products, 2)),
+        (term for total in sums for term in _carried(total, unit, operands, said.per)),
+        (a("+", b("×", n("−", _number(1)))) for (a, b), n in product(pairwise(bases), counts)),  # a dearer first hour
         (a("×", b) for a, b in product(products + changed + sums, counts + shares)),
+        (a.changed(sign, share) for a, share in product(products + sums, shares) for sign in "+−"),
+        # What is left to pay after a deductible, whether the share is one's own or the other side's.
+        (b._replace(used=frozenset())("+", over("×", share)) for (_, b, over), share in product(excesses, shares)),
+        (a._replace(used=frozenset())("−", over("×", share)) for (a, _, over), share in product(excesses, shares)),
         totals,
     )
     # A claim that names one of the sources' prices is showing its working, and would name the others.
@@ -216,7 +229,8 @@ def _number(value: float) -> Term:
 def _carried(rate: Term, unit: Unit, operands: Sequence[Operand], per: float) -> Iterator[Term]:
     """A rate over the period that the claim gives it for, or over a length of time that was named."""
     lengths = [o for o in operands if o.unit.kind == "duration" and o not in rate.used]
-    periods = {o.per for o in rate.used if o.per}
+    unsaid = {o.unit.size for o in lengths if o.implied and not o.named}  # "All prices are monthly."
+    periods = {o.per for o in rate.used if o.per} or (unsaid if unit.kind == "money" else set())
     if len(periods) != 1:
         return
     own = periods.pop()
@@ -248,6 +262,9 @@ def _counts(unit: Unit, operands: Sequence[Operand], combines: bool) -> list[Ter
 
 def _ratios(unit: Unit, stated: Sequence[Operand]) -> Iterator[Term]:
     """A share or a change in percent, how many of one amount go into another, or the years between two years."""
+    hundred = _number(100)
+    if unit == PERCENT:
+        yield from (hundred("−", _term(o, unit)) for o in stated if o.unit == PERCENT)
     for (at, first), (to, second) in permutations(enumerate(stated[: 2 * _MOST_OPERANDS]), 2):
         a, b = _term(first, second.unit), _term(second)
         if first.year and unit in (PLAIN, UNITS["year"]) and (second.year or second.unit == UNITS["year"]):
@@ -255,11 +272,11 @@ def _ratios(unit: Unit, stated: Sequence[Operand]) -> Iterator[Term]:
         if first.year or second.year or not first.unit.fits(second.unit) or first.unit == PERCENT:
             continue
         if unit == PERCENT and (first.unit.kind == "money" or first.named or abs(at - to) == 1):
-            yield from (
-                share("÷", whole)("×", _number(100)) for share, whole in ((a, b), (a("−", b), b), (a("−", b), a))
-            )
+            yield from (share("÷", whole)("×", hundred) for share, whole in ((a, b), (a("−", b), b), (a("−", b), a)))
         elif unit.kind in ("", "duration") and first.given and (unit == PLAIN or first.unit.kind != unit.kind):
-            yield a("÷", b)
+            yield (quotient := a("÷", b))
+            if first.unit.kind != "duration" and 1 < quotient.value < 1e9:  # whole boxes or calls
+                yield from (quotient._replace(value=f(quotient.value)) for f in (math.ceil, math.floor))
 
 
 def count_of(counted: Quantity, evidence: str) -> str | None:

@@ -20,7 +20,7 @@ from ..text.literals.addresses import Link, Phone, resolved
 from ..text.literals.claim import Literal, in_block, in_code, in_prose
 from ..text.literals.code import Code, groupings
 from ..text.literals.dates import Date
-from ..text.literals.lexicon import LABEL, PERCENT, PLAIN, plain
+from ..text.literals.lexicon import LABEL, PERCENT, PLAIN, UNITS, plain
 from ..text.literals.lookup import Lookup, has_sibling
 from ..text.literals.passage import Passage
 from ..text.literals.quantities import Amount, Quantity, implied, period
@@ -46,6 +46,7 @@ _LAST_STOP = regex.compile(r"(?r)[.!?] |[。\n]")
 _EQUATION = regex.compile(
     r"(?:^|[:;,.] )[^\0:;,.=+×*÷/-]*+\0(?:[/\p{L} ]*? )?([+×x*÷/]|(?<= )-) ?\0[\p{L} ]*= ?\0(?![^\0,.;]*+\0)"
 )
+_LEADS_IN = regex.compile(r"[^.,;\d]{0,200}:(?!\d)")
 
 
 class Findings(NamedTuple):
@@ -80,6 +81,7 @@ class LiteralCheck:
             if it.start not in numbering and not (it.start in coded and self._illustrates(it, code))
         ]
         amounts = [literal for literal in literals if isinstance(literal, Quantity)]
+        lookup = lookup._replace(computes=len(amounts) > 2 and any(lookup.finds(q, self._question) for q in amounts))
         known, asked, missing = (list[Literal]() for _ in range(3))
         for literal in literals:
             sourced = lookup.finds(literal, near) or lookup.finds(literal, self._sources)
@@ -88,7 +90,7 @@ class LiteralCheck:
         runs = any(isinstance(it, Code) and it.kind == "command" for it in literals)
         wrong = working.unexplained(missing) + [it for it in asked if not self._may_echo(it, text, runs)]
         wrong += _miscalculated(text, amounts) if "=" in text and text not in self._sources.text else []
-        wrong = [literal for literal in wrong if self._counts(literal)]
+        wrong = [literal for literal in wrong if self._counts(literal, text)]
         respelled = filter(None, (_respelling(literal, lookup, amounts) for literal in known[:_MOST_SEARCHES]))
         final = any(_is_final(it, it.start in coded, it in asked) for it in wrong)
         return Findings(_spans(wrong), tuple(dict.fromkeys(working.steps)), tuple(dict.fromkeys(respelled)), final)
@@ -110,12 +112,12 @@ class LiteralCheck:
         joined = _UNBROKEN.search(earlier) and earlier[-40:] + claim
         return (joined or claim) in self._sources.text if joined or _UNBROKEN.search(claim) else False
 
-    def _counts(self, literal: Literal) -> bool:
+    def _counts(self, literal: Literal, claim: str) -> bool:
         """Code counts if the sources are about its program or object. Q3 and CO2 may abbreviate the sources' words."""
         if not isinstance(literal, Code):
-            return _can_be_wrong(literal)
+            return _can_be_wrong(literal, claim)
         if literal.kind == "identifier" and regex.fullmatch(r"\D+\d\d?\D*", literal.text):
-            return has_sibling(self._sources, literal.text)
+            return has_sibling(self._sources, literal.text) and not grammar.DENIAL.search(claim)
         return not literal.owner or self._sources.search(rf"\b{regex.escape(literal.owner)}")
 
     def _may_echo(self, literal: Literal, claim: str, runs: bool) -> bool:
@@ -168,11 +170,11 @@ def _miscalculated(claim: str, amounts: list[Quantity]) -> list[Quantity]:
 def _respelling(literal: Literal, lookup: Lookup, amounts: list[Quantity]) -> tuple[str, str] | None:
     """Such as ("17:00", "5 PM"), where the evidence has the claim's literal in other digits."""
     near, written = lookup.evidence, lookup.claim[literal.start : literal.end]
-    if not isinstance(literal, Time | Quantity) or not _can_be_wrong(literal):
+    if not isinstance(literal, Time | Quantity) or not _can_be_wrong(literal, lookup.claim):
         return None
     candidates = near.times if isinstance(literal, Time) else near.quantities
     # "One" is more often an article than the claim's figure.
-    spellings = [near.text[found.start : found.end] for found in candidates if _can_be_wrong(found)]
+    spellings = [near.text[found.start : found.end] for found in candidates if _can_be_wrong(found, near.text)]
     equal = [text for text in spellings if lookup._replace(evidence=(alone := Passage(text))).finds(literal, alone)]
     digits = [regex.sub(r"[.,:]00?(?!\d)|\D", "", text) for text in (written, *equal)]
     wholes = (lookup.claim[a.start : b.end] for a, b in pairwise(amounts) if b.together and literal in (a, b))
@@ -183,11 +185,14 @@ def _spans(found: Sequence[Literal]) -> tuple[Span, ...]:
     return tuple(sorted({(literal.start, literal.end) for literal in found}))
 
 
-def _can_be_wrong(literal: Literal) -> bool:
-    """Words say nought, one and all in many ways: "free", "a", "in full"."""
+def _can_be_wrong(literal: Literal, claim: str) -> bool:
+    """Words say nought, one and all in many ways: "free", "a", "in full". A lead-in counts what follows it."""
     if not isinstance(literal, Quantity):
         return True
-    return literal.sure and literal.value != 0 and not (literal.step == 1 and literal.amounts[0] in _IN_WORDS)
+    if not literal.sure or literal.value == 0 or (literal.step == 1 and literal.amounts[0] in _IN_WORDS):
+        return False
+    counts = literal.unit == PLAIN and literal.value in range(13) and literal.noun
+    return not (counts and _LEADS_IN.match(claim, literal.end))
 
 
 @dataclass
@@ -210,7 +215,7 @@ class _Working:
                 if (step := self._explain(literal)) is not None:
                     missing.remove(literal)
                     self.named.append(literal)
-                    self.steps += [step] * bool(step and _can_be_wrong(literal))
+                    self.steps += [step] * bool(step and _can_be_wrong(literal, self.claim))
             if len(missing) == before:
                 break
         return missing
@@ -227,33 +232,39 @@ class _Working:
             return derive_time(literal.minutes, times, [o for o in operands if self.question.times or not o.implied])
         if any(a.equals(q.amounts[0]) for q in _stated(self.earlier) if q.sure for a in literal.amounts):
             return ""
-        if literal.decade or not _can_be_wrong(literal):
+        if literal.decade or not _can_be_wrong(literal, self.claim):
             return None
         if literal.unit == PLAIN and (step := count_of(literal, self.evidence.text)):
             return step
         for amount, step in spans(days, times):
             if any(a.equals(amount) and (a.unit.kind or not literal.noun) for a in literal.amounts):
                 return step
-        before = self.claim[max(0, literal.start - 40) : literal.start]
-        about, lead = bool(grammar.ABOUT_BEFORE.search(before)), regex.search(r"(?:\p{L}+ ){2}$|\p{Han}{3}$", before)
+        before, after = self.claim[max(0, literal.start - 40) : literal.start], self.claim[literal.end :]
+        written = self.claim[literal.start : literal.end]
+        about = bool(grammar.ABOUT_BEFORE.search(before) or grammar.ABOUT_AFTER.match(after) or "+" in written)
+        lead = regex.search(r"(?:\p{L}+ ){2}$|\p{Han}{3}$", before)
         copied = bool(lead and self.evidence.search(rf"{regex.escape(lead[0])}\p{{Sc}}?\d", regex.I))
         combines = bool(grammar.COMBINES.search(f"{self.claim} {self.question.text}"))
         return derive(literal, operands, Wording(about, copied, combines, period(self.claim, literal)))
 
     @cached_property
     def _at_hand(self) -> list[Operand]:
-        unwritten = implied(self.claim, _stated(Passage(self.claim)))
-        found = [Operand(*amount, shown=True, implied=True) for amount in unwritten if amount.value <= 2]
+        own = _stated(Passage(self.claim))
+        found = [Operand(*amount, shown=True, implied=True) for amount in implied(self.claim, own) if amount.value <= 2]
+        found += [_operand(q, self.claim, shown=True) for q in own if q.spelled and not _can_be_wrong(q, self.claim)]
         before = self.earlier.text
         last = stop.end() if (stop := _LAST_STOP.search(before.rstrip()[:-1])) else 0
         for q in reversed(_stated(self.earlier)):  # what no source has was worked out
-            result = (q.amounts[0], q.sign) not in self.sources.amounts and _can_be_wrong(q)
-            if result or (q.sure and q.start >= last):
+            result = (q.amounts[0], q.sign) not in self.sources.amounts and _can_be_wrong(q, before)
+            if result or q.unit.kind == "money" or (q.sure and q.start >= last):
                 found.append(_operand(q, before, given=result, shown=not result or q.start >= last))
         for passage in (self.question, self.evidence):
             given, stated = passage is self.question, _stated(passage)
             found += [_operand(q, passage.text, given=given) for q in stated]
             found += [Operand(*q.together, given=given) for q in stated if q.together]
+            found += [
+                Operand(day.year, UNITS["year"], given=given, year=True) for day in sorted(passage.days) if day.year
+            ]
             found += [Operand(*amount, given=given, implied=True) for amount in implied(passage.text[:4000], stated)]
         return found
 

@@ -1,5 +1,6 @@
 import pytest
 
+from rag_attrib.core.sources import Sources
 from rag_attrib.gate.literals import Findings, LiteralCheck
 
 
@@ -76,6 +77,7 @@ SAME = [
     ("It closes at 17:30.", "下午5点半关门。"),
     ("午後5時に閉まります。", "Закрывается в 17:00."),
     ("It closes at 9 pm.", "Cierra a las 9 de la noche."),
+    ("Check out by noon.", "Check out by 12 PM."),
     ("Due 2026-03-05.", "It is due on March 5th, 2026."),
     ("Fällig am 05.03.2026.", "Vence el 5 de marzo de 2026."),
     ("Due 5 March 2026.", "期限は2026年3月5日です。"),
@@ -84,6 +86,7 @@ SAME = [
     ("It was built in 1938.", "It dates from the late 1930s, the '30s, and so from the 1900s."),
     ("It was built on 4 May 1938.", "Es stammt aus den 1930er Jahren. Il date des années 30. 1930年代のものです。"),
     ("It dates from the 1930s.", "Es de los años 30, это 1930-е годы."),
+    ("The founder is 47 years old.", "The founder is in her 40s."),
     ("Call +44 (0)20 7946 0958.", "Call 020 7946 0958 or +442079460958."),
     ("Call (555) 010-4477 24 hours a day.", "Call +1 555-010-4477."),
     ("Llame al +34 900 123 456.", "Llame al 900 123 456."),
@@ -100,7 +103,7 @@ SAME = [
     ("Run `brix sync --all`. `-q` is quiet.", "Run `sudo brix sync -q --all`."),
     ("Logs are in /var/log/brix/app.log.", "Look in `/var/log/brix/`."),
     ("`GET /v2/orders/{id}` gives an order.", "Call `GET /v2/orders/123`."),
-    ("Set `max_retries` in the file.", "Set `max_retries: 5`."),
+    ("Set `max_retries` in the file.", "Set `max_retries: 5`, in a file such as `prod.yml`."),
     (
         "Call client.get(path, timeout=30).",
         '```python\nimport json\nr = client.get("/a", timeout=5)\njson.loads(r)\n```',
@@ -113,6 +116,7 @@ SAME = [
 ]
 NO_FACTS = [
     "Here are 3 easy steps:",
+    "There are 4 plans: these are they.",
     "Step 2: open the lid, as passages 1 and 3 say.",
     "**Option 2:** ask us.",
     "### 1. Returns",
@@ -167,6 +171,7 @@ CHANGED = [
     ("Залог 1 500 ₽.", "Залог {2 500 ₽}."),
     ("It is -7°C.", "It is {7°C}."),
     ("Heat it to 70°F.", "Heat it to {70°C}."),
+    ("Balance: -€120", "Your balance is {€120}."),
     ("It was built in 1938.", "It dates from the {1940s}."),
     ("It was built in 1938.", "Il date des années {20}."),
     ("timeout: 35", "It waits {30s}."),
@@ -359,10 +364,10 @@ def test_a_placeholder_is_filled_from_the_question():
     [
         *((it, True) for it in ["/pay/card", "../plans/", "/plans", "/help/faq.md", "./faq.md", "/help/fees", "/v2/a"]),
         *((it, False) for it in ["/pay/now", "pay/now", "../now", "./now.md", "/card", "/my/account", "/plans?to=x"]),
+        ("/pay/now_(card)", False),
         ("https://acme.com/help/faq.md", True),
         ("https://acme.com/plans", True),
         ("https://acme.com/help/plans", False),
-        ("/pay/now_(card)", False),
     ],
 )
 def test_a_relative_link_is_a_sources_or_resolves_against_its_url(form, target, sourced):
@@ -437,3 +442,9 @@ def test_a_word_for_a_weight_may_name_money_too(claim):
 )
 def test_only_other_digits_are_respelled(source, claim, respelled):
     assert LiteralCheck([source], "").check(claim, source).respelled == respelled
+
+
+@pytest.mark.parametrize(("target", "final"), [("docs/hr/handbook.pdf", False), ("docs/hr/pay.pdf", True)])
+def test_a_link_may_lead_to_a_sources_own_file(target, final):
+    sources = Sources([{"text": "Leave is paid.", "metadata": {"source": "docs/hr/handbook.pdf"}}])
+    assert LiteralCheck(sources.searchable, "").check(f"Leave is paid ([handbook]({target})).", "").final is final

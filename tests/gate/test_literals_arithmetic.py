@@ -13,6 +13,7 @@ WORKED = [
     ("Adults pay £14, children £6.", "2 adults, 1 child", "At £14 and £6, it is £{}.", 34, 38, "14 × 2 + 6 = 34"),
     ("Returns take 30 days.", "It came 12 days ago.", "You have {} days left.", 18, 16, "30 − 12 = 18"),
     ("It has 100 GB. Each extra GB is $2.", "I used 130 GB.", "You pay ${}.", 60, 70, "2 × (130 − 100) = 60"),
+    ("It is $4, then $2 an hour.", "4 hours?", "You pay ${}.", 10, 11, "4 + 2 × (4 − 1) = 10"),
     ("It costs $100.", "There are 3 of us.", "Each pays ${}.", "33.33", "35", "100 ÷ 3 ≈ 33.33"),
     ("We did 34 of 40 tasks.", "", "That is {}%.", 85, 80, "34 ÷ 40 × 100 = 85"),
     ("It ran from 1932 to 1990.", "", "It ran for {} years.", 58, 62, "1990 − 1932 = 58"),
@@ -39,6 +40,7 @@ WORKED = [
     ("El plan cuesta 5 € a la semana.", "", "Son {} € al año.", 260, 60, "5 × 52 = 260"),
     ("It uses 2 GB per day.", "And in 3 weeks?", "It uses {} GB.", 42, 21, "2 × 7 × 3 = 42"),
     (COVER, "My bill is $1,500.", "Of your $1,500, we pay ${}.", "1,040", "1,060", "(1500 − 200) × 80% = 1040"),
+    (COVER, "My bill is $1,500.", "You pay ${}.", 460, 480, "1500 − ((1500 − 200) × 80%) = 460"),
     ("We refund 50%, up to €300.", "It was €900.", "Half is €450, so you bear €{}.", 600, 500, "900 − 300 = 600"),
     ("§ allowance_gb: 20, used_gb: 11.", "", "You have {} GB remaining.", 9, 8, "20 − 11 = 9"),
 ]

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 import regex
 
+from .grammar import EXAMPLE
+
 
 class Code(NamedTuple):
     """A member's `owner` is the object or function that it is used on."""
@@ -66,8 +68,9 @@ _GROUPED = regex.compile(
 def find_in_prose(text: str) -> Iterator[Code]:
     """What is in backticks, and what can only be code without them."""
     for match in INLINE.finditer(text):
-        at = match.start("code")
-        yield from (code._replace(start=code.start + at, end=code.end + at) for code in _inline(match["code"]))
+        if not EXAMPLE.search(text, max(0, match.start() - 20), match.start()) or " " in match["code"]:
+            at = match.start("code")
+            yield from (code._replace(start=code.start + at, end=code.end + at) for code in _inline(match["code"]))
     rest = blank(INLINE, text)
     yield from _matches(_FLAG, rest, "flag")
     yield from _matches(_SNAKE, rest, "name")
@@ -86,6 +89,8 @@ def find_in_block(block: str) -> Iterator[Code]:
     # A variable is the product's setting only if it starts as others in the sources do.
     yield from (Code(*match.span("name"), "name", *match.group("name", "start")) for match in _VARIABLE.finditer(text))
     if language in _SHELLS:
+        if regex.search(r"(?m)^ *\$ ", text):  # the other lines are output
+            text = blank(regex.compile(r"(?m)^(?! *\$ ).+"), text)
         yield from _commands(text, known_only=not language)
 
 
@@ -111,7 +116,7 @@ def _inline(code: str) -> Iterator[Code]:
     if paths := list(_matches(_PATH, text, "path")):
         yield from (path for path in paths if len(code.split()) == 1 or code.split()[0].isupper())
     if regex.fullmatch(r"[\w.:@/-]+(?:\(\))?", code) and not (paths or code[0] == "-" or code[0].isdigit()):
-        yield from () if _COMMON.fullmatch(code) else _matches(_NAME, code, "name")
+        yield from () if ILLUSTRATES.search(code) or _COMMON.fullmatch(code) else _matches(_NAME, code, "name")
     elif key := regex.match(r"(?P<name>[a-zA-Z_][\w.-]+(?= ?=|: )|\w+(?=\())|[\w.]+\(", text):
         yield from () if _COMMON.fullmatch(key["name"] or "if") else _matches(_NAME, key["name"], "name")
         yield from _members(text)

@@ -32,7 +32,10 @@ SHARES = [
         ),
         0.5,
     ),
+    (_any("quarter viertel~ quart cuarto quarto четверт~ ربع"), 0.25),
     (_any("twice doubl~ both pair couple doppel~ zweimal beide~ doble dobro doppio дважды вдвое مرتين", "倍"), 2),
+    (_any("dozen dutzend douzaine docena dúzia dozzina"), 12),
+    (_any("tripl~ dreifach~ втрое"), 3),
 ]
 PERIODS = {
     (3, "month"): _any("quarter~ quartal~ viertelj~ trimestr~ квартал~ ежекварт~", "季度 四半期 분기"),
@@ -51,10 +54,12 @@ _ABOUT = _words(
     "[~≈<>约約近약] 超过 不到 大概 およそ",
 )
 ABOUT_BEFORE = regex.compile(rf"(?r){_ABOUT}[ .*]{{0,3}}$", regex.I)
+ABOUT_AFTER = regex.compile(r"\+| or (?:so|more)|\p{L}{0,2} ?(?:[多余여]|左右|以上|ほど|程度|前後|近く|이상|정도)")
 _YEARS = _words("années años anos anni jaren lat(?:a|ach)? década_de")
-# Matched at a number: "1970s", "'70s", "70er", "les années 70". A bare "30s" is seconds.
+# Matched at a number: "1970s", "her 40s", "70er", "les années 70". A bare "30s" is seconds.
 DECADE = regex.compile(
-    rf"(?<={_YEARS} '?)(?:\d\d)?\d0\b|(?<=')\d0s\b|(?:\d\d)?\d0(?:er\b| ?年代|년대|-[хе]\b)|\d{{3}}0'?s\b",
+    rf"(?<={_YEARS} '?)(?:\d\d)?\d0\b|(?:\d\d)?\d0(?:er\b| ?年代|년대|-[хе]\b)|\d{{3}}0'?s\b"
+    rf"|(?<='|{_words('the his her their your my early mid late')}[ -])\d0'?s\b",
     regex.I,
 )
 
@@ -68,8 +73,13 @@ COMBINES = _any(
     "[共剩比] 合计 合計 残り より 총 합계 남 보다",
 )
 MINUS = _any(
-    "minus negativ~ below unter moins sous bajo menos abaixo meno sotto минус ниже мороз~ تحت سالب",
+    """minus negativ~ below loss~ debt deficit discount~ overdra~ unter verlust~ rabatt moins sous perte bajo menos
+    abaixo meno sotto минус ниже мороз~ تحت سالب""",
     "零下 负 マイナス 氷点下 영하 마이너스",
+)
+STATES_VALUE = regex.compile(
+    rf"(?r)(?:{_words('is was are were at ist war beträgt est es é è составляет')}|[:=|为是はが은는])[ *]{{0,3}}$",
+    regex.I,
 )
 
 _PARTS = _words(
@@ -99,6 +109,10 @@ OWN_NUMBERS = regex.compile(
     regex.I,
 )
 
+_SUCH_AS = _words(
+    r"e\.g\. example instance such_as like z\._?B\. exemple ejemplo exemplo esempio например", "例如 例えば"
+)
+EXAMPLE = regex.compile(rf"(?r){_SUCH_AS}[,: ]{{0,3}}`?$", regex.I)
 DENIAL = _any(
     r"not no cannot \p{L}+n't nicht kein~ pas aucun~ não non не нет لا ليس لم", "[不没无] ません ない 없 않 아니"
 )

@@ -10,7 +10,7 @@ import regex
 from . import grammar
 from .addresses import Link, Phone
 from .claim import Literal
-from .code import PLACEHOLDER, Code
+from .code import ILLUSTRATES, PLACEHOLDER, Code
 from .dates import Date
 from .lexicon import CALENDAR, CLOCK, PLAIN, UNITS
 from .passage import Passage, fillings, on_either_clock
@@ -26,6 +26,7 @@ class Lookup(NamedTuple):
     """A bare number of the `evidence` may be an hour or a day of the month. The `question` fills placeholders.
 
     A link in the `coded` part of the claim may fill them with values of its own.
+    A claim that `computes` with the user's number isn't borne out by an equal amount of something else.
     """
 
     claim: str
@@ -33,6 +34,7 @@ class Lookup(NamedTuple):
     question: Passage
     coded: Container[int] = ()
     groupings: Sequence[Code] = ()
+    computes: bool = False
 
     def finds(self, literal: Literal, passage: Passage) -> bool:
         wholes = (whole.text for whole in self.groupings if whole.start <= literal.start and literal.end <= whole.end)
@@ -54,7 +56,7 @@ class Lookup(NamedTuple):
                 near = self.evidence.quantities
                 bare = [q for q in near if (q.unit == PLAIN and not q.noun) or _may_be_hour(q.amounts[0], q)]
                 return not passage.minutes.union(*(on_either_clock(q.value) for q in bare)).isdisjoint(literal.minutes)
-        return self._has_quantity(passage, literal) or (literal.decade and _has_year_in(passage, literal.value))
+        return self._has_quantity(passage, literal) or self._has_year_in(passage, literal)
 
     def _has_link(self, passage: Passage, link: Link) -> bool:
         """In code, it may add a query whose words are the passage's or the user's."""
@@ -84,6 +86,15 @@ class Lookup(NamedTuple):
             for value, slot in filled
         )
 
+    def _has_year_in(self, passage: Passage, decade: Quantity) -> bool:
+        """The 1900s may be a century, and the 40s an age."""
+        if not decade.decade:
+            return False
+        first, years = decade.value, {a.value for a, _ in passage.amounts if a.unit in (PLAIN, UNITS["year"])}
+        if first < 100:
+            years = {year % 100 for year in years if 1000 < year < 2200 or (year < 100 and passage is self.evidence)}
+        return any(0 <= year - first < (10 if first % 100 else 100) for year in years)
+
     def _has_quantity(self, passage: Passage, quantity: Quantity) -> bool:
         """Beyond the evidence, a common number stands somewhere by chance. There it needs its unit, or like words."""
         own = quantity.amounts + [Amount(a.value, CLOCK) for a in quantity.amounts if _may_be_hour(a, quantity)]
@@ -98,17 +109,10 @@ class Lookup(NamedTuple):
             return quantity.value >= 1e6 and quantity.unit == PLAIN and any(map(dialled.reaches, passage.phones))
         if passage in (self.evidence, self.question) or quantity.value >= (100 if quantity.unit == PLAIN else 1e5):
             return True
-        if any(mine.unit.kind and amount.unit.kind for mine, amount in equal):
+        if not self.computes and any(mine.unit.kind and amount.unit.kind for mine, amount in equal):
             return True
         words, amounts = _words_around(self.claim, quantity), {amount for _, amount in equal}
         return any(words & _words_around(passage.text, q) for q in passage.quantities if amounts & set(q.amounts))
-
-
-def _has_year_in(passage: Passage, decade: float) -> bool:
-    """The 1900s may be a century."""
-    years = (amount.value for amount, _ in passage.amounts if amount.unit in (PLAIN, UNITS["year"]))
-    since = ((year % 100 if decade < 100 else year) - decade for year in years if year > 1000)
-    return any(0 <= passed < (10 if decade % 100 else 100) for passed in since)
 
 
 def _words_around(text: str, quantity: Quantity) -> set[str]:
@@ -124,12 +128,16 @@ def _may_be_hour(amount: Amount, quantity: Quantity) -> bool:
 
 
 def _signs_agree(quantity: Quantity, sign: int, claim: str, passage: Passage) -> bool:
-    """Words can carry a sign ("fell by 3%"), so it may be missing. A temperature then needs such a word."""
+    """Words can carry a sign ("fell by 3%"), so it may be missing, except from a temperature or a stated value."""
     if (quantity.sign < 0) == (sign < 0):
         return True
     if quantity.sign and sign:
         return False
-    return quantity.unit.kind != "temperature" or bool(grammar.MINUS.search(passage.text if quantity.sign else claim))
+    cold = quantity.unit.kind == "temperature"
+    if quantity.sign:
+        return not cold or bool(grammar.MINUS.search(passage.text))
+    stated = cold or grammar.STATES_VALUE.search(claim, max(0, quantity.start - 16), quantity.start)
+    return not stated or bool(grammar.MINUS.search(claim))
 
 
 def _has_date(passage: Passage, date: Date, near: Passage) -> bool:
@@ -141,6 +149,9 @@ def _has_date(passage: Passage, date: Date, near: Passage) -> bool:
         if any(not year or known.year == year for known in in_month):
             return True
         if any(not known.year for known in in_month) and passage.search(rf"(?<!\d){year}(?!\d)"):
+            return True
+        short = rf"0?{month}[/.]0?{day}|0?{day}[/.]0?{month}" if day else rf"{year}[-/]0?{month}|0?{month}[/.]{year}"
+        if (day or year) and passage.search(rf"(?<![\d/.])(?:{short})(?![/.]?\d)"):
             return True
     return False
 
@@ -166,7 +177,8 @@ def _has_code(passage: Passage, code: Code) -> bool:
     if code.kind == "command":
         return _has_command(passage, code.text.split())
     if code.kind == "flag":
-        return passage.search(rf"(?<![\w-]){regex.escape(code.text)}(?![a-zA-Z_-])")
+        joined = code.text[1] != "-" and all(passage.search(rf"(?<![\w-])-[a-zA-Z]*{c}") for c in code.text[1:])
+        return (joined and len(code.text) > 2) or passage.search(rf"(?<![\w-]){regex.escape(code.text)}(?![a-zA-Z_-])")
     if code.kind == "path":
         return _has_path(passage, code.text)
     if code.kind == "identifier":
@@ -175,17 +187,18 @@ def _has_code(passage: Passage, code: Code) -> bool:
 
 
 def _has_command(passage: Passage, words: list[str]) -> bool:
-    """Each word follows the ones before it, or fills a placeholder or an example's place."""
+    """Each word follows the ones before it, or fills a placeholder or an example's place, or is listed on its own."""
     if not passage.has_word(words[0]):
         return False
     for count in range(1, min(len(words), 8)):
         before = r"(?<![\w-])" + r"[ \t]+".join(map(regex.escape, words[:count])) + r"[ \t]+"
         word = regex.escape(words[count])
         if not passage.search(rf"{before}(?:-\S+ (?:\S+ )?){{0,3}}{word}(?![\w-])", regex.I):
-            if count == 1 and not passage.search(rf"(?m)(?:`|^\W*){before}"):  # named in prose: "install it with pip"
-                return all(map(passage.has_word, words))
             example = r"\S{0,40}[\w][./_\d-]\w|[\"']" if count > 1 else r"\w+\.\w"
-            return passage.search(rf"{before}(?:-\S+ ){{0,3}}(?!-)(?:{PLACEHOLDER}|{example})")
+            slot = passage.search(rf"{before}(?:-\S+ ){{0,3}}(?!-)(?:{PLACEHOLDER}|{example})")
+            if count == 1 and not passage.search(rf"(?m)(?:`|^\W*){before}"):  # named in prose: "install it with pip"
+                return slot or all(map(passage.has_word, words))
+            return slot or bool(ILLUSTRATES.search(words[count])) or passage.search(rf"(?m)`{word}[` ]|^ +{word}  ")
     return True
 
 

@@ -20,6 +20,7 @@ class Numeral(NamedTuple):
     values: tuple[float, ...]
     step: float = 1
     spelled: bool = False
+    scale: float = 1
 
 
 _TOKEN = regex.compile(
@@ -104,4 +105,4 @@ def _joined(text: str, run: list[Numeral]) -> Numeral:
             parts.append(value)
         values.append(sum(parts))
     step = min(token.step for token in run) * scale
-    return Numeral(run[0].start, run[-1].end, tuple(values), step, run[0].spelled)
+    return Numeral(run[0].start, run[-1].end, tuple(values), step, run[0].spelled, scale)

@@ -44,6 +44,7 @@ class Quantity:
     noun: str = ""
     sure: bool = True
     spelled: bool = False
+    scale: float = 1
     together: Amount | None = None  # with its neighbour, as in "1 hour 30 minutes"
     decade: bool = False
 
@@ -107,31 +108,31 @@ def _quantity(text: str, numeral: Numeral) -> Quantity | None:
     start = before.start() if leading or (before["sign"] and not before["unit"]) else numeral.start
     sign = {"-": -1, "+": 1}.get(before["sign"], 0) if start < numeral.start and not numeral.spelled else 0
     end = at + length if length else numeral.end
-    quantity = Quantity(start, end, amounts, numeral.step, sign, fold(noun), True, numeral.spelled)
+    quantity = Quantity(start, end, amounts, numeral.step, sign, fold(noun), True, numeral.spelled, numeral.scale)
     if noun.lower() in _LETTER_SCALES and not numeral.spelled and (at == numeral.end or noun.isupper()):
         _scale(quantity, text, at, leading)
+    _reread(quantity, text, written)
     quantity.decade = bool(grammar.DECADE.match(text, numeral.start))
-    _reread(quantity, text)
     quantity.sure = _is_sure(text, quantity, written, glued=at == numeral.end and noun.isascii() and noun.isupper())
     return quantity
 
 
 def _scale(quantity: Quantity, text: str, letter: int, currency: tuple[Unit, ...]) -> None:
     """$5m is five million dollars, but 5m may also be metres."""
-    scale, quantity.end = _LETTER_SCALES[quantity.noun], letter + 1
+    quantity.scale, quantity.end = _LETTER_SCALES[quantity.noun], letter + 1
     named = currency or _unit_at(text, quantity.end + text.startswith(" ", quantity.end))[1] or (PLAIN,)
-    scaled = [Amount(quantity.value * scale, unit) for unit in named]
+    scaled = [Amount(quantity.value * quantity.scale, unit) for unit in named]
     quantity.amounts = scaled if currency else quantity.amounts + scaled
-    quantity.step *= scale if currency else 1
+    quantity.step *= quantity.scale if currency else 1
 
 
-def _reread(quantity: Quantity, text: str) -> None:
+def _reread(quantity: Quantity, text: str, written: str) -> None:
     """Put first the readings that a table of units can't give."""
     value, noun, first = quantity.value, quantity.noun, []
     if noun in ("折", "割") and value < 100:  # tenths: 8折 is 20% off, and 2割 is 20%
         percent = value * 10 if value < 10 else value
         first = [Amount(100 - percent, PERCENT)] * (noun == "折") + [Amount(percent, PERCENT)]
-    elif quantity.decade:
+    elif written.endswith("0") and text.startswith(f"{written}s", quantity.start) and noun == "s":  # the 1990s
         first = [Amount(value)]
     elif not (quantity.unit.kind or noun) and (key := _KEY.search(text, max(0, quantity.start - 40), quantity.start)):
         first = [Amount(value, unit) for unit in _unit(key["word"])[1]]
@@ -187,7 +188,7 @@ def _is_sure(text: str, quantity: Quantity, written: str, glued: bool) -> bool:
 
 
 def _share(gap: str, first: Quantity, second: Quantity) -> None:
-    """Give neighbours the readings that they have together: "1 hour 30 minutes", "5 to 10 days"."""
+    """Give neighbours the readings that they have together: "1 hour 30 minutes", "5 to 10 days", "2019-20"."""
     if first.unit.kind and first.unit.fits(second.unit) and first.unit.size > second.value * second.unit.size:
         second.together = Amount(first.value * first.unit.size / second.unit.size + second.value, second.unit)
         first.amounts.append(second.together)
@@ -197,6 +198,10 @@ def _share(gap: str, first: Quantity, second: Quantity) -> None:
 
 
 def _share_range(first: Quantity, second: Quantity, sure: bool) -> None:
+    if first.unit == PLAIN == second.unit and 1000 < first.value < 2200 and second.value < 100:
+        second.amounts.append(Amount(first.value // 100 * 100 + second.value))
+    if first.scale == 1 and first.value * second.scale < second.value > second.scale > 1:
+        first.amounts.append(Amount(first.value * second.scale, second.unit if first.unit == PLAIN else first.unit))
     for bare, other in ((first, second), (second, first)):
         lends = other.unit != PLAIN if bare is first else sure and other.unit.kind == "money"
         if bare.unit == PLAIN and lends and first.value < second.value:
@@ -220,7 +225,7 @@ def period(text: str, quantity: Quantity) -> float:
 
 
 def implied(text: str, stated: list[Quantity]) -> Iterator[Amount]:
-    """What `text` says with no numeral: "a week", "half an hour", "twice", Arabic's duals."""
+    """What `text` says with no numeral: "a week", "half an hour", "a dozen", Arabic's duals, "in millions"."""
     halves = {match.start() for match in grammar.SHARES[0][0].finditer(text)}
     taken = {at for quantity in stated for at in range(quantity.start, quantity.end)}
     shares = {m.end(): value for pattern, value in grammar.SHARES for m in pattern.finditer(text)}

@@ -14,7 +14,7 @@ DAY = 24 * 60
 
 
 class Time(NamedTuple):
-    """Minutes after midnight: 5:30 alone has two readings. 5点 isn't `sure`, since it may count points."""
+    """Minutes after midnight: 5:30 alone has two readings. "Noon" isn't `sure`, since it is also a part of the day."""
 
     start: int
     end: int
@@ -23,7 +23,7 @@ class Time(NamedTuple):
 
 
 @cache
-def _patterns() -> tuple[regex.Pattern[str], regex.Pattern[str]]:
+def _patterns() -> tuple[regex.Pattern[str], regex.Pattern[str], regex.Pattern[str]]:
     names = day_periods()
     leading = [name for name in names if regex.match(r"[\p{Han}\p{Hangul}]", name)]
     time = regex.compile(
@@ -36,19 +36,28 @@ def _patterns() -> tuple[regex.Pattern[str], regex.Pattern[str]]:
         regex.V1,
         names=list(names),
     )
-    return time, regex.compile(r"(?r)(?P<period>\L<names>) ?$", names=leading)
+    named = [name for name, period in names.items() if period in ("noon", "midnight")]
+    return (
+        time,
+        regex.compile(r"(?r)(?P<period>\L<names>) ?$", names=leading),
+        regex.compile(rf"(?<!{LETTER})\L<names>(?!{LETTER})", regex.V1 | regex.I, names=named),
+    )
 
 
 def find_times(text: str) -> Iterator[Time]:
-    time, leading = _patterns()
+    time, leading, named = _patterns()
     for match in time.finditer(text):
         before = leading.search(text, max(0, match.start() - 4), match.start()) if match["mark"] else None
         period = (before or match)["period"] or ""
+        if period == "am" and regex.match(r" (?:\d+\. |\p{Lu}\p{Ll}+(?:tag|woch|ende)\b)", text, pos=match.end()):
+            period = ""  # German's "um 17 Uhr am Montag"
         if match["mark"] or period:
             minute = 30 if match["half"] else int(match["minute"] or 0)
-            counts = match["mark"] in ("点", "點") and not (period or minute)
+            counts = match["mark"] in ("点", "點") and not (period or minute)  # also "points" and "items"
             hours = _hours(match["hour"], period.lower())
             yield Time((before or match).start(), match.end(), tuple(h * 60 + minute for h in hours), not counts)
+    for match in named.finditer(text):
+        yield Time(*match.span(), (DAY // 2 if day_periods().get(match[0].lower()) == "noon" else 0,), sure=False)
 
 
 def _hours(written: str, name: str) -> tuple[int, ...]:
