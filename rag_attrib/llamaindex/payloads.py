@@ -1,32 +1,28 @@
-"""The text in a workflow's events, results and data, whatever types the app gave them."""
+"""The text in a workflow's events and results, whatever types the app gave them."""
 
 from __future__ import annotations
 
-import sys
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping
 from datetime import date, timedelta
 from enum import Enum
-from itertools import islice
 from numbers import Number
-from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
 from llama_index.core.base.response.schema import AsyncStreamingResponse, PydanticResponse, Response, StreamingResponse
 from llama_index.core.chat_engine.types import StreamingAgentChatResponse
 from llama_index.core.indices.base import BaseIndex
-from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse
+from llama_index.core.llms import ChatMessage
 from llama_index.core.query_engine import BaseQueryEngine
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import BaseNode, NodeWithScore
-from llama_index.core.workflow import Event, StopEvent, Workflow
+from llama_index.core.workflow import Event, StopEvent
 
 from ..adapters.fields import changed, parts_of, with_parts
 from ..adapters.keys import ANSWER_KEYS
 from ..adapters.stand_in import StandIn, original
 from ._private import event_with
-from .evidence.nodes import text_of
 from .messages import text_in, with_text, without_reasoning
 
 Path = tuple[Any, ...]  # the keys that lead into a value
@@ -36,8 +32,6 @@ RESPONSES = Response | PydanticResponse | StreamingResponse | AsyncStreamingResp
 STREAMS = Generator | AsyncGenerator
 _APP_PARTS = BaseIndex | BaseRetriever | BaseQueryEngine | BaseNode | NodeWithScore | StandIn
 _NO_TEXT = _APP_PARTS | Number | Enum | date | timedelta | UUID | None
-_LIBRARIES = {"llama_index", "workflows", "rag_attrib"}  # whose LLMs, tracers and verdicts may hold a draft
-_NEWEST, _MOST_VALUES = 100, 5_000  # a step may have a corpus, but one that saves drafts does so from its first run
 
 
 def fields_of(value: Any) -> Mapping[Any, Any] | None:
@@ -64,27 +58,6 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 def texts_in(value: Any) -> dict[Path, str]:
     """Every string and message in a value, nodes aside."""
     return {path: plain(leaf) for path, leaf in leaves(value) if isinstance(leaf, TEXTS) and not isinstance(leaf, Enum)}
-
-
-def contents(value: Any) -> list[Any]:
-    """A value of the app's own, then the newest values at any depth in it. A response comes as its text."""
-    found, seen = [value], set()
-    for item in islice(found, _MOST_VALUES):
-        if id(item) not in seen:
-            seen.add(id(item))
-            found += list(_inside(item))[-_NEWEST:]
-    found = [text_of(item) if isinstance(item, RESPONSES) else item for item in found[:_MOST_VALUES]]
-    return [str(item) if isinstance(item, ChatResponse | CompletionResponse) else item for item in found]
-
-
-def _inside(value: Any) -> Iterable[Any]:
-    if isinstance(value, dict | list | tuple | deque | set):
-        return value.values() if isinstance(value, dict) else value
-    packages = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
-    own = packages[0] not in sys.stdlib_module_names and _LIBRARIES.isdisjoint(packages) and not callable(value)
-    if own or isinstance(value, SimpleNamespace | Workflow):
-        return (getattr(value, "__dict__", None) or parts_of(value) or {}).values()
-    return ()
 
 
 def joined(events: list[Any]) -> dict[Path, str]:

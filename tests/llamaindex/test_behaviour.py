@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from llama_index.core import PromptTemplate, Settings
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent
-from llama_index.core.chat_engine import ContextChatEngine, SimpleChatEngine
-from llama_index.core.chat_engine.types import AgentChatResponse
+from llama_index.core.chat_engine import SimpleChatEngine
 from llama_index.core.memory import Memory
 from llama_index.core.postprocessor import SimilarityPostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
@@ -169,21 +168,6 @@ def test_structured_output_is_gated_by_a_named_field_or_rejected(refusing):
     ):
         with pytest.raises(SetupError):
             attempt()
-
-
-def test_a_way_past_the_gate_that_shows_only_in_the_call_raises(refusing):
-    class Direct(ContextChatEngine):
-        def chat(self, message, chat_history=None):
-            self._memory.put(reply := llm.chat([]).message)
-            return AgentChatResponse(reply.content)
-
-    llm = Scripted(reply=BAD)
-    chat = guard_chat_engine(Direct.from_defaults(index().as_retriever(), llm=llm), refusing)
-    with pytest.raises(SetupError, match="past its synthesizer"):
-        chat.chat(QUESTION)
-    assert not chat.chat_history
-    with pytest.raises(SetupError, match="Use 'force'"):
-        asyncio.run(run_agent(guard_agent(FunctionAgent(llm=llm), refusing), early_stopping_method="generate"))
 
 
 def test_a_team_is_guarded_as_a_whole_and_nothing_twice(refusing):

@@ -3,25 +3,20 @@
 import asyncio
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Annotated
 
 import pytest
 from llama_index.core import VectorStoreIndex
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.base.response.schema import Response
 from llama_index.core.llms import ChatMessage
-from llama_index.core.memory import ChatMemoryBuffer, Memory
+from llama_index.core.memory import ChatMemoryBuffer
 from llama_index.core.query_engine import CustomQueryEngine, RetrieverQueryEngine
 from llama_index.core.retrievers import RecursiveRetriever
 from llama_index.core.schema import Document, IndexNode, NodeWithScore, TextNode
 from llama_index.core.tools import FunctionTool
 from llama_index.core.workflow import Context, StartEvent, StopEvent, Workflow, step
 from pydantic import BaseModel
-from workflows.resource import Resource
 
-from rag_attrib import SetupError
 from rag_attrib.guard.guard import DEFAULT_REFUSAL
 from rag_attrib.llamaindex import guard_agent, guard_query_engine, guard_workflow
 from tests.facts import BAD, BRIDGE, GOOD, MARKET, QUESTION, SECRET, dump
@@ -49,169 +44,6 @@ def test_plain_values_in_the_store_get_what_was_shown(reply, policy, shown, guar
     _, stop, _, state = asyncio.run(run_workflow(guarded, query=QUESTION))
     assert stop.result == shown
     assert [state["history"][0].content, *state["latest"]] == [GOOD if reply == GOOD else shown] * 2
-
-
-@dataclass(slots=True)
-class Session:
-    turns: list
-
-
-class Transcript:
-    text = ""
-
-
-# For each place in an app's own data, how a reply is saved there. `given` is the input and the resource.
-SAVES = {
-    "history": lambda app, given, reply: app.history.append(reply.message),
-    "of_all": lambda app, given, reply: app.of_all.append(reply),
-    "longer": lambda app, given, reply: setattr(app, "longer", [*app.longer, reply.message.content]),
-    "last": lambda app, given, reply: setattr(app, "last", Response(reply.message.content)),
-    "chats": lambda app, given, reply: app.chats.setdefault("ann", []).append({"content": reply.message.content}),
-    "recent": lambda app, given, reply: app.recent.append((QUESTION, reply.message.content)),
-    "session": lambda app, given, reply: app.session.turns.append(reply.message),
-    "log": lambda app, given, reply: setattr(app.log, "text", f"{app.log.text}\n{reply}"),
-    "memories": lambda app, given, reply: app.memories.setdefault("ann", ChatMemoryBuffer.from_defaults()).put(
-        reply.message
-    ),
-    "turns": lambda app, given, reply: given[0].append(reply.message),
-    "shared": lambda app, given, reply: given[1].append(reply.message),
-}
-
-
-def saving(reply, save):
-    """A workflow whose step reads all of its data and then calls `save`, and the lists that it is given."""
-    given = [], []
-
-    class App(Workflow):
-        of_all = []  # noqa: RUF012
-
-        @step
-        async def answer(self, ev: StartEvent, shared: Annotated[list, Resource(lambda: given[1])]) -> StopEvent:
-            assert dump([self.history, self.of_all, self.longer, self.chats, self.recent, self.session, self.log])
-            save(self, (ev.turns, shared), response := await Scripted(reply=reply).achat([ChatMessage(BRIDGE)]))
-            return StopEvent(result=response.message.content)
-
-    app = App()
-    app.history, app.longer, app.chats, app.memories = [], ["Hello."] * 500, {}, {}
-    app.recent, app.session, app.log = deque("ab", maxlen=2), Session([]), Transcript()
-    return app, given
-
-
-@pytest.mark.parametrize(
-    ("place", "outcome"), [*((place, "refused") for place in SAVES), *(("history", end) for end in list(OUTCOMES)[1:])]
-)
-def test_a_draft_in_the_apps_own_data_raises_and_the_fix_is_clean(place, outcome, guards):
-    reply, policy, shown = OUTCOMES[outcome]
-
-    def run(save, after):
-        app, given = saving(reply, save)
-        app = guard_workflow(app, guards[policy], sources=[BRIDGE])
-        for _ in range(2):
-            result = asyncio.run(run_workflow(app, query=QUESTION, turns=given[0]))[1].result
-            after(app, given, Scripted(reply=result).chat([]))
-        return dump([vars(app), app.of_all, given, *app.recent, app.session.turns])
-
-    with pytest.raises(SetupError, match=rf"[`.]{place}`.*after the run") as caught:
-        run(SAVES[place], lambda *_: None)
-    kept = run(lambda *_: None, SAVES[place])
-    assert SECRET not in kept + dump(caught.value) and shown.partition("\n")[0] in kept
-
-
-def test_a_memory_in_a_dict_is_not_opened_and_is_clean_as_an_input(refusing):
-    class App(Workflow):
-        @step
-        async def answer(self, ev: StartEvent) -> StopEvent:
-            memory = ev.get("memory") or self.memories["ann"]
-            await memory.aput(reply := Scripted(reply=BAD).chat([ChatMessage(BRIDGE)]).message)
-            return StopEvent(result=reply.content)
-
-    class InUse(Memory):
-        async def aget_all(self, *_):
-            pytest.fail("Another user's memory was read.")
-
-    app = guard_workflow(App(), refusing, sources=[BRIDGE])
-    app.memories = {"bo": InUse.from_defaults(), "ann": ChatMemoryBuffer.from_defaults()}
-    with pytest.raises(SetupError, match=r"`self\.memories`.*run\(memory="):
-        asyncio.run(run_workflow(app, query=QUESTION))
-    app.memories["ann"].reset()
-    asyncio.run(run_workflow(app, query=QUESTION, memory=app.memories["ann"]))
-    assert [message.content for message in app.memories["ann"].get_all()] == [DEFAULT_REFUSAL]
-
-
-@pytest.mark.parametrize("policy", ["refuse", "trim", "raise", "flag"])
-def test_a_stream_that_adds_to_a_list_as_it_ends_raises_on_every_run(policy, guards):
-    class App(Workflow):
-        @step
-        def answer(self, ev: StartEvent) -> StopEvent:
-            def tokens():
-                yield from (pieces := [f"{GOOD} ", BAD])
-                self.history.append("".join(pieces))
-
-            return StopEvent(result=tokens())
-
-    app = guard_workflow(App(), guards[policy], sources=[BRIDGE])
-    app.history = []
-    for _ in range(2):
-        with nullcontext() if policy == "flag" else pytest.raises(SetupError, match=r"`self\.history`"):
-            list(asyncio.run(run_workflow(app, query=QUESTION))[1].result)
-    assert app.history == [f"{GOOD} {BAD}"] * 2
-
-
-def test_a_refused_draft_in_an_object_of_the_store_raises(refusing):
-    class App(Workflow):
-        @step
-        async def answer(self, ctx: Context, ev: StartEvent) -> StopEvent:
-            await ctx.store.set("log", log := Transcript())
-            log.text = BAD
-            return StopEvent(result=BAD)
-
-    with pytest.raises(SetupError, match="`log`"):
-        outcome(App(), refusing)
-
-
-@pytest.mark.parametrize("reply", [BAD, QUESTION, MARKET, "Yes"])
-def test_data_that_only_looks_like_a_saved_draft_is_no_fault(reply, make_guard):
-    class App(Workflow):
-        @step
-        async def answer(self, ev: StartEvent) -> StopEvent:
-            self.notes.extend([ev.query, MARKET, "Yes, it was retrieved.", len(self.pages), len(self.verdicts)])
-            return StopEvent(result=self.llm.complete(BRIDGE).text)
-
-    def report(verdict):
-        app.verdicts.append(verdict)
-        app.audit.append(verdict.answer)
-
-    app = App()
-    app.llm, app.notes, app.pages, app.verdicts, app.audit = (
-        Scripted(reply=reply, log=[]),
-        [],
-        [{"text": reply}],
-        [],
-        [],
-    )
-    app.pages.append(app.pages)
-    guarded = guard_workflow(app, make_guard("refuse", on_verdict=report), sources=[MARKET])
-    assert asyncio.run(run_workflow(guarded, query=QUESTION))[1]["rag_attrib"] and app.audit == [reply]
-
-
-@pytest.mark.parametrize("reply", [GOOD, BAD, "Hello, and welcome to you!"])
-def test_an_answer_that_the_app_saves_while_another_run_writes_the_same_is_no_fault(reply, refusing):
-    class App(Workflow):
-        @step
-        async def answer(self, ev: StartEvent) -> StopEvent:
-            if not self.history and ev.get("waits"):
-                await asyncio.wait_for(ev.waits.wait(), 10)
-            return StopEvent(result=reply)
-
-    async def both():
-        slow = app.run(query=QUESTION, waits=(saved := asyncio.Event()))
-        app.history.append(await app.run(query=QUESTION))
-        saved.set()
-        return await slow
-
-    app = guard_workflow(App(), refusing, sources=[BRIDGE])
-    app.history = []
-    assert [asyncio.run(both())] == app.history
 
 
 @pytest.mark.parametrize("kind", [TextNode, Document])

@@ -252,18 +252,6 @@ def test_agents(shape, outcome, guards):
     assert history[-1].content.endswith(shown)
 
 
-@pytest.mark.parametrize("reply", [f"Thought: {BAD}", f"Thought: {BAD}\nAction: search", f"Answer: {BAD}"])
-def test_a_reply_that_react_cannot_parse_goes_nowhere(reply, refusing):
-    class Stumbling(Scripted):
-        def _turn(self, messages, tools):
-            return next(replies), []
-
-    replies = iter([reply, f"Thought: I know.\nAnswer: {GOOD}"])
-    agent, memory = ReActAgent(llm=Stumbling(reply="")), ChatMemoryBuffer.from_defaults()
-    events, output = asyncio.run(run_agent(guard_agent(agent, refusing, sources=SOURCES), memory=memory))
-    assert str(output) == f"{GOOD} [1]" and SECRET not in dump([events, output, memory.get_all()])
-
-
 def calculator(reply="17 times 23 is 391.", aside=""):
     llm = Scripted(reply=reply, aside=aside, tool="multiply", arguments={"a": 17, "b": 23})
     return FunctionAgent(llm=llm, tools=[FunctionTool.from_defaults(lambda a, b: a * b, "multiply")])
@@ -422,7 +410,7 @@ def test_a_memory_out_of_reach_raises_and_the_fix_is_clean(shape, mended, outcom
 
     with pytest.raises(SetupError, match=r"ctx\.store\.get.*guard that too"):
         run(shape, memory := Log(token_limit=1000, ever=[]))
-    assert memory.get_all() == memory.ever and len(memory.ever) == 2  # as the step wrote it
+    assert [message.content for message in memory.get_all()] == [QUESTION, *[GOOD] * (outcome == "grounded")]
     stop = run(mended, memory := Log(token_limit=1000, ever=[]))
     assert stop.result == shown and len(memory.get_all()) == 2 and SECRET not in dump(memory)
 

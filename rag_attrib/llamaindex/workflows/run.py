@@ -70,7 +70,6 @@ class Run:
             return payloads.with_fields(self.state.held(value), changed(fields, self.state.held))
 
         await self.state.begin(ctx.store)
-        self.state.watch(arguments)
         if self.state.chat and not self._remembered:
             self._recall(*self.state.chat)
         held = with_memories(ctx, self.state.held, write_event_to_stream=write, wait_for_event=wait_for_event)

@@ -1,4 +1,4 @@
-"""What a workflow's steps save. In a memory a reply waits for the verdict, and in the app's other data it raises."""
+"""What a workflow's steps save. They get a stand-in for each memory, in which a reply waits for the verdict."""
 
 from __future__ import annotations
 
@@ -21,36 +21,28 @@ from ...text.words import content_keys
 from .._private import memory_in, with_memory
 from ..memory import EditedMemory
 from ..messages import calls_in, text_in, with_text, without_reasoning
-from ..payloads import TEXTS, contents, edited, plain
+from ..payloads import edited
 from ..turn import RecordedTurn
 
 _SAVED = (
-    "A step saved the draft in {}, where it can't wait for the verdict. Save the answer after the run, as in "
-    "`history.append(await workflow.run(...))`. Or use a memory that you pass as `run(memory=...)`, or that the step "
-    "takes with `await ctx.store.get('memory', default=Memory.from_defaults())`. If a chat engine or an agent writes "
+    "A step saved the draft in a memory before it was checked. Have it take the memory from the store, as in "
+    "`memory = await ctx.store.get('memory', default=Memory.from_defaults())`. If a chat engine or an agent writes "
     "to that memory, guard that too."
 )
 
 
 class HeldState:
     def __init__(self, turn: RecordedTurn, workflow: Any, inputs: Mapping[str, Any]) -> None:
-        self.turn, self.holding, self._inputs = turn, turn.guard.gates, inputs
+        kind = type(workflow).__bases__[-1]  # the app's own
+        self.turn, self.holding, self._places = turn, turn.guard.gates, (inputs, vars(workflow), vars(kind))
         self.chat: tuple[Any, list[ChatMessage]] | None = None  # the first memory found, and its history before the run
         self.memories: list[_HeldMemory] = []
-        self._workflow, self._attributes = workflow, dict(vars(workflow))
-        self._had: dict[str, tuple[Any, list[Any]]] = {}  # by name: what the steps were given, and its contents then
-        self._histories: list[list[ChatMessage]] | None = None
+        self._before: dict[Any, list[ChatMessage]] | None = None
         self._beginning = asyncio.Lock()
 
     @property
     def has_memory(self) -> bool:
         return self.holding and bool(self.memories or self.chat)
-
-    def watch(self, values: Mapping[str, Any], owner: str = "") -> None:
-        """Note what some values of the app's hold, before a step can add to them."""
-        for name, value in values.items() if self.holding else ():
-            if owner + name not in self._had:
-                self._had[owner + name] = value, contents(value)
 
     def held(self, value: Any, path: str | None = None) -> Any:
         """The stand-in for a memory, or a copy of a chat engine that writes to one. Any other value as it is.
@@ -67,16 +59,16 @@ class HeldState:
     async def begin(self, store: Any) -> None:
         """Every step waits for the first to be done here, since a new `Memory` can't be opened twice at once."""
         async with self._beginning:
-            if self._histories is None:
+            if self._before is None:
                 found = await self._found(store)
-                self._histories = [list(await memory.aget_all()) for memory in found]
-                self.chat = next(zip(found, self._histories, strict=True), None)
-                self.watch(self._inputs, "ev.")
+                self._before = {key: list(await memory.aget_all()) for key, memory in found.items()}
+                self.chat = next(((found[key], history) for key, history in self._before.items()), None)
 
-    async def _found(self, store: Any) -> list[Any]:
-        places = await _state(store), self._inputs, vars(self._workflow), vars(type(self._workflow).__bases__[-1])
-        found = (original(memory_in(value)) for place in places for value in place.values())
-        return [memory for memory in found if memory is not None]
+    async def _found(self, store: Any) -> dict[Any, Any]:
+        """Each memory, by its place."""
+        places = [await _state(store), *self._places]
+        found = {(n, key): original(memory_in(value)) for n, own in enumerate(places) for key, value in own.items()}
+        return {key: memory for key, memory in found.items() if memory is not None}
 
     async def end(self, store: Any, withheld: bool) -> None:
         """Save what waits, now that the turn is closed."""
@@ -84,11 +76,7 @@ class HeldState:
         if withheld:
             await self._replace(store)
         if drafts:
-            await self._search_memories(store, drafts, withheld)
-            self._search_data(await _state(store) if withheld else {})
-        elif withheld:  # a stream is read after the run, and may save its text as it ends
-            self.watch(vars(self._workflow), "self.")
-            self.turn.listeners.append(lambda _: self._search_data({}))
+            await self._require_unsaved(store, drafts, verdict.text if verdict and not withheld else None)
         self.holding = bool(drafts) and not verdict  # the policy has raised, so the step may be tried again
         for memory in self.memories:
             messages = [kept for message in memory.waiting if (kept := await self._shown(message, withheld))]
@@ -103,7 +91,10 @@ class HeldState:
         turn, shown = self.turn, self.turn.verdict.text if self.turn.verdict else ""
         own = content_keys(turn.draft) - content_keys(turn.question)  # which an earlier attempt says in other words
         attempts = [text.strip() for text, _ in turn.recording.written if 2 * len(own & content_keys(text)) > len(own)]
-        edit = partial(_any_of([*self._drafts(), *attempts, shown]).sub, lambda _: shown)
+        # The shown text may hold the draft, so it is matched too. A word or two may stand in any text by chance.
+        texts = sorted(filter(None, {*self._drafts(), *attempts, shown}), key=len, reverse=True)
+        pattern = "|".join(re.escape(t) if says_something(t) else rf"\A\s*{re.escape(t)}\s*\Z" for t in texts)
+        edit = partial(re.sub, pattern, lambda _: shown)
         for key, value in (await _state(store)).items():
             if not isinstance(value, BaseMemory) and (mended := edited(value, edit, keep_unknown=True)) is not value:
                 await store.set(key, mended)
@@ -114,35 +105,20 @@ class HeldState:
         texts = {draft, *(reply for reply, prompt in self.turn.recording.written if repeats(draft, reply, prompt))}
         return list(filter(None, map(str.strip, texts)))
 
-    def _count(self, values: Iterable[Any], drafts: list[str]) -> int:
-        """How often a draft stands in some texts, other than as a part of what a guard has shown."""
-        shown = {*self.turn.recording.checked, self.turn.verdict.text.strip() if self.turn.verdict else ""}
-        pattern, texts = _any_of([*drafts, *shown]), (plain(value) for value in values if isinstance(value, TEXTS))
-        return sum(found.strip() not in shown for text in texts for found in pattern.findall(text))
-
-    async def _search_memories(self, store: Any, drafts: list[str], withheld: bool) -> None:
-        """A draft that passed may also be in a memory as the answer of a run beside this one."""
-        if not withheld and self._count((m for memory in self.memories for m in memory.waiting), drafts):
+    async def _require_unsaved(self, store: Any, drafts: list[str], passed: str | None) -> None:
+        """A draft that `passed` may also be in a memory as an earlier answer, or as that of a run beside this one."""
+        if passed and any(_has(text_in(message), drafts) for memory in self.memories for message in memory.waiting):
             return
-        for memory in await self._found(store):
+        checked, saved = [passed, *self.turn.recording.checked], False
+        for key, memory in (await self._found(store)).items():
             messages = list(await memory.aget_all())
-            last = [message for message in messages[-1:] if message.role == MessageRole.ASSISTANT]
-            if messages not in (self._histories or ()) and self._count(last, drafts):
-                raise SetupError(_SAVED.format("a memory"))
-
-    def _search_data(self, stored: Mapping[str, Any]) -> None:
-        """A draft that passed raises too, so that the first run shows the fault, and not the first refusal."""
-        turn, old, own = self.turn, self._attributes, dict(vars(self._workflow))
-        given = "\n".join([turn.question, *(source.text for source in turn.sources())])  # which an app may well keep
-        drafts = [draft for draft in self._drafts() if draft not in given]
-        assigned = {f"self.{n}": (new, contents(old.get(n))) for n, new in own.items() if new is not old.get(n)}
-        left: dict[str, tuple[Any, list[Any]]] = {key: (value, []) for key, value in stored.items()}
-        for name, (value, before) in [*self._had.items(), *assigned.items(), *left.items()]:
-            now = contents(value)
-            # A memory inside may be another user's, and in use, so we don't open it. We take it for this chat's.
-            inside = any(map(memory_in, now[1:])) and not (self.memories or turn.recording.checked)
-            if inside or self._count(now, drafts) > self._count(before, drafts):
-                raise SetupError(_SAVED.format(f"`{name}`"))
+            last = text_in(messages[-1]) if messages and messages[-1].role == MessageRole.ASSISTANT else ""
+            if _has(last, drafts) and not _has(last, checked) and messages != (self._before or {}).get(key):
+                saved = True
+                if not passed:  # the app may catch the error, and go on with the chat
+                    await memory.aset(messages[:-1])
+        if saved:
+            raise SetupError(_SAVED)
 
     async def _shown(self, message: ChatMessage, withheld: bool) -> ChatMessage | None:
         """A reply other than the answer, such as a first attempt, has to pass too."""
@@ -157,7 +133,7 @@ class HeldState:
             return answer if draft in text or repeats(text, draft, "") or turn.recording.wrote(text) else message
         if letters(text) in letters(draft) or text.strip() in turn.recording.checked or not turn.recording.wrote(text):
             return message
-        if any(message in history for history in self._histories or ()):  # a step has set the history anew
+        if any(message in history for history in (self._before or {}).values()):  # a step has set the history anew
             return message
         verdict = await off_loop(partial(turn.guard.decide, Case.of(turn.question, text, turn.sources())))
         if verdict.passed:
@@ -165,10 +141,8 @@ class HeldState:
         return answer if says_something(draft) and draft in text else ChatMessage(verdict.text, role=message.role)
 
 
-def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
-    """The longest first, since a shown text may hold the draft. A word or two may stand in any text by chance."""
-    found = sorted(filter(None, texts), key=len, reverse=True)
-    return re.compile("|".join(re.escape(t) if says_something(t) else rf"\A\s*{re.escape(t)}\s*\Z" for t in found))
+def _has(text: str, parts: Iterable[str | None]) -> bool:
+    return any(part in text for part in parts if part)
 
 
 async def _state(store: Any) -> dict[str, Any]:

@@ -78,10 +78,7 @@ class _Guarded:
 
     def __getattribute__(self, name: str) -> Any:
         value, call = super().__getattribute__(name), _call.get()
-        if not (call and call.run) or name.startswith("__"):
-            return value
-        call.run.state.watch({name: value}, "self.")
-        return call.run.state.held(value)
+        return call.run.state.held(value) if call and call.run else value
 
 
 async def _step(workflow: Any, step: RunStep, ctx: Any, arguments: Mapping[str, Any]) -> Any:
