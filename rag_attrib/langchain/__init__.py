@@ -3,7 +3,8 @@
 Ways in          chain, model, middleware (with tools) and handler. Each makes a `gate`, with its `options`.
 One call         call where the policy gates, which has its draft checked and repaired, and watch where it doesn't
 What to check    evidence, from the recorder, the tools' results and the system prompt. For graphs: holdings tells
-                 which to record, graphs records them, and inherited doubts what earlier runs left in the state
+                 which to record, graphs records them, and inherited doubts what earlier runs left in the state.
+                 missing names the fix where no sources were found
 No leak          listeners get the checked text alone, and exposure stops a model whose draft can't be kept in
 Values           messages (inputs), outputs, replies (a provider's message) and their citations
 """

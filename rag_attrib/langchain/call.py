@@ -21,12 +21,12 @@ from . import outputs
 from .citations import CitedChunk
 from .draft import Draft
 from .evidence import Evidence
-from .exposure import ExposureCheck, hiding
+from .exposure import ExposureCheck, hiding, muted
 from .graphs import enclosing
 from .holdings import runnables_in
 from .listeners import Listeners
 from .options import Options
-from .recorder import recorded
+from .recorder import Recorder, recorded
 from .replies import last_chunk
 from .watch import feed_tokens
 
@@ -46,29 +46,31 @@ class Call:
         self._streams = self.in_pieces = streams
         self.listeners: Listeners | None = None
         self.verdict: Verdict | None = None
-        if around and options.placed:  # a part of its chain's call, which has the recorder and holds the listeners
-            evidence = around.evidence
+        if around and options.placed:  # a part of its chain's call, which has the evidence and holds the listeners
+            evidence, recorder = around.evidence, Recorder()  # other models of the chain may run beside this gate's
             evidence.remembered += outputs.texts_in([outputs.fields_of(given).get(key) for key in options.memory_keys])
-            self.config, self.context = recorded(config, evidence.own)
+            added = muted({"callbacks": config.get("callbacks")})  # as by a binding between the two gates
+            self.config, self.context = recorded(config | added, evidence.own, recorder)
         else:
-            evidence = Evidence(options, given, config, ExposureCheck(config), outer, root)
+            recorder = ExposureCheck(config)
+            evidence = Evidence(options, given, config, recorder, around.evidence.own if around else outer, root)
             evidence.look_back()
             if callable(options.sources):
                 evidence.chosen()  # a fault in the user's function shows before the model is paid for
-            self.listeners = Listeners(config, evidence.own, ("on_retriever",))
+            self.listeners = Listeners(config, recorder, ("on_retriever",))
             self.config, self.context = self.listeners.config, self.listeners.context
             self.in_pieces |= bool(self.listeners.streams) and not holds(options.guard) and _streams_alike(chain)
-        self._draft = draft = Draft(chain, options, given, evidence, self.context)
-        self.given, self.stream, evidence.own.draft = draft.given, draft.stream, evidence.own.draft or draft
+        self._draft = recorder.draft = draft = Draft(chain, options, given, evidence, recorder, self.context)
+        self.given, self.stream = draft.given, draft.stream
         if around:
             around.enclose(draft)
         if holds(options.guard) and not (self.in_pieces or options.form):
-            evidence.own.when_writing = feed_tokens(self.stream, evidence)
+            recorder.when_writing = feed_tokens(self.stream, evidence)
 
     @contextmanager
     def hiding(self) -> Iterator[None]:
         try:
-            with hiding(self._draft.evidence.own, OutputParserException(_HIDDEN_ERROR)):
+            with hiding(self._draft.recorder, OutputParserException(_HIDDEN_ERROR)):
                 yield
         except Exception as error:
             if any(draft.options.followed and draft.shown for draft in self._draft.inner):
@@ -107,7 +109,7 @@ class Call:
     def end(self) -> None:
         if self.listeners:
             self.listeners.end(self._draft.shown or AIMessage(""))
-            self.listeners.recorder.draft = self.listeners.recorder.when_writing = None
+        self._draft.recorder.draft = self._draft.recorder.when_writing = None
 
 
 def _streams_alike(chain: Any) -> bool:

@@ -20,13 +20,13 @@ from ..core.verdict import METADATA_KEY, UngroundedError, Verdict
 from ..errors import SetupError
 from ..guard.case import Case
 from ..guard.streaming import AnswerStream
-from . import outputs, replies
+from . import missing, outputs, replies
 from .citations import cited
 from .evidence import Evidence
 from .inherited import SOUND_KEY
 from .messages import for_the_model
 from .options import Options
-from .recorder import Generation
+from .recorder import Generation, Recorder
 from .repair import NO_MODEL, Repair, writer_of
 from .results import record, searched
 
@@ -36,8 +36,9 @@ _DATA = ("{", "[", "<", "```json")
 class Draft:
     """`chain` writes it from `given`. After `check`, `output` is fit to go out, and `shown` is its answer."""
 
-    def __init__(self, chain: Any, options: Options, given: Any, evidence: Evidence, context: Context) -> None:
+    def __init__(self, chain: Any, options: Options, given: Any, evidence: Evidence, seen: Recorder, context: Context):
         self._chain, self.options, self.evidence, self._context = chain, options, evidence, context
+        self.recorder = seen  # of `chain` alone, while the evidence may be that of a whole chain around it
         self._at_model = options is not evidence.options and isinstance(chain, BaseLanguageModel)  # of a guarded chain
         self.given = given if self._at_model else for_the_model(given, options.guard)
         self.stream = AnswerStream(
@@ -61,15 +62,14 @@ class Draft:
         """If a gate within judges as this one would, it does the reading, and its verdict is taken over."""
         own, other = self.options, draft.options
         if other.guard is own.guard and (other.placed or own.sources is None) and not own.form:
-            self.evidence.own.when_writing = None
-            for outer in [self, *(each for each in self.inner if each.options.placed)]:
-                outer.inner.append(draft)
+            self.recorder.when_writing = None
+            self.inner.append(draft)
 
     def add(self, chunk: Any) -> str:
         """Returns the text for `stream` to read ahead."""
         self.output, text = outputs.added(self.output, chunk, self.options.answer_key)
         self.evidence.output, self.text = self.output, self.text + text
-        self._name_writer([g for g in self.evidence.own.answers() if g.text.startswith(self.text)])
+        self._name_writer([g for g in self.recorder.answers() if g.text.startswith(self.text)])
         return "" if self.options.form or self.inner else text
 
     def _name_writer(self, writers: list[Generation]) -> None:
@@ -93,7 +93,7 @@ class Draft:
         if self._is_for_the_chain(outputs.text_of(answer), calls_tools):
             return ""
         self.text = drafted = "" if calls_tools else self._read(self.output)
-        self.evidence.require_key()
+        missing.require_key(self.evidence)
         notes = self.evidence.settle(self.text)
         own = [] if form or calls_tools else self._written_with_the_answer()
         shown, rest = self._tool_call(answer, stop) if calls_tools else self._reused() or self._judged(stop)
@@ -117,7 +117,7 @@ class Draft:
         if not self._at_model or self.early:
             return False
         is_data = calls_tools or text.lstrip().startswith(_DATA)
-        return self.evidence.lacks_key() or (self.options.followed and (is_data or not self.evidence.looked()))
+        return missing.lacks_key(self.evidence) or (self.options.followed and (is_data or not self.evidence.looked()))
 
     def _tool_call(self, message: Any, stop: threading.Event | None) -> tuple[AIMessage, str]:
         """The calls go ahead. Prose beside them is kept only as far as it passes."""
@@ -145,7 +145,7 @@ class Draft:
 
     def _judged(self, stop: threading.Event | None) -> tuple[AIMessage, str]:
         """The message to show, and how to go on if it does not begin with what went out early."""
-        options, recorder, text, repair = self.options, self.evidence.own, self.text, None
+        options, recorder, text, repair = self.options, self.recorder, self.text, None
         for draft in self.inner:  # a step has added to a checked answer, and so all is checked again as it was drafted
             if draft.shown and draft.shown.text and draft.text:
                 text = text.replace(draft.shown.text, draft.text)
@@ -162,7 +162,7 @@ class Draft:
         assert verdict is not None
         if repair and not self.stream.repair_with and verdict.claims:
             raise SetupError(NO_MODEL)
-        self.evidence.require_documents(verdict, text)
+        missing.require_documents(self.evidence, verdict, text)
         self.output = repair.outputs[verdict.repairs] if repair and verdict.passed else self.output
         self.verdict, self.text = verdict, options.guard.unmarked(verdict.text) if verdict.repairs else text
         shown = outputs.checked(options.form, self.answer, verdict, self.id)
@@ -172,7 +172,7 @@ class Draft:
 
     def _written_with_the_answer(self) -> list[str]:
         """The other fields of the answer's own reply. Only `answer_key=` lets them out unchecked."""
-        key, last = outputs.answer_key(self.output, self.options.answer_key), self.evidence.own.answers()[-1:]
+        key, last = outputs.answer_key(self.output, self.options.answer_key), self.recorder.answers()[-1:]
         given = [self.given, *(generation.messages for generation in last), *(draft.shown for draft in self.inner)]
         own = outputs.written_fields(self.output, key, last[0].text if last else self.text, given) if key else []
         if own and not self.options.answer_key:
@@ -192,13 +192,15 @@ class Draft:
             output = with_parts(output, dict.fromkeys(repeating if passed else [*own, *repeating]))
 
         def check(text: str) -> str:
-            verdict = says_something(text) and self.options.guard.decide(Case.of(question, text, sources), stop)
+            is_new = text not in evidence.passed and says_something(text)
+            verdict = is_new and self.options.guard.decide(Case.of(question, text, sources), stop)
             if not verdict or verdict.passed:
+                evidence.passed.add(text)
                 return text
             return without_citations(verdict) if any(claim.shown for claim in verdict.claims) else ""
 
-        writer = writer_of(self.text, evidence.own) if self.options.answer_key and passed else None
-        written = [(g.text, g.prompt) for g in evidence.own.generations if g is not writer]
+        writer = writer_of(self.text, self.recorder) if self.options.answer_key and passed else None
+        written = [(g.text, g.prompt) for g in self.recorder.generations if g is not writer]
         others = {name: value for name, value in outputs.fields_of(output).items() if name != key}
         return with_parts(output, changed(others, lambda value: outputs.with_checked(value, written, fit, check)))
 

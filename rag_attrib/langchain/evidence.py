@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import threading
 from asyncio import InvalidStateError
 from collections.abc import Iterable, Iterator
@@ -23,7 +22,6 @@ from ..adapters.fixed import draws_on, models_words, mostly_written, without
 from ..adapters.question import question_in
 from ..adapters.written import Reply, appears_in, letters
 from ..core.sources import Source, Sources, as_source
-from ..core.verdict import Status, Verdict
 from ..errors import InputError, SetupError
 from . import _private
 from .inherited import Held, Inherited
@@ -43,9 +41,7 @@ from .options import Options
 from .outputs import fields_of, texts_in
 from .recorder import Generation, Recorder, state_of
 from .results import by_turn, searched, unique
-from .system import fillings, fixed
-
-logger = logging.getLogger("rag_attrib")
+from .system import fixed
 
 _THREAD_KEYS = ("thread_id", "session_id")
 _FRAMEWORK_KEYS = ("langgraph_", "checkpoint_", "ls_", "lc_", "thread_id")
@@ -61,16 +57,6 @@ _INHERITED = (
     "The answer rests on text that an earlier run left in the graph's state, and a model may have written it there. "
     'If that key holds only true sources, name it: sources="context". Or retrieve them again in each run.'
 )
-_MAYBE_STORED = (
-    "An answer failed that drew on prompt text which may have come from the graph's store, and so is no evidence. "
-    "If that text is yours, keep it in a constant of the node's module, or pass it as Guard(facts=...). If it is a "
-    "search's, call store.as_retriever().invoke(query) in place of similarity_search."
-)
-_NO_DOCUMENTS = (
-    'No documents were found to check the answer against. Name them: sources="context" for a key of the input or the '
-    "graph's state, or sources= a list or a function. Or guard the whole chain with guard_chain, and let it search "
-    "through a retriever: store.as_retriever().invoke(query) in place of store.similarity_search(query)."
-)
 
 
 class Evidence:
@@ -84,6 +70,7 @@ class Evidence:
         self.output: Any = None  # the draft, as far as it is written
         self.reader: Generation | None = None  # the LLM call that wrote it, where `own` sees other requests too
         self.remembered: list[str] = []  # what a memory put into the chain: the user's words, or a model's
+        self.passed: set[str] = set()  # texts beside the answer that one of the call's gates has let through
         self._preparation, self._choosing = Preparation(options.guard), threading.Lock()
         self._chosen: list[Source] | None = None
         self._flat = lru_cache(maxsize=2)(letters)  # a stream asks for the sources again at every sentence
@@ -113,9 +100,9 @@ class Evidence:
         if self.options.question:
             return self.options.question(self.given)
         if self.options.is_model:
-            values = [self.chat, *self._values(), *(run.given for run in self._here.lineage())]
+            values = [self.chat, *self.values(), *(run.given for run in self._here.lineage())]
             chats = [user_turns(value) for value in values if value is not self.given]
-            return question_in(user_turns(self._prompt), chats, self._evidence())
+            return question_in(user_turns(self.prompt), chats, self._evidence())
         # A memory inside the chain adds the earlier turns to the input of a step.
         turns, inner = user_turns(self.given), [user_turns(run.given) for run in self.own.runs if not run.depth]
         return question_with_history(max([turns, *(other for other in inner if other[-1:] == turns[-1:])], key=len))
@@ -132,8 +119,8 @@ class Evidence:
 
     def looked(self) -> bool:
         """Whether the app has a source of evidence that we can see, even if that gave nothing this time."""
-        tools = self.options.may_search or any(message.type == "tool" for message in (*self._prompt, *self.chat))
-        named = self.options.is_model and any(key in fields_of(v) for v in self._values() for key in _CONTEXT_KEYS)
+        tools = self.options.may_search or any(message.type == "tool" for message in (*self.prompt, *self.chat))
+        named = self.options.is_model and any(key in fields_of(v) for v in self.values() for key in _CONTEXT_KEYS)
         retrieved = self.own.retrievals() or self.outer.retrievals()
         return bool(self.options.sources is not None or tools or named or retrieved or self._documents())
 
@@ -168,37 +155,9 @@ class Evidence:
             raise SetupError(_INHERITED)
         return notes
 
-    def lacks_key(self) -> bool:
-        return isinstance(self.options.sources, str) and self._named_sources() is None
-
-    def require_key(self) -> None:
-        if not self.options.may_search and self.lacks_key():
-            places = "the graph's state nor the prompt" if self.options.is_model else "the input nor the output"
-            raise SetupError(f"sources={self.options.sources!r} is a key of neither {places}.")
-
-    def require_documents(self, verdict: Verdict, answer: str) -> None:
-        """Tell an answer that its sources don't bear out from one whose sources we did not find."""
-        unsourced = verdict.status == Status.NO_SOURCES
-        if verdict.passed or not (verdict.claims or unsourced):
-            return
-        if self._last and self._last.own_texts is not None and self._rests_on_unplaced_text(answer):
-            logger.warning(_MAYBE_STORED)
-        if self.looked():
-            return
-        if (self.options.is_model and unsourced) or self._rests_on_unplaced_text(answer):
-            raise SetupError(_NO_DOCUMENTS)
-        logger.warning("Only the system prompt and facts= were evidence. %s", _NO_DOCUMENTS)
-
-    def _rests_on_unplaced_text(self, answer: str) -> bool:
-        """Whether `answer` was drawn from text in the prompt that is neither evidence nor the user's."""
-        given = [self.chat if self.options.is_model else self.given, [user_turns(value) for value in self._values()]]
-        knows_user = self.state or not self.options.is_model  # otherwise all in the user's role may be the user's
-        prompt = text_in(m for m in self._prompt if is_system(m) or (knows_user and is_users(m)))
-        return draws_on(answer, without(prompt, [*fillings(given), *(source.text for source in self.sources())]))
-
-    def _named_sources(self) -> Any:
+    def named_sources(self) -> Any:
         """What stands under the key that `sources=` names."""
-        values = self._values() if self.options.is_model else [self.output, self.given, *self._outputs()]
+        values = self.values() if self.options.is_model else [self.output, self.given, *self._outputs()]
         key = str(self.options.sources)
         unset = key in getattr(_private.graph_run(self._config), "channels", ())  # as where a router skips retrieval
         return next((known[key] for known in map(fields_of, values) if key in known), [] if unset else None)
@@ -208,50 +167,53 @@ class Evidence:
         sources: Any = self.options.sources
         with self._choosing:
             if self._chosen is None:
-                given = self._prompt if self.options.is_model else self.given
+                given = self.prompt if self.options.is_model else self.given
                 self._chosen = list(Sources.of(sources(given) if callable(sources) else sources))
             return self._chosen
 
     def _evidence(self) -> list[Source]:
         """The documents come first and keep their places, since a citation's `source` is an index into them."""
-        earlier, current = self._results(self._prompt)
-        if self.chat and self.chat != self._prompt[-len(self.chat) :]:
+        earlier, current = self._results(self.prompt)
+        if self.chat and self.chat != self.prompt[-len(self.chat) :]:
             before, now = self._results(self.chat)
-            flat = self._flat(text_in(self._prompt))  # a step that drops a result from the prompt has judged it unfit
+            flat = self._flat(text_in(self.prompt))  # a step that drops a result from the prompt has judged it unfit
             earlier = [*self._summarized(), *before, *earlier]
             current += [source for source in now if appears_in(source.text, flat)]
-        own, found = self._documents(), searched(self._last.reply) if self._last else []
+        own, found = self._documents(), searched(self.last.reply) if self.last else []
         current = [*own, *(source for source in unique([*current, *found]) if source not in own)]
         earlier += self._metadata_of(current)  # which is found by its words, and costs the scorer nothing
         return sorted(chat_evidence(earlier, current), key=lambda source: source.earlier)
 
     def _metadata_of(self, documents: list[Source]) -> Iterator[Source]:
         """What the prompt shows of it, under its key, and neither a model nor the user wrote."""
-        prompt = self._flat(text_in(self._prompt))
+        documents = [document for document in documents if document.metadata.keys() - _PLACE_KEYS]
+        if not documents:
+            return
+        prompt, turns = self._flat(text_in(self.prompt)), self._turns()
         for document in documents:
             plain = {k: str(v) for k, v in document.metadata.items() if isinstance(v, str | int | float)}
             shown = {k: v for k, v in plain.items() if k not in _PLACE_KEYS and letters(f"{k}{v}") in prompt}
-            if lines := [f"{k}: {v}" for k, v in shown.items() if not self._is_said(v)]:
+            if lines := [f"{k}: {v}" for k, v in shown.items() if v not in turns and not self._is_a_models(v)]:
                 yield replace(document, text="\n".join(lines))
 
-    def _is_said(self, value: str) -> bool:
-        own, replies = letters(value), self._replies(value)
-        return value in self._turns() or any(own in letters(r) and own not in letters(prompt) for r, prompt in replies)
+    def _is_a_models(self, value: str) -> bool:
+        own = letters(value)
+        return any(own in letters(reply) and own not in letters(prompt) for reply, prompt in self._replies(value))
 
     def _turns(self) -> set[str]:
-        return {turn for value in (self.chat, *self._values()) for turn in user_turns(value)}
+        return {turn for value in (self.chat, *self.values()) for turn in user_turns(value)}
 
     def _documents(self) -> list[Source]:
         if isinstance(self.options.sources, str):
-            value = self._named_sources()
+            value = self.named_sources()
             value = (value.tolist() if hasattr(value, "tolist") else value) or []
             # Of a search's whole reply, neither its query nor its own answer
             return [*map(as_source, entries(value.get("results", value) if isinstance(value, dict) else value))]
         if self.options.sources is not None:
             return self.chosen()
-        flat = self._flat(text_in(self._prompt) if self.options.is_model or self.reader else self.own.prompts())
+        flat = self._flat(text_in(self.prompt) if self.options.is_model or self.reader else self.own.prompts())
         retrieved = self.own.documents(flat, self.reader.run if self.reader else None)
-        held = self._held(self._values() if self.options.is_model else [self.given, self.output])
+        held = self._held(self.values() if self.options.is_model else [self.given, self.output])
         passed = [] if self.own.retrievals() or self.outer.retrievals() else self._outputs()  # as from a bare search
         shown = [d for d in (*held, *self._held([self.state, *passed])) if appears_in(d.page_content, flat)]
         found = _joined(retrieved, shown, self.outer.documents(flat, self._here, sure=True))
@@ -268,12 +230,12 @@ class Evidence:
 
     def _state_evidence(self) -> list[Held]:
         """All that the state holds, or that was filled in from it, and that may count as documents."""
-        values = [self._graph_state, *self._values()] if self.options.sources is None else []
+        values = [self._graph_state, *self.values()] if self.options.sources is None else []
         return [*(d for value in values for d in documents_in(value)), *(source.text for source in _context(values))]
 
     def _plain_text(self, prompt: str) -> list[Source]:
         """Evidence that the app keeps as plain text, less what a model or the user wrote into it."""
-        held = _context(self._values())
+        held = _context(self.values())
         said = self._turns() - {source.text for source in held}
         said |= set() if self.options.is_model else set(texts_in(self.given))
         pasted = [*self.remembered, *(turn for turn in said if len(turn.encode()) > _KEYWORD_BYTES)]
@@ -292,23 +254,23 @@ class Evidence:
 
         if self.options.is_model:
             return by_turn(messages, self.outer, self._here.depth, counts)
-        return by_turn(messages, self.own, self._last.run.depth if self._last else 0, counts)
+        return by_turn(messages, self.own, self.last.run.depth if self.last else 0, counts)
 
     def _fixed(self, evidence: list[Source]) -> list[str]:
         """A system message that a step added to the stored chat may be a model's summary from an earlier run. And
         where a template was filled out of our sight, and not from a graph's state, any of its text may be a user's."""
         added = [message for message in dropwhile(is_system, chat_in(self.state)) if is_system(message)]
-        system = [str(message.text) for message in self._prompt if is_system(message) and message not in added]
+        system = [str(message.text) for message in self.prompt if is_system(message) and message not in added]
         system = [text for text in system if text not in dict(self._inherited.replies(text))]
-        if not system or (self.options.is_model and isinstance(self.given, PromptValue) and not any(self._values())):
+        if not system or (self.options.is_model and isinstance(self.given, PromptValue) and not any(self.values())):
             return []
         given, read = [self.given, self.state, self._settings], [source.text for source in evidence]
-        return fixed(system, self._prompt, self._last, {self.outer, self.own}, given, read)
+        return fixed(system, self.prompt, self.last, {self.outer, self.own}, given, read)
 
     def _summarized(self) -> list[Source]:
         return [source for turns in self._results(self._lost) for source in turns]
 
-    def _values(self) -> list[Any]:
+    def values(self) -> list[Any]:
         """The graph's state, then the variables of the templates that were filled for this call, the latest first."""
         if not self.options.is_model:
             return [run.given for run in reversed(self.own.runs) if run.template]
@@ -338,16 +300,16 @@ class Evidence:
     @property
     def _graph_state(self) -> dict[str, Any]:
         """A handler stands outside the graph, and knows its state only from the model's call."""
-        return self.state or (self._last.state if self._last else {})
+        return self.state or (self.last.state if self.last else {})
 
     @property
-    def _last(self) -> Generation | None:
+    def last(self) -> Generation | None:
         answers = self.own.answers()
         return self.reader or next(reversed([g for g in answers if not g.run.depth] or answers), None)
 
     @property
-    def _prompt(self) -> list[BaseMessage]:
-        return self._messages if self.options.is_model else self._last.messages if self._last else []
+    def prompt(self) -> list[BaseMessage]:
+        return self._messages if self.options.is_model else self.last.messages if self.last else []
 
     @cached_property
     def _messages(self) -> list[BaseMessage]:

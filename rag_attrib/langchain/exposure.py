@@ -11,7 +11,6 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.documents import Document
-from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.runnables.history import RunnableWithMessageHistory
@@ -115,9 +114,7 @@ class ExposureCheck(Recorder):
             raise _private.FRAMEWORK.error("The installed LangChain starts a model in an unknown way")
         if not any(isinstance(h, ExposureCheck) and h.number > self.number for h in manager.handlers):
             self._require_unexposed(manager.handlers)
-        caller = _private.starter(BaseLanguageModel)
-        call = (caller["self"], {"stop": caller.get("stop"), **caller.get("kwargs", {})}) if caller else None
-        super().on_chat_model_start(serialized, messages, call=call, **event)
+        super().on_chat_model_start(serialized, messages, **event)
         if self.draft and not self.run_of(event["run_id"]).retrieval:
             self.draft.evidence.sources()  # they are read while the LLM writes
 

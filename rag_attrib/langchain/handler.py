@@ -32,6 +32,7 @@ class _Tree:
     metadata: Any
     recorder: Recorder = field(default_factory=Recorder)
     runs: list[UUID] = field(default_factory=list)
+    evidence: dict[Generation, Evidence] = field(default_factory=dict)
 
 
 class AttributionCallbackHandler(Observer, BaseCallbackHandler):
@@ -60,6 +61,9 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
             tree.runs.append(run_id)
             self._trees[run_id] = tree
         getattr(tree.recorder, event)(serialized, given, run_id=run_id, **run)
+        for writer in tree.recorder.answers() if self.guard.gates else ():
+            if writer.event["run_id"] == run_id:
+                self._evidence(tree, writer).sources()  # they are read while the LLM writes
 
     def _end(self, event: str, result: Any, *, run_id: UUID, **run: Any) -> None:
         if not (tree := self._trees.get(run_id)):
@@ -90,17 +94,21 @@ class AttributionCallbackHandler(Observer, BaseCallbackHandler):
     on_tool_end = on_tool_error = partialmethod(_end, "on_tool_end")  # type: ignore[assignment]
     on_llm_error = on_chain_error = on_retriever_error = partialmethod(_end, "on_chain_error")  # type: ignore[assignment]
 
-    def _evidence(self, tree: _Tree, reader: Generation | None = None) -> Evidence:
-        """What is in the `reader`'s own prompt keeps apart requests that run under one parent."""
-        evidence = Evidence(self._options, tree.given, {"metadata": tree.metadata}, tree.recorder, None)
-        evidence.reader = reader
+    def _evidence(self, tree: _Tree, writer: Generation, alone: bool = False) -> Evidence:
+        """What is in this LLM call's own prompt keeps apart requests that run under one parent."""
+        if writer not in tree.evidence:
+            tree.evidence[writer] = Evidence(
+                self._options, tree.given, {"metadata": tree.metadata}, tree.recorder, None
+            )
+        evidence = tree.evidence[writer]
+        evidence.given, evidence.reader = tree.given, None if alone else writer
         return evidence
 
     def _answers(self, tree: _Tree, output: Any) -> list[tuple[str, str, Evidence]]:
         answers = [g for g in tree.recorder.answers() if not g.run.depth and g.text.strip()]
         writers, output = [g for g in answers if not outputs.calls_tools(g.reply)], (chat_in(output) or [output])[-1]
         if (answer := outputs.find_answer(output, None)) is not None and writers:
-            evidence = self._evidence(tree)
+            evidence = self._evidence(tree, writers[-1], alone=True)
             return [(evidence.question(), outputs.text_of(answer), evidence)]
         delivered = letters(" ".join(outputs.texts_in(output)))
         finals = [writer for writer in writers if appears_in(writer.text, delivered)] or writers[-1:]

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NotRequired
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain.agents.structured_output import StructuredOutputValidationError, ToolStrategy
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import Runnable, ensure_config
 
 from ..adapters.structured import Form
@@ -25,6 +26,7 @@ from .model import GuardedModel, gated
 from .options import Options, SourcesOption, options_of
 from .outputs import calls_tools, fields_of
 from .tools import ToolCall
+from .watch import Watch
 
 
 class _GuardedState(AgentState):
@@ -63,17 +65,24 @@ class GroundingMiddleware(AgentMiddleware):
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
         options = self._options_for(request)
+        if not self.guard.gates:
+            watch = _watch(options, request, on_loop=False)
+            return _flagged(watch, watch.context.run(handler, request))
         try:
-            return _checked(handler(_gated(request, options)), options)
+            return _checked(handler(_gated(request, options)), options.form)
         except StructuredOutputValidationError as error:
-            return _refused(error, options)
+            return _refused(error, options.form)
 
     async def awrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
         options = self._options_for(request)
+        if not self.guard.gates:
+            watch = _watch(options, request, on_loop=True)
+            response = await asyncio.create_task(handler(request), context=watch.context)
+            return await off_loop(partial(_flagged, watch, response))
         try:
-            return _checked(await handler(_gated(request, options)), options)
+            return _checked(await handler(_gated(request, options)), options.form)
         except StructuredOutputValidationError as error:
-            return _refused(error, options)
+            return _refused(error, options.form)
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         call = ToolCall(self._options, request)
@@ -128,19 +137,28 @@ def _guarded(model: Any, options: Options) -> Any:
     return model if isinstance(model, GuardedModel) and model.options is options else gated(model, options)
 
 
-def _checked(response: ModelResponse, options: Options) -> ModelResponse:
+def _checked(response: ModelResponse, form: Form | None) -> ModelResponse:
     """A structured answer that didn't pass has become a plain message."""
-    if not options.guard.gates:
-        return response
     verdict = response.result[0].response_metadata.get(METADATA_KEY)
     if not verdict and (response.structured_response is not None or not calls_tools(response.result[0])):
         raise SetupError("A later middleware gave an answer that was not checked. List GroundingMiddleware last.")
-    if options.form and verdict and not verdict["passed"]:
-        return ModelResponse(response.result, options.form.refusal(verdict["text"]))
+    if form and verdict and not verdict["passed"]:
+        return ModelResponse(response.result, form.refusal(verdict["text"]))
     return response
 
 
-def _refused(error: StructuredOutputValidationError, options: Options) -> ModelResponse:
-    if not options.guard.gates or error.ai_message.response_metadata.get(METADATA_KEY, {}).get("passed", True):
+def _refused(error: StructuredOutputValidationError, form: Form | None) -> ModelResponse:
+    if error.ai_message.response_metadata.get(METADATA_KEY, {}).get("passed", True):
         raise error
-    return _checked(ModelResponse([error.ai_message]), options)
+    return _checked(ModelResponse([error.ai_message]), form)
+
+
+def _watch(options: Options, request: ModelRequest, on_loop: bool) -> Watch:
+    """The agent calls its own model, which finds our callback in the watch's context."""
+    prompt = [*filter(None, [request.system_message]), *request.messages]
+    return Watch(options, prompt, ensure_config(), False, on_loop)
+
+
+def _flagged(watch: Watch, response: ModelResponse, stop: Any = None) -> ModelResponse:
+    watch.judge(response.result[0], stop)
+    return replace(response, result=[watch.flagged(m) if isinstance(m, AIMessage) else m for m in response.result])

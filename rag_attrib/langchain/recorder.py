@@ -12,6 +12,7 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.documents import Document
+from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig
@@ -150,7 +151,8 @@ class Recorder(BaseCallbackHandler):
         name, config = (event.get("metadata") or {}).get("ls_model_name"), var_child_runnable_config.get()
         model, run = model_key(serialized, event.get("invocation_params"), name), self._enter(**event)
         graph = state_of(config), texts_beside_a_store(_private.graph_run(config))
-        told, call = {**event, "serialized": serialized}, event.get("call")
+        told, caller = {**event, "serialized": serialized}, _private.starter(BaseLanguageModel)
+        call = (caller["self"], {"stop": caller.get("stop"), **caller.get("kwargs", {})}) if caller else None
         self._generations[event["run_id"]] = Generation(messages[0], run, model, told, *graph, call)
         self.starts = self.starts or _private.start_of(_private.graph_run(config))
 

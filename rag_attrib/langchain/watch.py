@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -130,6 +131,8 @@ class Watch:
             return None if outputs.calls_tools(answer) else outputs.text_of(answer)
         if written := self.evidence.own.answers():
             return written[-1].text
+        if fields := outputs.fields_of(output):
+            return json.dumps(dict(fields), ensure_ascii=False, default=str)
         raise SetupError(f"No answer to check was found in the output, a {type(output).__name__}.")
 
 

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 import pickle
+import threading
 
 import pytest
 from langchain.agents import create_agent
@@ -17,7 +18,7 @@ from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, message_chunk_to_message
 from langchain_core.output_parsers import BaseOutputParser, JsonOutputParser, StrOutputParser
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables import RunnableBranch, RunnableLambda
+from langchain_core.runnables import RunnableBinding, RunnableBranch, RunnableLambda, RunnableParallel
 from langchain_core.runnables.history import RunnableWithMessageHistory
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from typing_extensions import TypedDict
@@ -36,12 +37,14 @@ from tests.facts import ALSO_GOOD, BAD, BRIDGE, GOOD, QUESTION, SECRET, dump
 from tests.langchain import test_leaks
 from tests.langchain.parts import DOCUMENTS, PROMPT, Reply, Scripted, Socket, Structuring, lcel, prompts, retriever
 from tests.langchain.test_leaks import (
+    ASIDE,
     CHAT,
     WAYS,
     App,
     collect,
     config_with,
     conversational,
+    executor_steps,
     through_object,
     with_history,
 )
@@ -246,6 +249,75 @@ def test_a_refusal_under_raise_sets_off_no_fallback(guards):
     with pytest.raises(UngroundedError):
         guard_chain(chain, guards["raise"]).invoke(QUESTION)
     assert not log
+
+
+def side_by_side(model, other):
+    """A chain in which `other` runs from start to end while `model` is writing the answer."""
+    begun, done = threading.Event(), threading.Event()
+
+    def reply(_):
+        begun.set()
+        assert done.wait(30)
+        return model.reply
+
+    def beside(question):
+        assert begun.wait(30)
+        other.invoke(question)
+        done.set()
+
+    return RunnableParallel(answer=lcel(model.model_copy(update={"reply": reply})), logged=beside)
+
+
+def test_a_verdict_beside_the_answering_model_is_not_the_answers(make_guard):
+    guard = make_guard(markers=False)
+    other = guard_model(Scripted(reply=BAD), guard, sources=[BAD])
+    assert guard_chain(side_by_side(Scripted(reply=BAD), other), guard).invoke(QUESTION)["answer"] == DEFAULT_REFUSAL
+
+
+def test_a_gate_beside_the_answering_model_does_not_hold_its_sentences(make_guard):
+    guard = make_guard("trim", reasoning=False)
+    chain = side_by_side(Scripted(reply=" ".join([GOOD] * 4)), guard_model(Scripted(reply="Hello!"), guard))
+    assert len([chunk for chunk in guard_chain(chain, guard).stream(QUESTION) if chunk.get("answer")]) > 2
+
+
+def test_a_model_beside_the_answering_one_is_not_asked_to_repair(guards):
+    chain = side_by_side(Scripted(reply=BAD, mended=GOOD), Scripted(reply=BAD))
+    assert guard_chain(chain, guards["repair"]).invoke(QUESTION)["answer"] == CITED
+
+
+def test_an_answer_that_begins_as_an_earlier_models_reply_still_streams(guards):
+    text = " ".join([GOOD] * 4)
+    chain = guard_chain(lcel(FakeListLLM(responses=[text])) | Scripted(reply=text), guards["trim"])
+    chain.invoke(QUESTION)  # it shows that the model does not reason
+    assert len(list(chain.stream(QUESTION))) > 2
+
+
+def test_an_outage_that_has_an_earlier_models_word_in_it_still_sets_off_the_fallback(guard):
+    def down(_):
+        raise TimeoutError("The gateway timed out.")
+
+    model = Scripted(reply=down).with_fallbacks([Scripted(reply=GOOD)], exceptions_to_handle=(TimeoutError,))
+    chain = Scripted(reply="gateway") | StrOutputParser() | lcel(model)
+    assert guard_chain(chain, guard).invoke(QUESTION) == CITED
+
+
+@pytest.mark.parametrize("way", ["invoke", "astream"])
+@pytest.mark.parametrize(("reply", "shown"), OUTCOMES)
+def test_a_token_handler_that_a_binding_makes_for_each_call_gets_checked_text(reply, shown, way, guard):
+    socket = Socket()
+    chain = RunnableBinding(bound=lcel(Scripted(reply=reply)), config_factories=[lambda _: {"callbacks": [socket]}])
+    WAYS[way](App(guard_chain(chain, guard)), {})
+    assert "".join(socket.tokens) == shown
+
+
+@pytest.mark.parametrize("aside", [ALSO_GOOD, ASIDE])
+def test_a_field_beside_the_answer_is_checked_once_although_a_memory_has_a_gate(aside, guard, monkeypatch):
+    checked, decide = [], guard.decide
+    monkeypatch.setattr(test_leaks, "ASIDE", aside)
+    monkeypatch.setattr(guard, "decide", lambda case, *rest: checked.append(case.answer) or decide(case, *rest))
+    app = executor_steps(Scripted(reply=GOOD), guard)
+    app.runnable.invoke(app.given)
+    assert checked.count(aside) == 1
 
 
 def test_a_stream_that_the_function_reached_around_the_gate_stops_it(guard):

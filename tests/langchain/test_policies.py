@@ -6,9 +6,10 @@ import threading
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, wrap_model_call
 from langchain_classic.agents import AgentExecutor, create_tool_calling_agent
 from langchain_core.language_models import FakeListLLM, GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import JsonOutputParser, PydanticOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
@@ -200,6 +201,33 @@ def test_flag_and_shadow_deliver_whatever_fails(policy, seeing):
     assert guard.drain(30) and [v.status for v in guard.seen] == ["error"] * 3 + ["no_sources"] * 2
 
 
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+@pytest.mark.parametrize("policy", ["flag", "shadow"])
+def test_under_flag_and_shadow_a_later_middleware_has_the_apps_model_and_its_answer_a_verdict(policy, way, seeing):
+    guard, model, got = seeing(policy), Scripted(reply=QUOTE), []
+
+    def cached(request, handler):
+        got.append(request.model)
+        return AIMessage(BAD)
+
+    async def acached(request, handler):
+        return cached(request, handler)
+
+    later = wrap_model_call(cached if way == "invoke" else acached)
+    agent = create_agent(model, middleware=[GroundingMiddleware(guard, sources=[BRIDGE]), later])
+    message = WAYS[way](test_leaks.App(agent, CHAT), {})["messages"][-1]
+    assert got[0] is model and message.text == BAD and ("rag_attrib" in message.response_metadata) == (policy == "flag")
+    assert guard.drain(30) and [verdict.status for verdict in guard.seen] == ["ungrounded"]
+
+
+@pytest.mark.parametrize("policy", ["flag", "shadow"])
+@pytest.mark.parametrize(("reply", "status"), [(QUOTE, "grounded"), (BAD, "ungrounded")])
+def test_flag_and_shadow_check_all_of_a_dict_that_has_no_known_answer(reply, status, policy, seeing):
+    guard = seeing(policy)
+    assert guard_chain(lambda _: {"steel": reply}, guard, sources=[BRIDGE]).invoke(QUESTION) == {"steel": reply}
+    assert guard.drain(30) and [verdict.status for verdict in guard.seen] == [status]
+
+
 STREAMS = {
     "chain": lambda model, guard: (guard_chain(lcel(model, parse=False), guard), QUESTION, {}),
     "model": lambda model, guard: (guard_model(model, guard, sources=[BRIDGE]), QUESTION, {}),
@@ -261,6 +289,13 @@ def test_shadow_does_not_wait_for_a_slow_function_of_sources(wrapper, asynchrono
     assert QUOTE in dump(asyncio.run(app.ainvoke(given)) if asynchronous else app.invoke(given)) and not guard.seen
     free.set()
     assert guard.drain(30) and [verdict.status for verdict in guard.seen] == ["grounded"]
+
+
+def test_the_handler_has_the_sources_read_once_and_before_the_model_writes(guard, monkeypatch):
+    log, prepare = [], guard.prepare
+    monkeypatch.setattr(guard, "prepare", lambda sources: log.append("read") or prepare(sources))
+    lcel(Scripted(reply=QUOTE, log=log)).invoke(QUESTION, {"callbacks": [AttributionCallbackHandler(guard)]})
+    assert log[0] == "read" and log.count("read") == 1 and guard.seen[0].passed
 
 
 def test_the_handler_does_not_wait_under_shadow(seeing):
