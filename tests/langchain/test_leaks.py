@@ -1,6 +1,8 @@
 """Every shape of app, through every way of calling it."""
 
 import asyncio
+import gc
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import SimpleNamespace
@@ -510,6 +512,20 @@ def config_with(*handlers):
     return {"callbacks": list(handlers), "configurable": {"session_id": "s", "thread_id": "t"}}
 
 
+@pytest.fixture
+def stopped(request):
+    """For a test that expects a model to be stopped as it starts. In a table of shapes, those that need a fix do."""
+    shape = request.node.callspec.params.get("shape")
+    if shape and shape not in FIXES:
+        yield
+        return
+    with warnings.catch_warnings():
+        # LangChain makes a coroutine for each handler before it awaits any, so our error leaves the others unawaited.
+        warnings.filterwarnings("ignore", "coroutine 'ahandle_event' was never awaited", RuntimeWarning)
+        yield
+        gc.collect()  # or they would warn in a later test
+
+
 def run(shape, way, guard, reply, repaired=None, fixed=True):
     """What an app shows, sends and saves. One that can't be gated must first raise, and name the fix that it gets."""
     bound, passed = Socket(), Socket()
@@ -531,22 +547,14 @@ OUTCOMES = {
     "grounded": (GOOD, "refuse", f"{GOOD} [1]"),
     "trimmed": (f"{GOOD} {BAD}", "trim", f"{GOOD} [1]"),
 }
-# A refusal goes every way that has a path of its own. The other outcomes go one sync and one async way.
-CASES = [(way, "refused") for way in ("invoke", "ainvoke", "stream", "astream", "events")]
+# A refusal goes every way. The other outcomes have a sync and an async path of their own, and go one way for each.
+CASES = [(way, "refused") for way in WAYS]
 CASES += [("invoke", "grounded"), ("astream", "grounded"), ("stream", "trimmed"), ("events", "trimmed")]
-# A batch is `invoke` again, and a gate holds a log as it holds events. So these take one shape for each kind of
-# runnable that may be outermost, and for each place where a model may hide.
-KINDS = ["lcel", "with_verdict", "history_outside", "own_memory_model", "agent", "graph_node"]
-KINDS += ["built_model", "chain_in_tool", "unsaved_agent_in_tool"]
 
 
-def cases(shapes):
-    more = [(way, "refused") for way in ("batch", "abatch", "log")]
-    return [(shape, *case) for shape in shapes for case in CASES + more * (shape in KINDS)]
-
-
-@pytest.mark.parametrize(("shape", "way", "outcome"), cases(SHAPES))
-def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, way, outcome, guards):
+@pytest.mark.parametrize(("way", "outcome"), CASES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, way, outcome, guards, stopped):
     reply, policy, shown = OUTCOMES[outcome]
     result, sockets, saved = run(shape, way, guards[policy], reply)
     assert SECRET not in f"{result} {sockets} {saved}"
@@ -556,7 +564,8 @@ def test_a_refused_draft_gets_nowhere_and_a_grounded_one_arrives_cited(shape, wa
     assert all(shown in tokens for tokens in sockets) or shape == "tool_format"  # its answer is in no token
 
 
-@pytest.mark.parametrize(("shape", "way", "outcome"), cases(HANDLERS))
+@pytest.mark.parametrize(("way", "outcome"), CASES)
+@pytest.mark.parametrize("shape", HANDLERS)
 def test_a_hidden_model_without_a_token_handler_of_its_own_needs_no_fix(shape, way, outcome, guards):
     reply, policy, shown = OUTCOMES[outcome]
     result, (socket,), saved = run(shape, way, guards[policy], reply, fixed=False)
@@ -566,7 +575,7 @@ def test_a_hidden_model_without_a_token_handler_of_its_own_needs_no_fix(shape, w
 
 @pytest.mark.parametrize(("way", "repaired"), [("invoke", GOOD), ("events", GOOD), ("stream", BAD)])
 @pytest.mark.parametrize(("shape", "fixed"), [*((shape, True) for shape in SHAPES), *((s, False) for s in HANDLERS)])
-def test_a_repair_leaks_neither_the_draft_nor_the_feedback(shape, fixed, way, repaired, guards):
+def test_a_repair_leaks_neither_the_draft_nor_the_feedback(shape, fixed, way, repaired, guards, stopped):
     result, sockets, saved = run(shape, way, guards["repair"], BAD, repaired, fixed)
     assert SECRET not in f"{result} {sockets} {saved}" and FEEDBACK not in f"{result} {sockets} {saved}"
     shown = DEFAULT_REFUSAL if repaired == BAD else GOOD if shape == "dynamic_prompt_searching" else f"{GOOD} [1]"
@@ -582,7 +591,7 @@ def test_protocol_events_hold_the_checked_text_alone(shape, guards):
 
 
 @pytest.mark.parametrize("way", ["invoke", "astream"])
-def test_a_graph_that_would_save_the_draft_is_stopped_before_its_model_is_called(way, refusing):
+def test_a_graph_that_would_save_the_draft_is_stopped_before_its_model_is_called(way, refusing, stopped):
     log, saver = [], InMemorySaver()
     model = Scripted(reply=BAD, log=log)
 
