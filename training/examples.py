@@ -1,6 +1,5 @@
 """What the verifier is trained on: statements with the readings that count as right."""
 
-from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from rag_attrib.core.entailment import Statement
@@ -13,13 +12,11 @@ PASSES, FAILS = SUPPORTED + NO_CLAIM, NOT_STATED + CONTRADICTED
 
 
 class Example(NamedTuple):
-    """Where they are known: the wrong spans of the claim, and which of the evidence's `sentences` it `needed`."""
+    """`faults` are the wrong spans of the claim, where they are known."""
 
     statement: Statement
     readings: tuple[int, ...]
     faults: tuple[tuple[int, int], ...] = ()
-    sentences: Mapping[int, tuple[int, int]] = {}
-    needed: Collection[int] = ()
 
     @property
     def passes(self) -> bool:
@@ -30,8 +27,7 @@ def worked(example: Example) -> Example:
     """With the sums that the guard would add to the evidence."""
     said = example.statement
     found = LiteralCheck([said.evidence], said.question).check(said.claim, said.evidence, said.previous)
-    evidence, sentences = with_working(Excerpt(said.evidence, example.sentences), found)
-    return example._replace(statement=said._replace(evidence=evidence), sentences=sentences)
+    return example._replace(statement=said._replace(evidence=with_working(Excerpt(said.evidence), found).text))
 
 
 # Examples that are trained on together: one alone, or a contrast of one that passes and one that fails.

@@ -44,10 +44,8 @@ class Reader:
         claim, code = said.claim[slice(*span)], answer.segments[number].kind == "code"
         ranking = self.ranker.rank(said._replace(claim=claim), None, code)
         chosen = {*needed, *select(self.context, [*needed, *ranking.cited], ranking.needs, room)}.difference(without)
-        evidence, places = excerpt(self.context, sorted(chosen), claim)
-        labelled = not without and len(needed) < len(self.context.sentences)
-        said = said._replace(claim=claim, evidence=evidence)
-        return worked(Example(said, readings, faults, places, needed if labelled else ()))
+        said = said._replace(claim=claim, evidence=excerpt(self.context, sorted(chosen), claim).text)
+        return worked(Example(said, readings, faults))
 
     def labelled(self, row: dict) -> Iterator[Example]:
         """Each sentence that holds an unsupported span, or each sentence of a supported answer."""

@@ -83,7 +83,7 @@ def _withheld(reader: Reader, row: dict, piece: int, needed: list[int], room: in
     for gone in needed[:3]:
         rest = [at for at in needed if at != gone]
         for example in list(_examples(reader, row, piece, NOT_STATED, rest, room, without=[gone]))[:1]:
-            claim, *shown = map(content_keys, example.statement[::-1])
+            claim, *shown = map(content_keys, example.statement[4::-1])
             if len((claim & reader.context.sentence_keys[gone]).difference(*shown)) >= 2:
                 return [example]
     return []

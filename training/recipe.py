@@ -34,7 +34,6 @@ _LOOSE = {
     **{"claims/factcg": 8, "claims/sharc": 8, "claims/paws": 4, "claims/infotabs": 4, "squad2": 6},
 }
 _LONG = _LOOSE | {"long": 280, "hard": 70, "ragtruth_qa_train": 60, "answers": 14, "abstentions": 6}
-_KEPT = {"abstentions": 14, "abstaining": 8, "unanswerable": 6, "aimed": 26, "made": 8, "squad2": 14, "hotpotqa": 8}
 _APPLIED = {
     **{"applied": 260, "layouts": 136, "long": 66, "ragtruth_qa_train": 40, "ragtruth_summary": 6, "abstentions": 8},
     **{"aimed": 8, "made": 6, "squad2": 4, "answers": 4, "claims/sharc": 4, "claims/paws": 2},
@@ -70,7 +69,6 @@ STAGES: dict[str, list[list[Round]]] = {
             {"squad2": 170, "hotpotqa": 30, "unanswerable": 20, "abstentions": 20, "aimed": 60},
         ],
         [_MIXED | {"documents": 340, "answers": 100, "ragtruth_qa_train": 24, "ragtruth_summary": 8}] * 2,
-        [_LONG | _KEPT | {"long": 290, "hard": 250, "documents": 40, "answers": 36, "ragtruth_qa_train": 40}] * 3,
     ],
     "large": [
         [_MIXED, _MIXED, _MIXED, {"documents": 150, "answers": 50, "ragtruth_qa_train": 14}],

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from benchmarks.data import CACHE
+from benchmarks.documents import read_lines
 from rag_attrib.models.int8 import usable_operators
 from rag_attrib.models.verifier.bases import LARGE, SMALL, Base
 from rag_attrib.models.verifier.loading import load_base
@@ -27,7 +28,7 @@ from .int8 import TrainableInt8
 BASES = {"small": (SMALL, 1.0), "large": (LARGE, 0.7)}  # each with its share of the rates
 UNITS_A_STEP = 8
 # By the end of a tensor's name
-RATES = {"down": 2.5e-4, "up": 5e-4, "roles": 2e-3, "weight": 1e-3, "bias": 3e-3, "attention": 2e-2}
+RATES = {"down": 2.5e-4, "up": 5e-4, "roles": 2e-3, "weight": 1e-3, "bias": 3e-3}
 WARM_UP = 12  # steps
 FALLING = 0.45  # the share of a stage in which the rates fall to nothing
 _LEARNED = 0.08  # a unit with less loss than this is not worth its backward pass
@@ -67,7 +68,7 @@ class Trainer:
 
     def step(self, units: list[Unit], share: float = 1.0) -> list[list[float]]:
         """Learn at a `share` of the peak rates. Returns how far on the right side each example was before that."""
-        units.sort(key=lambda unit: -sum(len("".join(example.statement)) for example in unit))
+        units.sort(key=lambda unit: -sum(len(str(example.statement)) for example in unit))
         results = list(self.workers.map(self._gradients, units))
         for number, tensor in enumerate(self.adapter.values()):
             tensor.grad = sum((own[number] for _, own in results if own), torch.zeros_like(tensor)) / len(units)
@@ -88,28 +89,25 @@ class Trainer:
         return leads, torch.autograd.grad(loss, list(self.adapter.values()), materialize_grads=True)
 
     def _loss(self, example: Example) -> tuple[Tensor, Tensor]:
-        """Passing or failing matters most. The exact reading, the words at fault and the evidence count for less."""
+        """Passing or failing matters most. The exact reading and the words at fault count for less."""
         encoded = self.encoder.encode(example.statement)
-        labels, faults, needs = self.network(encoded, self.adapter)
+        labels, faults = self.network(encoded, self.adapter)
         passes, fails, exact = (labels[list(side)].logsumexp(0) for side in (PASSES, FAILS, example.readings))
         loss = -0.6 * (passes if example.passes else fails) - 0.4 * exact
         if encoded.spans and (example.passes or example.faults):
             wrong = [any(a < end and start < b for a, b in example.faults) for start, end in encoded.spans]
             loss = loss + 0.4 * functional.binary_cross_entropy_with_logits(faults, torch.tensor(wrong).to(faults))
-        if example.needed:
-            places = {at: (start, end) for at, (start, end) in example.sentences.items() if start < end}
-            inside = torch.tensor([[a < end <= b for end in encoded.evidence_ends] for a, b in places.values()]).to(
-                needs
-            )
-            odds, wanted = inside @ needs / inside.sum(1).clamp(min=1), [at in example.needed for at in places]
-            loss = loss + 0.4 * functional.binary_cross_entropy_with_logits(odds, torch.tensor(wanted).to(odds))
         return loss, passes - fails
+
+
+def logged(model: str, stages: str = "[0-9]") -> list[list]:
+    """Each example that was trained on in the `stages`: its step, its lead, its label and its statement."""
+    return [row for path in CACHE.glob(f"{model}-{stages}.jsonl") for row in read_lines(path)]
 
 
 def learned_claims(model: str, stage: int) -> set[str]:
     """Those that the logs of earlier stages show were read rightly. Time is better spent on others."""
-    logs = [path for number in range(stage) for path in CACHE.glob(f"{model}-{number}.jsonl")]
-    rows = [json.loads(line) for path in logs for line in path.read_bytes().splitlines()]
+    rows = [row for number in range(stage) for row in logged(model, str(number))]
     return {row[-1] for row in rows} - {row[-1] for row in rows if row[1] < -1}
 
 
@@ -126,12 +124,12 @@ def main() -> None:
     learned = learned_claims(options.model, options.stage)
     units = chain.from_iterable(recipe.rounds(options.data, options.model, options.stage, learned))
     last, started = sum(sum(counts.values()) for counts in stage) // UNITS_A_STEP, time.monotonic()
-    with open(trainer.checkpoint.with_suffix(".jsonl"), "a", encoding="utf-8") as log:
+    with open(trainer.checkpoint.with_suffix(".jsonl"), "a", 1, "utf-8") as log:
         for step, batch in enumerate(iter(lambda: list(islice(units, UNITS_A_STEP)), []), 1):
             if trainer.steps < step <= last:
                 leads = trainer.step(batch, rate * min(1, step / WARM_UP, (last + 1 - step) / (FALLING * last)))
                 for lead, example in zip(chain(*leads), chain(*batch), strict=True):
-                    print(json.dumps([step, round(lead, 2), example.passes, *example.statement]), file=log, flush=True)
+                    print(json.dumps([step, round(lead, 2), example.passes, *example.statement[:5]]), file=log)
                 print(f"step {step} of {last}, {time.monotonic() - started:.0f} s", flush=True)
                 trainer.save()
     trainer.export(base.adapter, options.keep)

@@ -40,7 +40,7 @@ NEEDED: dict[str, float] = _FITTED["need"]  # the log-odds that a claim needs a 
 READ: dict[str, float] = _FITTED["read"]  # the same, once the verifier has read it
 _POINTER_COST = 4
 _CANDIDATES = 48
-_LIKELY = 0.38
+_LIKELY, _LIKELY_ONCE_READ = 0.38, 0.44
 
 
 class Ranking(NamedTuple):
@@ -68,11 +68,15 @@ class Ranking(NamedTuple):
         needs = {at: float(_chance(odds[at])) for at in sorted(odds, key=lambda at: -odds[at])}
         first, *rest = list(needs)[:MAX_CITATIONS]
         quotes = {at: replace(self.quotes[at], score=need / sum(needs.values())) for at, need in needs.items()}
-        return self._replace(quotes=quotes, cited=[first, *(at for at in rest if needs[at] > _LIKELY)])
+        return self._replace(quotes=quotes, cited=[first, *(at for at in rest if needs[at] > _LIKELY_ONCE_READ)])
 
     def opinions(self, read: Mapping[int, float]) -> dict[int, dict[str, float]]:
         both = {at: self.needs[at] for at in self.quotes if at in read and at in self.open}
-        return {at: {"bias": 1, "ranked": math.log(p / (1 - p)), "read": read[at]} for at, p in both.items()}
+        best = max(read.values(), default=0)
+        return {
+            at: {"bias": 1, "ranked": math.log(p / (1 - p)), "read": read[at], "behind": read[at] - best}
+            for at, p in both.items()
+        }
 
 
 class Ranker:

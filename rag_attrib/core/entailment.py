@@ -13,6 +13,7 @@ class Statement(NamedTuple):
 
     The last line of `question` is the turn that is answered, and any others came before it.
     `previous` is the answer's sentence before the claim, and `lead` the lead-in or table header that it completes.
+    `sentences` are the spans of `evidence` that can be cited.
     """
 
     evidence: str
@@ -20,12 +21,13 @@ class Statement(NamedTuple):
     previous: str
     lead: str
     claim: str
+    sentences: tuple[tuple[int, int], ...] = ()
 
 
 class Entailment(NamedTuple):
     """Log-probabilities of the four readings of a statement, and the spans of its claim that look wrong.
 
-    `needs` has, for each token of the evidence, where it ends and the log-odds that the claim needs its sentence.
+    `needs` is empty, or has the log-odds that the claim needs each of the statement's `sentences`.
     """
 
     supported: float
@@ -33,7 +35,7 @@ class Entailment(NamedTuple):
     contradicted: float
     no_claim: float = -math.inf
     faults: tuple[tuple[int, int], ...] = ()
-    needs: tuple[tuple[int, float], ...] = ()
+    needs: tuple[float, ...] = ()
 
     @property
     def margin(self) -> float:

@@ -37,10 +37,12 @@ class Excerpt(NamedTuple):
     text: str
     places: Mapping[int, Span] = {}
 
+    def beside(self, claim: Statement) -> Statement:
+        return claim._replace(evidence=self.text, sentences=tuple(self.places.values()))
+
     def needs(self, reading: Entailment) -> dict[int, float]:
         """The log-odds that the claim needs each sentence, if the verifier says."""
-        odds = {at: [own for to, own in reading.needs if start < to <= end] for at, (start, end) in self.places.items()}
-        return {at: sum(own) / len(own) for at, own in odds.items() if own}
+        return dict(zip(self.places, reading.needs, strict=False))
 
 
 def tokens(text: str) -> int:
@@ -132,7 +134,7 @@ def excerpt(context: Context, chosen: Iterable[int], claim: str = "") -> Excerpt
         places[index], last = (start, len(shown)), index
     owners = {url: at for at, url in enumerate(context.urls) if any(_has_link(url, link["bare"]) for link in links)}
     shown += "".join(f" {_title(context, at)} {url}." for url, at in owners.items())
-    return Excerpt(shown, places)
+    return Excerpt(shown, {index: (start, end) for index, (start, end) in places.items() if start < end})
 
 
 def without_links(claim: str) -> str:

@@ -95,7 +95,7 @@ class Inquiry:
         if self._literals.check(claim.claim, evidence, "", False).faults:
             return None
         reading = self._quick.read(claim._replace(evidence=evidence))
-        return Finding(ranking, reading._replace(needs=())) if reading.no_claim >= _SURELY_TALK else None
+        return Finding(ranking, reading) if reading.no_claim >= _SURELY_TALK else None
 
     def _examine(self, claim: Statement, scores: ClaimScores | None, earlier: str, code: bool) -> Finding:
         if not code and (talk := self._talk(claim)):
@@ -109,9 +109,9 @@ class Inquiry:
             (reading, needs), new_words = self._weakest_piece(self._verifier, claim, scores), _NEW_IN_CODE
         else:
             evidence = with_working(evidence, literals)
-            reading = self._verifier.read(claim._replace(evidence=evidence.text))
+            reading = self._verifier.read(evidence.beside(claim))
             needs, new_words = evidence.needs(reading), self._new_words(claim.claim)
-        return Finding(ranking, reading._replace(needs=()), literals.faults, literals.final, new_words, needs)
+        return Finding(ranking, reading, literals.faults, literals.final, new_words, needs)
 
     def _new_words(self, claim: str) -> float:
         words = content_keys(without_links(claim))  # which the literal check has matched
@@ -125,7 +125,7 @@ class Inquiry:
         for first, last in read_spans(claim.claim, code=True):
             piece = claim._replace(claim=claim.claim[first:last])
             evidence = self._excerpt(self._rank(piece, scores, code=True), piece)
-            reading = verifier.read(piece._replace(evidence=evidence.text))
+            reading = verifier.read(evidence.beside(piece))
             needs |= {at: max(odds, needs.get(at, odds)) for at, odds in evidence.needs(reading).items()}
             readings.append(reading._replace(faults=tuple((first + a, first + b) for a, b in reading.faults)))
         return min(readings, key=lambda reading: reading.margin), needs

@@ -8,7 +8,7 @@ import torch
 from benchmarks import documents
 from rag_attrib.core.entailment import Statement
 from rag_attrib.models.verifier.bases import SMALL
-from training import real_documents, twins
+from training import needs, real_documents, twins
 from training.examples import CONTRADICTED, SUPPORTED, Example
 from training.train import Trainer
 
@@ -44,14 +44,16 @@ def test_an_edit_gives_a_contrast_over_the_evidence_that_it_needs(tmp_path):
     right, wrong = next(u for u in real_documents.units(tmp_path, [written], random.Random(0)) if len(u) == 2)
     assert (right.readings, wrong.readings) == (SUPPORTED, CONTRADICTED) and "is red" in wrong.statement.evidence
     assert [wrong.statement.claim[start:end].strip() for start, end in wrong.faults] == ["blue"]
-    assert [right.statement.evidence[slice(*right.sentences[at])] for at in right.needed] == [" The door is red."]
+    ((statement, wanted),) = needs.labelled(documents.version(tmp_path, written))
+    shown = {statement.evidence[slice(*statement.sentences[place])]: needed for place, needed in wanted.items()}
+    assert shown == {" It is old.": False, " The door is red.": True}
 
 
 @pytest.mark.model
 def test_training_widens_the_margin_and_resumes_where_it_stopped(tmp_path, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     right, wrong = (Statement(f"It is {colour}.", "", "", "", "It is grey.") for colour in ("slate", "dull"))
-    units = [(Example(right, SUPPORTED, (), {0: (0, 12)}, [0]), Example(wrong, CONTRADICTED, ((6, 10),)))]
+    units = [(Example(right, SUPPORTED), Example(wrong, CONTRADICTED, ((6, 10),)))]
     trainer = Trainer(SMALL, tmp_path / "checkpoint.pt")
     leads = [sum(trainer.step(units, 0.2)[0]) for _ in range(2)]
     trainer.save()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -29,12 +30,13 @@ class Role(IntEnum):
 
 
 class Encoded(NamedTuple):
-    """The evidence's tokens come first and the claim's last, within the marks. `spans` are the claim's places in it."""
+    """The evidence's tokens come first and the claim's last, within the marks. `spans` are the claim's places in it,
+    and `sentences` the ranges of tokens of the statement's."""
 
     ids: list[int]
     roles: list[int]
     spans: list[tuple[int, int]]
-    evidence_ends: list[int]
+    sentences: list[tuple[int, int]]
 
 
 class Encoder:
@@ -70,7 +72,9 @@ class Encoder:
             (Role.MARK, [self._close]),
         ]
         roles = [int(role) for role, ids in parts for _ in ids]
-        return Encoded([n for _, ids in parts for n in ids], roles, spans, [end for _, end in places])
+        ends = [end for _, end in places]
+        sentences = [(1 + bisect_right(ends, a), 1 + bisect_right(ends, b)) for a, b in statement.sentences]
+        return Encoded([n for _, ids in parts for n in ids], roles, spans, sentences)
 
     def _claim(self, statement: Statement) -> tuple[str, list[int], list[tuple[int, int]]]:
         """The lead, and the claim's tokens. The models can't count columns, so each cell of a table's row is read after

@@ -47,7 +47,6 @@ class Network:
         self.config, self.device, self.dtype = config, device, dtype
         self.product: MakeProduct = plain_product
         self._layers, self._frozen = [f"encoder.layer.{n}." for n in range(config["num_hidden_layers"])], frozen
-        self._needing = range(frozen, len(self._layers) - 1)  # the layers that tell which evidence is needed
         named = {name.removeprefix("deberta."): tensor for name, tensor in base.items() if tensor.is_floating_point()}
         self._words = named.pop(WORDS)  # a third of the weights or more, and only ever looked up
         self._stored = {layer + name: named.pop(f"{layer}{name}.weight") for layer in self._layers for name in _ADAPTED}
@@ -72,9 +71,6 @@ class Network:
             "labels.bias": self._base["classifier.bias"][order].float().cpu() - torch.tensor([0, 0, 0, 4.0]),
             "faults.weight": torch.zeros(1, width),
             "faults.bias": torch.full((1,), -2.0),
-            "needs.weight": torch.zeros(len(self._needing), width),
-            "needs.attention": torch.zeros(len(self._needing), self.config["num_attention_heads"]),
-            "needs.bias": torch.full((1,), -1.0),
         }
         for name in [_POOLER, *(layer + name for layer in self._layers[self._frozen :] for name in _ADAPTED)]:
             rows, columns = self._stored[name].shape
@@ -89,27 +85,27 @@ class Network:
             self._merged[name] = rest.pop(f"{name}.up"), rest.pop(f"{name}.down")
         return rest
 
-    def __call__(self, encoded: Encoded, adapter: Weights) -> tuple[Tensor, Tensor, Tensor]:
-        """Log-probabilities in `Entailment`'s order, a logit of being at fault for each of the claim's tokens, and one
-        of being needed for each of the evidence's. That is read from its states, and from the claim's attention to it.
+    def __call__(
+        self, encoded: Encoded, adapter: Weights, watch: Callable[[Tensor], None] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Log-probabilities in `Entailment`'s order, and a logit of being at fault for each of the claim's tokens.
+
+        `watch` gets the attention of each layer but the last.
         """
-        count, evidence = len(encoded.ids), slice(1, 1 + len(encoded.evidence_ends))
+        count = len(encoded.ids)
         hidden = self._norm("embeddings.LayerNorm", self._words[encoded.ids].to(self.device, self.dtype))
         buckets, read = self._buckets(count), [0, *range(count - 1 - len(encoded.spans), count - 1)]
-        needs = adapter["needs.bias"]
         for number, layer in enumerate(self._layers):
             if number == self._frozen:
                 hidden = hidden + adapter["roles"][encoded.roles].to(self.dtype)
-            rows = read if layer is self._layers[-1] else slice(None)
-            hidden, weights = self._layer(layer, hidden, rows, buckets, adapter)
-            if number in self._needing:
-                own, looks = number - self._frozen, weights.detach()[:, read[1:], evidence].float().sum(1).sqrt()
-                stated = hidden[evidence].float() @ adapter["needs.weight"][own]
-                needs = needs + (stated + adapter["needs.attention"][own] @ looks) / len(self._needing)
+            last = layer is self._layers[-1]
+            hidden, weights = self._layer(layer, hidden, read if last else slice(None), buckets, adapter)
+            if watch and not last:
+                watch(weights)
         pooled = functional.gelu(self._linear(_POOLER, hidden[0], adapter)).float()
         labels = functional.linear(pooled, adapter["labels.weight"], adapter["labels.bias"])
         faults = functional.linear(hidden[1:].float(), adapter["faults.weight"], adapter["faults.bias"])
-        return labels.log_softmax(-1), faults[:, 0], needs
+        return labels.log_softmax(-1), faults[:, 0]
 
     def _layer(
         self, layer: str, hidden: Tensor, rows: list[int] | slice, buckets: Tensor, adapter: Weights

@@ -21,7 +21,9 @@ class OwnVerifier:
         if not isinstance(found, Entailment):
             raise SetupError(f"The verifier's read() must return an Entailment, not {type(found).__name__}.")
         found = found._replace(needs=tuple(found.needs))
-        values = *found[:4], *(odds for _, odds in found.needs)
+        if len(found.needs) not in (0, len(statement.sentences)):
+            raise SetupError("The verifier's needs must be empty, or have a number for each of statement.sentences.")
+        values = *found[:4], *found.needs
         if any(math.isnan(value) or value == math.inf for value in values) or max(found[:4]) == -math.inf:
             raise ScoringError("The verifier gave values that are not log-probabilities.")
         return found.normalised()

@@ -46,13 +46,16 @@ class Reader:
     def _read(self, statement: Statement) -> Entailment:
         import torch
 
+        from .needs import Looks
+
         checkpoint()
-        encoder, network, heads = _load(self.base, self.device, self.int8)
+        encoder, network, heads = loaded(self.base, self.device, self.int8)
         encoded = encoder.encode(statement)
         with torch.inference_mode():
-            labels, faults, needs = (values.tolist() for values in network(encoded, heads))
-        at_fault = tuple(_at_fault(encoded.spans, faults))
-        return Entailment._make([*labels, at_fault, tuple(zip(encoded.evidence_ends, needs, strict=True))])
+            looks = Looks(encoded, network.device) if encoded.sentences and encoded.spans else None
+            labels, faults = (values.tolist() for values in network(encoded, heads, looks.add if looks else None))
+            needs = (looks.traces() @ heads["needs.weight"] + heads["needs.bias"]).tolist() if looks else []
+        return Entailment._make([*labels, tuple(_at_fault(encoded.spans, faults)), tuple(needs)])
 
 
 def _at_fault(spans: list[tuple[int, int]], logits: list[float]) -> Iterator[tuple[int, int]]:
@@ -65,7 +68,7 @@ def _at_fault(spans: list[tuple[int, int]], logits: list[float]) -> Iterator[tup
 
 
 @cache
-def _load(base: Base, device: str | None, int8: bool) -> tuple[Encoder, Network, Weights]:
+def loaded(base: Base, device: str | None, int8: bool) -> tuple[Encoder, Network, Weights]:
     """Only called on the model thread, so never twice at once."""
     from safetensors.torch import load_file
 

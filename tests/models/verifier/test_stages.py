@@ -71,8 +71,8 @@ class Pointing:
         self.word = word
 
     def read(self, statement):
-        sentences = re.finditer(r"[^.]+\.", statement.evidence)
-        return leaning(9)._replace(needs=tuple((s.end(), 20 if self.word in s[0] else -20) for s in sentences))
+        sentences = (statement.evidence[start:end] for start, end in statement.sentences)
+        return leaning(9)._replace(needs=[20 if self.word in sentence else -20 for sentence in sentences])
 
 
 @pytest.mark.parametrize("word", ["crimson", "museum"])
@@ -84,7 +84,9 @@ def test_the_sentences_that_the_verifier_needs_are_cited(word):
 
 def test_a_verifier_that_gives_rubbish_passes_nothing():
     assert check(Entailment(math.nan, 0, 0))[0].status == "error"
-    assert check(Entailment(9, 0, 0, needs=((5, math.nan),)))[0].status == "error"
+    assert check(Entailment(9, 0, 0, needs=(math.nan,)))[0].status == "error"
+    with pytest.raises(SetupError, match="a number for each"):
+        check(Entailment(9, 0, 0, needs=(1, 2)))
     with pytest.raises(SetupError, match="must return an Entailment"):
         check(0.9)
     with pytest.raises(SetupError, match="method read"):

@@ -38,7 +38,7 @@ def stock():
 
 def encoded(length):
     ids, roles = [1 + 7 * n % 49 for n in range(length)], [n % len(Role) for n in range(length)]
-    return Encoded(ids, roles, [(0, 1)] * 2, list(range(length - 4)))
+    return Encoded(ids, roles, [(0, 1)] * 2, [])
 
 
 @pytest.mark.parametrize("length", [5, 20, 70], ids=["near", "bucketed", "past the table"])
