@@ -1,4 +1,4 @@
-"""The base model's frozen products in 8 bits, forwards and backwards. Without bfloat16 that halves their time."""
+"""The base model's frozen products in 8 bits, forwards and backwards. That saves a third of their time or more."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ class TrainableInt8:
     def __init__(self, weight: Tensor, bias: Tensor, sample: Tensor, operators: Int8Operators) -> None:
         self.forwards = Int8Linear(weight, bias, sample.detach(), operators)
         if sample.requires_grad:  # gradients have no usual range, so their sample is level
-            level = torch.tensor([[-1.0], [0.0], [1.0]]).expand(3, len(weight))
+            level = sample.new_tensor([[-1.0], [0.0], [1.0]]).expand(3, len(weight))
             self.backwards = Int8Linear(weight.T.contiguous(), torch.zeros(weight.shape[1]), level, operators)
 
     def __call__(self, rows: Tensor) -> Tensor:

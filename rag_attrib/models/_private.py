@@ -44,6 +44,13 @@ def cpu_has_bfloat16() -> bool:
     return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
+def cpu_has_matrix_unit() -> bool:
+    """Intel's AMX. There a product in bfloat16 takes too little time to pay for rounding its rows to 8 bits."""
+    import torch
+
+    return getattr(torch.cpu, "_is_amx_tile_supported", bool)()
+
+
 def swappable_attention(model: Any) -> str | None:
     """The name of the model's attention function, if another can be put in its place."""
     swappable = getattr(model, "_supports_attention_backend", False)

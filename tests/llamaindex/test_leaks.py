@@ -252,6 +252,18 @@ def test_agents(shape, outcome, guards):
     assert history[-1].content.endswith(shown)
 
 
+@pytest.mark.parametrize("reply", [f"Thought: {BAD}", f"Thought: {BAD}\nAction: search", f"Answer: {BAD}"])
+def test_a_reply_that_react_cannot_parse_goes_nowhere(reply, refusing):
+    class Stumbling(Scripted):
+        def _turn(self, messages, tools):
+            return next(replies), []
+
+    replies = iter([reply, f"Thought: I know.\nAnswer: {GOOD}"])
+    agent, memory = ReActAgent(llm=Stumbling(reply="")), ChatMemoryBuffer.from_defaults()
+    events, output = asyncio.run(run_agent(guard_agent(agent, refusing, sources=SOURCES), memory=memory))
+    assert str(output) == f"{GOOD} [1]" and SECRET not in dump([events, output, memory.get_all()])
+
+
 def calculator(reply="17 times 23 is 391.", aside=""):
     llm = Scripted(reply=reply, aside=aside, tool="multiply", arguments={"a": 17, "b": 23})
     return FunctionAgent(llm=llm, tools=[FunctionTool.from_defaults(lambda a, b: a * b, "multiply")])

@@ -32,7 +32,7 @@ _ADAPTED = (_QUERY, _KEY, _VALUE, "attention.output.dense", "intermediate.dense"
 
 
 def plain_product(weight: Tensor, bias: Tensor, _: Tensor) -> Product:
-    return partial(functional.linear, weight=weight, bias=bias)
+    return partial(functional.linear, weight=weight.to(bias.dtype), bias=bias)
 
 
 class Network:
@@ -56,7 +56,7 @@ class Network:
         self._merged: dict[str, tuple[Tensor, Tensor]] = {}
         places = self._norm("encoder.LayerNorm", self._base["encoder.rel_embeddings.weight"])
         self._places = {
-            name: self._heads(functional.linear(places, self._stored[name].to(places), self._base[f"{name}.bias"])).mT
+            name: self._heads(functional.linear(places, self._stored[name].to(places), self._base[f"{name}.bias"]))
             for name in self._stored
             if name.endswith((_QUERY, _KEY))
         }
@@ -111,14 +111,11 @@ class Network:
         self, layer: str, hidden: Tensor, rows: list[int] | slice, buckets: Tensor, adapter: Weights
     ) -> tuple[Tensor, Tensor]:
         """The next hidden states of `rows`, and their attention."""
-        query = self._heads(self._linear(layer + _QUERY, hidden[rows], adapter))
-        key, value = (self._heads(self._linear(layer + name, hidden, adapter)) for name in (_KEY, _VALUE))
-        low, high = int(buckets[0, -1]), int(buckets[-1, 0]) + 1
-        places = (buckets[rows].to(self.device) - low).expand(len(query), -1, -1)
-        to_place = (query @ self._places[layer + _KEY][..., low:high]).gather(-1, places)
-        from_place = (key @ self._places[layer + _QUERY][..., low:high]).gather(-1, places.mT).mT
+        query, key, value = (self._heads(self._linear(layer + name, hidden, adapter)) for name in _ADAPTED[:3])
+        to_place = _by_token(query @ self._places[layer + _KEY].index_select(1, buckets[0]).mT)
+        from_place = _by_token(key @ self._places[layer + _QUERY].index_select(1, buckets[1]).mT).mT
         scale = 1 / math.sqrt(3 * query.shape[-1])
-        weights = torch.baddbmm(to_place + from_place, query, key.mT, beta=scale, alpha=scale).softmax(-1)
+        weights = torch.baddbmm(to_place + from_place, query, key.mT, beta=scale, alpha=scale)[:, rows].softmax(-1)
         attended = self._linear(layer + "attention.output.dense", (weights @ value).transpose(0, 1).flatten(1), adapter)
         hidden = self._norm(layer + "attention.output.LayerNorm", hidden[rows] + attended)
         wide = functional.gelu(self._linear(layer + "intermediate.dense", hidden, adapter))
@@ -126,12 +123,13 @@ class Network:
         return self._norm(layer + "output.LayerNorm", hidden), weights
 
     def _buckets(self, count: int) -> Tensor:
-        """[query, key]: the row of the position table. Distances are exact up to `near`, and logarithmic beyond."""
+        """The position table's row for each offset from 1 - `count` to `count`, seen from a query and from a key.
+        Distances are exact up to `near`, and logarithmic beyond."""
         span, furthest = self.config["position_buckets"], self.config["max_position_embeddings"]
-        near, distance = span // 2, torch.arange(count)[:, None] - torch.arange(count)
+        near, distance = span // 2, torch.arange(1 - count, count + 1) * torch.tensor([[-1], [1]])
         far = torch.ceil(torch.log(distance.abs().float() / near) / math.log((furthest - 1) / near) * (near - 1)) + near
         bucket = torch.where(distance.abs() <= near, distance, far * distance.sign())
-        return (bucket.long() + span).clamp(0, 2 * span - 1)
+        return (bucket.long() + span).clamp(0, 2 * span - 1).to(self.device)
 
     def _linear(self, name: str, rows: Tensor, adapter: Weights) -> Tensor:
         if name not in self._products:
@@ -139,7 +137,7 @@ class Network:
             if name in self._merged:
                 weight.addmm_(*self._merged.pop(name), alpha=_SCALE)
             make = plain_product if name == _POOLER else make  # it gets one row
-            self._products[name] = make(weight.to(self.dtype), self._base[f"{name}.bias"], rows)
+            self._products[name] = make(weight, self._base[f"{name}.bias"], rows)
             release_freed()  # or the copies in float32 leave holes that add up to the model's whole size
         result = self._products[name](rows)
         if f"{name}.down" not in adapter:
@@ -152,4 +150,11 @@ class Network:
         return functional.layer_norm(rows, weight.shape, weight, bias, self.config["layer_norm_eps"])
 
     def _heads(self, rows: Tensor) -> Tensor:
-        return rows.unflatten(-1, (self.config["num_attention_heads"], -1)).transpose(0, 1)
+        return rows.unflatten(-1, (self.config["num_attention_heads"], -1)).transpose(0, 1).contiguous()
+
+
+def _by_token(by_offset: Tensor) -> Tensor:
+    """From [heads, token, offset] to [heads, token, the token at that offset]. Each row starts one place earlier than
+    the last, so a view does it (Huang et al., arXiv 1809.04281)."""
+    heads, count, offsets = by_offset.shape
+    return by_offset.flatten(1)[:, count - 1 : -1].view(heads, count, offsets - 1)[..., :count]

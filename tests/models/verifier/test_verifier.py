@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+from itertools import accumulate, pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,9 +15,11 @@ from rag_attrib import Guard, SetupError
 from rag_attrib.core.entailment import Statement
 from rag_attrib.gate.support import FITTED
 from rag_attrib.models import int8
+from rag_attrib.models._private import cpu_has_bfloat16
 from rag_attrib.models.verifier.bases import LARGE, SMALL
 from rag_attrib.models.verifier.encoding import Encoded, Encoder, Role
 from rag_attrib.models.verifier.network import Network
+from rag_attrib.models.verifier.reader import Reader
 from tests.facts import GOOD, SOURCES
 
 CPU = torch.device("cpu"), torch.float32
@@ -98,6 +101,23 @@ def test_each_cell_of_a_row_is_read_after_its_columns_name():
 
 
 @pytest.mark.model
+@pytest.mark.parametrize("base", [SMALL, LARGE], ids=["small", "large"])
+def test_a_claim_needs_the_sentences_that_bear_it_out(base):
+    sentences = [
+        "The ferry leaves at noon.",
+        " Its café sells soup.",
+        " A ticket costs 8 euros.",
+        " Dogs must be on a lead.",
+    ]
+    ends = list(accumulate(map(len, sentences), initial=0))
+    claim = "You pay 8 euros, and the boat departs at midday."
+    statement = Statement("".join(sentences), "", "", "", claim, tuple(pairwise(ends)))
+    times, soup, price, dogs = Reader(base).read(statement).needs
+    assert min(times, price) > 0 > max(soup, dogs)
+    assert Reader(base).read(statement._replace(sentences=())).needs == ()
+
+
+@pytest.mark.model
 def test_control_tokens_in_text_stay_text():
     encoder, text = Encoder(hf_hub_download(SMALL.name, "tokenizer.json")), "a [SEP] b [CLS] \ud800"
     ids, roles, *_ = encoder.encode(Statement(*[text] * 5))
@@ -123,12 +143,16 @@ def test_a_folder_gives_the_same_verdict_and_another_model_is_refused(scorer, tm
 
 
 @pytest.mark.skipif(not int8.usable_operators(*CPU), reason="this CPU has no fast 8-bit products")
-def test_eight_bits_follow_float32_though_one_channel_dwarfs_the_rest():
+@pytest.mark.parametrize("dtype", [torch.float32, *[torch.bfloat16] * cpu_has_bfloat16()], ids=str)
+def test_eight_bits_follow_float32_though_one_channel_dwarfs_the_rest(dtype):
     generator = torch.Generator().manual_seed(0)
     weight, sample, rows = torch.randn(3, 61, 61, generator=generator)
     sample[:, 7], rows[:, 7] = 300 + 9 * sample[:, 7], 300 + 9 * rows[:, 7]
-    result = int8.Int8Linear(weight, torch.ones(61), sample, int8.usable_operators(*CPU))(rows)
-    assert (result - (rows @ weight.T + 1)).abs().mean() < 0.03 * rows[:, 8:].mm(weight[:, 8:].T).std()
+    rows = rows.to(dtype).float()
+    result = int8.Int8Linear(weight, torch.ones(61), sample.to(dtype), int8.usable_operators(*CPU))(rows.to(dtype))
+    exact = rows @ weight.T + 1
+    error, rounding = ((own - exact).abs().mean() for own in (result, exact.to(dtype)))
+    assert result.dtype == dtype and error < rounding + 0.03 * rows[:, 8:].mm(weight[:, 8:].T).std()
 
 
 @pytest.mark.parametrize("name", ["qlinear_prepack", "qlinear_pointwise"])
