@@ -47,7 +47,7 @@ class Ranking(NamedTuple):
     """Sentences by their number in the context: the best, in order, the few to cite, and how likely each is needed.
 
     `shared` counts the claim's content words that those few have, with their sources' titles. `open` are the sentences
-    that the verifier may put in their place.
+    that the verifier may put first. If there are none, it has no say.
     """
 
     quotes: dict[int, Citation]
@@ -63,19 +63,25 @@ class Ranking(NamedTuple):
     def revised(self, read: Mapping[int, float]) -> Ranking:
         """With the verifier's log-odds that the claim needs each sentence that it has read."""
         odds = {at: sum(READ[name] * own[name] for name in READ) for at, own in self.opinions(read).items()}
-        if not odds or self.cited[0] not in read:
+        if self.open.isdisjoint(odds) or self.cited[0] not in read:
             return self
-        needs = {at: float(_chance(odds[at])) for at in sorted(odds, key=lambda at: -odds[at])}
-        first, *rest = list(needs)[:MAX_CITATIONS]
+        needs = {at: float(_chance(odds[at])) for at in sorted(odds, key=lambda at: (at not in self.open, -odds[at]))}
+        first, *rest = needs
         quotes = {at: replace(self.quotes[at], score=need / sum(needs.values())) for at, need in needs.items()}
         return self._replace(quotes=quotes, cited=[first, *(at for at in rest if needs[at] > _LIKELY_ONCE_READ)])
 
     def opinions(self, read: Mapping[int, float]) -> dict[int, dict[str, float]]:
-        both = {at: self.needs[at] for at in self.quotes if at in read and at in self.open}
-        best = max(read.values(), default=0)
+        """What speaks for each sentence that was read. One in the `company` of a needed one is likelier needed too."""
+        sources = {at: quote.source for at, quote in self.quotes.items() if at in read and self.open}
         return {
-            at: {"bias": 1, "ranked": math.log(p / (1 - p)), "read": read[at], "behind": read[at] - best}
-            for at, p in both.items()
+            at: {
+                "bias": 1,
+                "ranked": math.log(self.needs[at] / (1 - self.needs[at])),
+                "read": read[at],
+                "behind": read[at] - max(read.values()),
+                "company": max((float(_chance(read[n])) for n in sources if n != at and sources[n] == own), default=0),
+            }
+            for at, own in sources.items()
         }
 
 
