@@ -61,9 +61,12 @@ def unseen(row: dict) -> dict:
 
 
 class Peer:
-    """It runs on the models' thread, since a second OpenMP team would slow every method."""
+    """It loads and runs on the models' thread, since a second OpenMP team would slow every method."""
 
     def __init__(self, int8: bool) -> None:
+        model_thread.submit(partial(self._load, int8)).result()
+
+    def _load(self, int8: bool) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(PEER)
         self.model = AutoModelForTokenClassification.from_pretrained(PEER, dtype=torch.float32)
         if int8:

@@ -35,7 +35,7 @@ Labelled = tuple[Statement, dict[int, bool]]  # whether it needs each of its sen
 
 
 class Recorder:
-    """A verifier that reads nothing. In place of log-odds it gives each sentence's number among all that it was shown."""
+    """A verifier that reads nothing. In place of log-odds it gives each sentence's number among all so far."""
 
     def __init__(self) -> None:
         self.shown: list[tuple[Statement, int]] = []

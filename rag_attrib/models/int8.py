@@ -1,4 +1,4 @@
-"""Linear layers in 8 bits, for x86 CPUs. A product takes half of its time in float32, and two thirds of that in bfloat16."""
+"""Linear layers in 8 bits, for x86 CPUs. A product takes half of its time in float32, or two thirds in bfloat16."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from ...errors import ScoringError, SetupError
 from ...runtime import giving_way, model_thread
 from ..memory import release_freed
 from ..pins import SCORER
-from . import kernel_caches  # noqa: F401 (as early as can be)
+from . import environment  # noqa: F401 (as early as can be)
 
 if TYPE_CHECKING:
     from .layout import Layout

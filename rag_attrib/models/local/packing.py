@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._private import Int8Operators, OneDnn, one_dnn
 from ..int8 import Int8Linear, usable_operators
-from .kernel_caches import SURELY_LIMITED
+from .environment import SURELY_LIMITED
 
 _TYPICAL_ROWS = 256
 _FINE = 8

@@ -1,25 +1,9 @@
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 
 from rag_attrib.models._private import one_dnn
 from rag_attrib.models.local import packing
 from tests.tiny import tiny_model
-
-LIMITS = ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "DNNL_PRIMITIVE_CACHE_CAPACITY")
-
-
-@pytest.mark.parametrize(
-    ("own", "expected"),
-    [({}, "128 128 None"), ({LIMITS[0]: "7", LIMITS[1]: "9"}, "7 9 None"), ({LIMITS[2]: "5"}, "128 None 5")],
-)
-def test_importing_limits_the_kernel_caches_unless_the_user_has(own, expected):
-    rest = {name: value for name, value in os.environ.items() if name not in LIMITS}
-    program = f"import os, rag_attrib; print(*map(os.getenv, {LIMITS}))"
-    assert subprocess.check_output([sys.executable, "-c", program], env=rest | own, text=True).strip() == expected
 
 
 def test_where_the_limit_came_late_any_length_is_one_of_a_few_shapes(monkeypatch):

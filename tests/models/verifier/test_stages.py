@@ -1,7 +1,6 @@
 """Which model reads which claim, and a verifier of the user's own."""
 
 import math
-import re
 from dataclasses import dataclass, field
 
 import pytest
