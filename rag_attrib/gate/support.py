@@ -23,6 +23,7 @@ FITTED = Path(__file__).parent / "fitted.json"
 DEFAULT_THRESHOLD = 0.5  # the fitted gates are shifted so that the threshold set from data falls here
 PAPER_THRESHOLD = 0.02  # bits
 _SURELY = 0.9  # how likely a contradiction must be, for a claim to be labelled so
+_LIKELY_TALK = 0.4  # from here on a sentence passes as talk, and so must not be cited as if it were supported
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def signed_jsd(tokens: Sequence[TokenScore]) -> float:
 
 
 def makes_no_claim(entailment: Entailment) -> bool:
-    return entailment.no_claim > math.log(0.5)
+    return entailment.no_claim > max(math.log(_LIKELY_TALK), *entailment[:3])
 
 
 def label_of_unsupported(entailment: Entailment | None) -> Label:

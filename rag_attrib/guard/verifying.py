@@ -19,13 +19,15 @@ from ..models.verifier.verifier import TwoStageVerifier
 from ..runtime import checkpoint
 from ..text.claims import Answer
 from ..text.segments import Span
-from ..text.words import content_keys
+from ..text.words import content_keys, content_words
 
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
 _FEW_WORDS, _SMALL_SHARE = 2, 0.35  # a sentence with no more of its words in its evidence may be talk
 # Boilerplate is all new words, so they are not counted in code. With a share of none, it would meet a lower bar.
 _NEW_IN_CODE = 0.4
+# A translation may have no word of the sources', but it keeps their names. Other names are likelier from memory.
+_RECALLED = 0.4
 _GLANCE_TOKENS, _SURELY_TALK = 32, math.log(0.8)
 
 
@@ -114,8 +116,10 @@ class Inquiry:
         return Finding(ranking, reading, literals.faults, literals.final, new_words, needs)
 
     def _new_words(self, claim: str) -> float:
-        words = content_keys(without_links(claim))  # which the literal check has matched
-        return len(words - self._context.vocabulary) / (len(words) + 1)
+        words = content_words(without_links(claim))  # which the literal check has matched
+        own = {word.key for word in words}
+        new = own - self._context.vocabulary
+        return len(new) / (len(own) + 1) + _RECALLED * (new == own and any(word.kind == "name" for word in words))
 
     def _weakest_piece(
         self, verifier: Verifier, claim: Statement, scores: ClaimScores | None

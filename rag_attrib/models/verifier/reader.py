@@ -51,8 +51,10 @@ class Reader:
         checkpoint()
         encoder, network, heads = loaded(self.base, self.device, self.int8)
         encoded = encoder.encode(statement)
+        # Right before the claim, the evidence's last sentence gets attention for its place alone, and seems unneeded.
+        is_apart = statement.question.strip() or statement.previous.strip()
         with torch.inference_mode():
-            looks = Looks(encoded, network.device) if encoded.sentences and encoded.spans else None
+            looks = Looks(encoded, network.device) if encoded.sentences and encoded.spans and is_apart else None
             labels, faults = (values.tolist() for values in network(encoded, heads, looks.add if looks else None))
             needs = (looks.traces() @ heads["needs.weight"] + heads["needs.bias"]).tolist() if looks else []
         return Entailment._make([*labels, tuple(_at_fault(encoded.spans, faults)), tuple(needs)])

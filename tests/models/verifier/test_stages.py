@@ -65,6 +65,20 @@ def test_any_object_that_reads_is_a_verifier_and_may_give_logits():
     assert check(Entailment(2, 11.5, 12))[0].claims[0].label == "not_stated"
 
 
+def test_a_sentence_that_would_pass_as_talk_is_not_cited():
+    assert check(Entailment(*map(math.log, (0.05, 0.3, 0.2, 0.45))))[0].status == "no_claims"
+    assert check(Entailment(*map(math.log, (0.53, 0.01, 0.01, 0.45))))[0].status == "grounded"
+
+
+@pytest.mark.parametrize(
+    ("answer", "passed"),
+    [("Le musée ferme lundi.", True), ("Le musée de Dremmen ferme lundi.", True), ("Verdi composed Aida.", False)],
+)
+def test_new_names_tell_a_fact_from_memory_from_a_translation(answer, passed):
+    guard = Guard(Even(), verifier=Fixed(leaning(0.7)))
+    assert guard.check(answer=answer, sources=["The museum of Dremmen is closed on Mondays."]).passed == passed
+
+
 class Pointing:
     def __init__(self, word):
         self.word = word

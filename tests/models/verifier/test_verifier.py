@@ -106,15 +106,16 @@ def test_a_claim_needs_the_sentences_that_bear_it_out(base):
     sentences = [
         "The ferry leaves at noon.",
         " Its café sells soup.",
-        " A ticket costs 8 euros.",
         " Dogs must be on a lead.",
+        " A ticket costs 8 euros.",
     ]
     ends = list(accumulate(map(len, sentences), initial=0))
     claim = "You pay 8 euros, and the boat departs at midday."
-    statement = Statement("".join(sentences), "", "", "", claim, tuple(pairwise(ends)))
-    times, soup, price, dogs = Reader(base).read(statement).needs
+    statement = Statement("".join(sentences), "When, and how much?", "", "", claim, tuple(pairwise(ends)))
+    times, soup, dogs, price = Reader(base).read(statement).needs
     assert min(times, price) > 0 > max(soup, dogs)
     assert Reader(base).read(statement._replace(sentences=())).needs == ()
+    assert Reader(base).read(statement._replace(question="")).needs == ()
 
 
 @pytest.mark.model
