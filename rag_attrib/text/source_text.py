@@ -8,6 +8,7 @@ import re
 from functools import cached_property
 from itertools import chain, repeat
 
+from .boxes import has_choices, with_boxes_in_words
 from .html import BLOCK_TAGS, INLINE_TAGS, TABLE_TAGS, html_tables
 from .outline import bullet, parents
 from .segments import MAX_SEGMENT, Segment, Span, pieces, working_copy
@@ -28,6 +29,7 @@ _MARKUP = re.compile(
 _ANCHOR = re.compile(r"\{#[\w-]+\}|\[[^\w\[\]]{0,9}\]\(#[^()]*\)")
 _NOT_SHOWN = re.compile(r"`|\\(?=[^\w\s]|_)")
 _ALT = re.compile(r"""\balt\s*=\s*(["'])(.*?)\1""", re.I | re.S)
+_INPUT = re.compile(r"<input\s[^<>]*>", re.I)
 _INLINE_TAG = re.compile(rf"/?(?:{INLINE_TAGS})")
 
 
@@ -43,6 +45,14 @@ class SourceText:
         self.parents = parents(text, self.segments)
 
     def readable(self, number: int) -> str:
+        line = self._line(number)
+        return with_boxes_in_words(line) if self.segments[number].kind != "code" and self._has_choices else line
+
+    @cached_property
+    def _has_choices(self) -> bool:
+        return has_choices(_INPUT.sub(lambda tag: _tag("input", tag[0]), self.text))
+
+    def _line(self, number: int) -> str:
         """A tokenizer drops line breaks, so a line gets a stop. A table's cells get their columns' names."""
         segment, above = self.segments[number], self.parents[number]
         text = self.text[segment.start : segment.end]

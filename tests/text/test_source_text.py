@@ -41,7 +41,25 @@ def test_a_box_keeps_its_state():
     text = table(
         "<th>SSO</th><th>Logs</th>", '<td><input type="checkbox" checked></td><td><input type="checkbox"></td>'
     )
-    assert read(f"- [x] Mail\n- [ ] Phone\n\n{text}") == ["- [x] Mail.", "- [ ] Phone.", "SSO: [x]; Logs: [ ]."]
+    assert read(f"- [x] Mail\n- [ ] Phone\n\n{text}") == [
+        "- Mail (ticked).",
+        "- Phone (not ticked).",
+        "SSO: (ticked); Logs: (not ticked).",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "worded"),
+    [
+        ("Smoker: ☐ Yes ☒ No", ["Smoker: Yes (not ticked) No (ticked)."]),
+        ("☑Fire, ☐Flood", ["Fire (ticked), Flood (not ticked)."]),
+        ("Lunch ☒ Dinner ☐", ["Lunch (ticked) Dinner (not ticked)"]),
+        ("- [ ] Lock up\n- [ ] Go home", ["- [ ] Lock up.", "- [ ] Go home."]),
+        ("Swap a[x] and b[ ] here.", ["Swap a[x] and b[ ] here."]),
+    ],
+)
+def test_boxes_are_worded_where_they_record_a_choice(text, worded):
+    assert read(text) == worded
 
 
 @pytest.mark.parametrize(
