@@ -12,7 +12,7 @@ from .segments import Span
 # Any other name in angle brackets is more likely a placeholder, as in "ssh <user>". Struck text keeps its tags.
 BLOCK_TAGS = "blockquote|br|caption|center|d[dlt]|details|div|fig(?:ure|caption)|h[1-6r]|li|[ou]l|p|pre|section|summary"
 TABLE_TAGS = "table|t(?:body|head|foot|[dhr])|col(?:group)?"
-INLINE_TAGS = "a|abbr|b|big|code|em|font|i|kbd|mark|small|span|strong|sub|sup|tt|u"
+INLINE_TAGS = "a|abbr|b|big|code|em|font|i|ins|kbd|mark|small|span|strong|sub|sup|tt|u"
 _LAYOUT = re.compile(
     rf"(?:\s*</?(?:{BLOCK_TAGS}|{TABLE_TAGS})"
     r"(?:\s+(?:align|border|class|id|markdown|open|style|width)"

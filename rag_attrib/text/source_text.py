@@ -8,6 +8,7 @@ import re
 from functools import cached_property
 from itertools import chain, repeat
 
+from .annulled import Annulled
 from .boxes import has_choices, with_boxes_in_words
 from .html import BLOCK_TAGS, INLINE_TAGS, TABLE_TAGS, html_tables
 from .outline import bullet, parents
@@ -45,8 +46,12 @@ class SourceText:
         self.parents = parents(text, self.segments)
 
     def readable(self, number: int) -> str:
-        line = self._line(number)
+        line = self._annulled.worded(self._line(number), self.segments[number])
         return with_boxes_in_words(line) if self.segments[number].kind != "code" and self._has_choices else line
+
+    @cached_property
+    def _annulled(self) -> Annulled:
+        return Annulled(self.text)
 
     @cached_property
     def _has_choices(self) -> bool:

@@ -63,6 +63,38 @@ def test_boxes_are_worded_where_they_record_a_choice(text, worded):
 
 
 @pytest.mark.parametrize(
+    ("text", "worded"),
+    [
+        ("Fee: ~~£18~~ £14.", ["Fee: (no longer valid: £18) £14."]),
+        (
+            "<del>Pay cash. Keep the slip.</del> <ins>Pay by card.</ins>",
+            ["(no longer valid: Pay cash.)", "(no longer valid: Keep the slip.)", "Pay by card."],
+        ),
+        ("| Plan | Fee |\n|---|---|\n| Pro | <s>9</s> 7 |", ["Plan: Pro; Fee: (no longer valid: 9) 7."]),
+        ("# port = 80\nport = 90", ["(no longer valid: port = 80.)", "port = 90."]),
+        ("```\nA=1\n#A=2\n#B=3\n```", ["A=1.", "(no longer valid: #A=2.)", "#B=3."]),
+    ],
+)
+def test_what_a_source_takes_back_is_read_as_no_longer_valid(text, worded):
+    assert read(text) == worded
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Write `~~old~~` to strike it.",
+        "```\nn = ~~a+~~b\n```",
+        "It is ~~5 km.\n\nOr 6~~ km.",
+        "Fees\n~~~~\nNone apply.",
+        "<s:item>Tea</s:item>",
+        "# Note: first\n\nNote: second",
+    ],
+)
+def test_markup_that_only_looks_like_that_takes_nothing_back(text):
+    assert "no longer valid" not in " ".join(read(text))
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "| Plan | Notes | Fee |\n|---|---|---|\n| Solo | {} | 5 |",
