@@ -32,8 +32,12 @@ class Annulled:
         opened, closed = (any(start < at < end for start, end in self._spans) for at in segment[:2])
         if not line or (segment.kind == "code" and not opened):
             return line
-        marked = "~~" * opened + line + "~~" * closed
-        return _STRUCK.sub(lambda found: f"(no longer valid: {found['text']})" if found["text"] else found[0], marked)
+        before, after = "~~" * opened, "~~" * closed
+        return _STRUCK.sub(_in_words, before + line + after).removeprefix(before).removesuffix(after)
+
+
+def _in_words(found: re.Match[str]) -> str:
+    return f"(no longer valid: {found['text']})" if found["text"] else found[0]
 
 
 def _overridden(text: str) -> Iterator[Span]:

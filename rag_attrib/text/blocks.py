@@ -24,7 +24,8 @@ _HEADING = re.compile(r"[ \t]*+(?:#{1,6}(?!\S))?+(.*?)(?:[ \t]#++[ \t]*+)?")
 _FENCE = re.compile(r"```|~~~")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ \t>|:\-]+$")
 _RECORD = re.compile(
-    r"\[?\d{2,4}[-/:]\d\d[-/:]\d\d|\**[^\W\d][\w ]{0,24}\**(?::\**|\s?=) |\[[^\]]{1,40}\]: |\[[ xX]\] "
+    r"\[?\d{2,4}[-/:]\d\d[-/:]\d\d|\**[^\W\d](?:[\w ]{0,24}|[\w.-]{0,80})\**(?::\**| *=) "
+    r"|[\w.-]{1,80}=\S|\[[^\]]{1,40}\]: |\[[ xX]\] "
 )
 _OPEN_END = re.compile(r"(?:[,(\-]|\b(?:the|an?|of|to|in|on|at|by|for|and|or|with|from|is|was|der|die|de|la))$")
 _LONG_LINK = re.compile(r"\[[^\]]*+\]\(\S{25}")  # it is wrapped as one word, so the line before it may be short
@@ -40,12 +41,15 @@ def split_blocks(work: str, indented_code: bool = True) -> list[Segment]:
 
 def wraps(previous: str, line: str) -> bool:
     """Whether a line break is a hard wrap, and not the end of a title, a log line or a record."""
-    if not previous or previous.endswith((":", "：", "**")) or _RECORD.match(line) or line.startswith('{"'):
+    if not previous or previous.endswith((":", "：", "**")) or line.startswith('{"') or SYMBOL.match(line):
         return False
-    if SYMBOL.match(line) or (_RECORD.match(previous) and _RECORD.match(f"{line} ")):  # a key whose values follow
+    if _RECORD.match(previous) and _RECORD.match(f"{line} "):  # also a key whose values follow
         return False
+    breaks_off = previous[-1].isalpha() and bool(_OPEN_END.search(previous[-8:]))
+    if _RECORD.match(line):
+        return breaks_off and line[0].islower() and previous.count(" ") > 4
     if _MARK.match(line) and not line[:4].isdigit():  # a number that doesn't count on, and is no year
-        return previous[-1].isalpha() and bool(_OPEN_END.search(previous[-8:]))
+        return breaks_off
     width = len(previous) + len(_WIDE.findall(previous))
     pushed = " " in previous and previous.split()[-1].islower() and previous[-1].isalpha() and _LONG_LINK.match(line)
     return line[:1].islower() or width >= 45 or bool(pushed or _OPEN_END.search(previous[-8:]))

@@ -34,6 +34,7 @@ _DANGLING = regex.compile(r"(?:[\p{Pe}\p{Pf}*_~]|</\w{1,10}>)+(?= |$)|(?:\[\d{1,
 # In any language, as in "max. 4 tablets" or "inkl. der Steuer". A number with a stop of its own opens an item.
 _ABBREVIATED = regex.compile(r"(?<=(?<![\w.])(?:\p{L}{1,4}|[Aa]pp?rox)\. ?) ?(?:\p{Ll}{2}|\p{Sc}?\d++(?![.)] ))")
 _IN_A_NAME = regex.compile(r"(?<=\.)\p{Latin}|(?<=[.?!])[/\\(]")  # as in "Socket.IO", "./run" and "empty?(list)"
+_AFTER_AN_ASIDE = regex.compile(r"(?<=[`)] ?) ?\p{Ll}")  # the stop was in code or in brackets
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
 _WITH_ARTICLE = re.compile(r"\b(?:(?<!\bI )[ai]m|zu[mr]|vom|beim|de[mnrs]|die|das|jede[mnrs]?) \d{1,2}\. *$", re.I)
 _AFTER_ORDINAL = re.compile(
@@ -99,7 +100,7 @@ def _ends(piece: str) -> list[int]:
 
 
 def _goes_on(flat: str, cut: int) -> bool:
-    return is_ordinal(flat, cut) or bool(_ABBREVIATED.match(flat, cut) or _IN_A_NAME.match(flat, cut))
+    return is_ordinal(flat, cut) or any(rule.match(flat, cut) for rule in (_ABBREVIATED, _IN_A_NAME, _AFTER_AN_ASIDE))
 
 
 def _past_marks(flat: str, cut: int) -> int:

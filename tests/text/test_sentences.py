@@ -43,6 +43,13 @@ def split_sentences(text):
             "See the fees in the table\n\nname,fee\nA,1\nB,2\n\nAsk.",
             ["See the fees in the table", "name,fee", "A,1", "B,2", "Ask."],
         ),
+        ("Keys use `.` as a mark. Add `done?` too.", ["Keys use `.` as a mark.", "Add `done?` too."]),
+        ("Some signs (like +, ?, ...) are special.", ["Some signs (like +, ?, ...) are special."]),
+        (
+            "cache.max-age: 5\ncache.shared: on\nlog-level  = 2",
+            ["cache.max-age: 5", "cache.shared: on", "log-level  = 2"],
+        ),
+        ("Ask them whether any step is\nneeded: they decide.", ["Ask them whether any step is\nneeded: they decide."]),
         ("10:01 server started\n10:02 disk full", ["10:01 server started", "10:02 disk full"]),
     ],
 )

@@ -72,6 +72,8 @@ def test_boxes_are_worded_where_they_record_a_choice(text, worded):
         ),
         ("| Plan | Fee |\n|---|---|\n| Pro | <s>9</s> 7 |", ["Plan: Pro; Fee: (no longer valid: 9) 7."]),
         ("# port = 80\nport = 90", ["(no longer valid: port = 80.)", "port = 90."]),
+        ("; max-age: 5\nmax-age: 9", ["(no longer valid: ; max-age: 5.)", "max-age: 9."]),
+        ("; port=80\nport=90", ["(no longer valid: ; port=80.)", "port=90."]),
         ("```\nA=1\n#A=2\n#B=3\n```", ["A=1.", "(no longer valid: #A=2.)", "#B=3."]),
     ],
 )
@@ -92,6 +94,11 @@ def test_what_a_source_takes_back_is_read_as_no_longer_valid(text, worded):
 )
 def test_markup_that_only_looks_like_that_takes_nothing_back(text):
     assert "no longer valid" not in " ".join(read(text))
+
+
+def test_a_comment_that_shares_a_sentence_with_a_live_setting_gets_no_stray_mark():
+    (joined,) = read('// "host": "an-old-name-of-the-machine.example.org",\n"host": "new.example.org",')
+    assert "~" not in joined
 
 
 @pytest.mark.parametrize(
