@@ -23,8 +23,9 @@ FALSE_REFUSALS = 0.10
 # New words must outweigh a verifier that is undecided on a fact from memory, and an unsourced literal one that leans
 # towards an invented command. There are too few of either among these answers to fit that. On 4,478 training claims,
 # each read before it was learned, an unsourced number was worth only 1.2, but at 2 invented ones got through.
+# Code has no share of new words, so without a weight of its own it would meet a lower bar than prose.
 WEIGHTS = {
-    "calibrated": {"entailment": 1.0, "jsd": 1.0, "new_words": -2.5, "unsourced": -3.0},
+    "calibrated": {"entailment": 1.0, "jsd": 1.0, "new_words": -2.5, "recalled": -1.5, "code": -1.0, "unsourced": -3.0},
     "jsd": {"jsd": 10.0},
 }
 Labelled = list[tuple[bool, list[Signalled]]]

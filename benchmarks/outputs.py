@@ -15,7 +15,7 @@ from rag_attrib.models.local.handle import DEFAULT_MODEL
 from rag_attrib.models.meter import Meter
 from rag_attrib.models.verifier.bases import LARGE, SMALL
 from rag_attrib.models.verifier.reader import Reader
-from rag_attrib.models.verifier.verifier import TwoStageVerifier
+from rag_attrib.models.verifier.verifier import TwoModelVerifier
 from rag_attrib.scorers.base import Scorer
 from rag_attrib.scorers.queries import Queries
 
@@ -80,9 +80,9 @@ def digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:12]
 
 
-def cached_verifier(int8: bool = True, **options) -> TwoStageVerifier:
+def cached_verifier(int8: bool = True, **options) -> TwoModelVerifier:
     readers = {"small": CachedReader(SMALL, int8=int8), "large": CachedReader(LARGE, int8=int8)}
-    return TwoStageVerifier(**readers | options)
+    return TwoModelVerifier(**readers | options)
 
 
 def queries_of(row: dict, route) -> Queries:

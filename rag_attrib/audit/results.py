@@ -19,7 +19,7 @@ from ..core.verdict import Status
 from ..errors import InputError, SetupError
 from ..gate.calibration import gate_digest
 from ..guard.guard import Guard
-from ..models.verifier.verifier import TwoStageVerifier
+from ..models.verifier.verifier import TwoModelVerifier
 from .reading import STANDARD_INPUT, Row
 from .records import Record
 
@@ -39,7 +39,7 @@ def settings_of(guard: Guard) -> str:
 
 def _other_verifier(verifier: Verifier | None) -> str | None:
     """A folder with both of our models gives the same verdicts as the hub."""
-    if isinstance(verifier, TwoStageVerifier):
+    if isinstance(verifier, TwoModelVerifier):
         return None if verifier.large else "small"
     return "own" if verifier else None
 

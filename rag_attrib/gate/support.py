@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -53,11 +53,19 @@ def fitted(name: str) -> Gate:
     return Gate(data["bias"], data["weights"], data["supported"], data["unsupported"], digest)
 
 
+class Novelty(NamedTuple):
+    """How far a claim's words stray from the sources'."""
+
+    new_words: float = 0  # the share of them that no source has
+    recalled: bool = False  # all are new, and one is a name. A translation would keep the sources' names
+    code: bool = False  # whose words are not counted, since boilerplate is all new words
+
+
 def signals(
-    tokens: Sequence[TokenScore], entailment: Entailment | None, new_words: float, unsourced: bool
+    tokens: Sequence[TokenScore], entailment: Entailment | None, novelty: Novelty, unsourced: bool
 ) -> dict[str, float]:
-    """What the fitted gates read. `new_words` is the share of the claim's words that no source has, which says nothing
-    against a greeting, and `unsourced` whether it has a literal that no source has."""
+    """What the fitted gates read. `novelty` says nothing against a greeting. `unsourced` is whether the claim has a
+    literal that no source has."""
     if entailment is None:
         return {"jsd": signed_jsd(tokens)}
     if unsourced:  # "Would you like the $499 plan?" states a price, though it only asks
@@ -65,7 +73,7 @@ def signals(
     return {
         "jsd": signed_jsd(tokens),
         "entailment": entailment.margin,
-        "new_words": new_words * -math.expm1(entailment.no_claim),
+        **{name: value * -math.expm1(entailment.no_claim) for name, value in novelty._asdict().items()},
         "unsourced": unsourced,
     }
 

@@ -13,7 +13,7 @@ from ..errors import SetupError
 from ..gate.calibration import Calibration
 from ..gate.support import DEFAULT_THRESHOLD, PAPER_THRESHOLD, GateName
 from ..models.verifier.own import OwnVerifier
-from ..models.verifier.verifier import TwoStageVerifier
+from ..models.verifier.verifier import TwoModelVerifier
 from ..scorers.base import Scorer
 
 
@@ -41,7 +41,7 @@ def as_facts(facts: Iterable[Any]) -> tuple[Source, ...]:
 
 def as_verifier(verifier: object, device: str | None) -> Verifier:
     if verifier is None or isinstance(verifier, str | os.PathLike):
-        return TwoStageVerifier.of(os.fspath(verifier) if verifier else None, device)
+        return TwoModelVerifier.of(os.fspath(verifier) if verifier else None, device)
     if not isinstance(verifier, Verifier):
         kind = type(verifier).__name__
         raise SetupError(f"verifier must be a folder, or an object with a method read(statement), not {kind}.")

@@ -14,8 +14,8 @@ from ..core.entailment import Entailment, Statement, Verifier
 from ..core.request import Request
 from ..gate.evidence import MOST_TOKENS, Excerpt, excerpt, read_spans, select, statement, with_working, without_links
 from ..gate.literals import LiteralCheck
-from ..gate.support import signals
-from ..models.verifier.verifier import TwoStageVerifier
+from ..gate.support import Novelty, signals
+from ..models.verifier.verifier import TwoModelVerifier
 from ..runtime import checkpoint
 from ..text.claims import Answer
 from ..text.segments import Span
@@ -24,10 +24,6 @@ from ..text.words import content_keys, content_words
 _EARLIER_CHARACTERS = 500
 _KEPT_QUESTIONS, _KEPT_FINDINGS = 32, 2048  # for sources that are prepared once and used for long
 _FEW_WORDS, _SMALL_SHARE = 2, 0.35  # a sentence with no more of its words in its evidence may be talk
-# Boilerplate is all new words, so they are not counted in code. With a share of none, it would meet a lower bar.
-_NEW_IN_CODE = 0.4
-# A translation may have no word of the sources', but it keeps their names. Other names are likelier from memory.
-_RECALLED = 0.4
 _GLANCE_TOKENS, _SURELY_TALK = 32, math.log(0.8)
 
 
@@ -38,11 +34,11 @@ class Finding(NamedTuple):
     entailment: Entailment | None = None
     wrong_literals: tuple[Span, ...] = ()
     final: bool = False  # whether one of those is an address
-    new_words: float = 0
+    novelty: Novelty = Novelty()
     needs: Mapping[int, float] = {}  # the verifier's log-odds for the sentences that it read
 
     def signals(self, scores: ClaimScores) -> dict[str, float]:
-        return signals(scores.tokens, self.entailment, self.new_words, bool(self.wrong_literals))
+        return signals(scores.tokens, self.entailment, self.novelty, bool(self.wrong_literals))
 
 
 class Inquiry:
@@ -52,7 +48,7 @@ class Inquiry:
         self._question, self._context, self._verifier = question, context, verifier
         self._ranker = Ranker(context, question) if context.sentences else None
         self._literals = LiteralCheck(texts, question)
-        self._quick = verifier.small if isinstance(verifier, TwoStageVerifier) and self._ranker else None
+        self._quick = verifier.small if isinstance(verifier, TwoModelVerifier) and self._ranker else None
         self._loose = lru_cache(_KEPT_FINDINGS)(self._ranked_if_loose)
         self._talk = lru_cache(_KEPT_FINDINGS)(self._glance)
         self._known = lru_cache(_KEPT_FINDINGS)(self._examine)
@@ -108,18 +104,18 @@ class Inquiry:
         evidence = self._excerpt(ranking, claim)
         literals = self._literals.check(claim.claim, evidence.text, earlier, code)
         if code:
-            (reading, needs), new_words = self._weakest_piece(self._verifier, claim, scores), _NEW_IN_CODE
+            (reading, needs), novelty = self._weakest_piece(self._verifier, claim, scores), Novelty(code=True)
         else:
             evidence = with_working(evidence, literals)
             reading = self._verifier.read(evidence.beside(claim))
-            needs, new_words = evidence.needs(reading), self._new_words(claim.claim)
-        return Finding(ranking, reading, literals.faults, literals.final, new_words, needs)
+            needs, novelty = evidence.needs(reading), self._novelty(claim.claim)
+        return Finding(ranking, reading, literals.faults, literals.final, novelty, needs)
 
-    def _new_words(self, claim: str) -> float:
+    def _novelty(self, claim: str) -> Novelty:
         words = content_words(without_links(claim))  # which the literal check has matched
         own = {word.key for word in words}
         new = own - self._context.vocabulary
-        return len(new) / (len(own) + 1) + _RECALLED * (new == own and any(word.kind == "name" for word in words))
+        return Novelty(len(new) / (len(own) + 1), new == own and any(word.kind == "name" for word in words))
 
     def _weakest_piece(
         self, verifier: Verifier, claim: Statement, scores: ClaimScores | None

@@ -229,6 +229,20 @@ def test_a_changed_literal_is_the_fault(source, marked):
     assert faults(source, marked.replace("{", "").replace("}", "")) == [marked.partition("{")[2].partition("}")[0]]
 
 
+@pytest.mark.parametrize(
+    ("source", "code", "wrong"),
+    [
+        ("Call pool({ size: 4, idleMs: 9 }).", "pool({\n  size: 8,\n  waitMs: 5,\n})", ["waitMs"]),
+        ("new Pool(['max_size' => 4]);", "$p = new Pool([\n  'max_count' => 8,\n]);", ["max_count"]),
+        ("Call pool({ size: 4, label: 'a' }).", "pool({ size: 8, label: 'kind: big' })", []),
+        ("Call log.info({ size: 4 }).", "log.info({ userId: 8 })", []),
+        ("Call pool(4).", "server({ port: 80 }).use(pool(4))", []),
+    ],
+)
+def test_a_factorys_options_need_a_source_and_the_users_data_does_not(source, code, wrong):
+    assert faults(source, f"```js\n{code}\n```") == wrong
+
+
 def test_any_source_may_have_the_literal():
     assert faults("Pro costs $20. See brix.example/pro.", "It is $20, at brix.example/pro.", evidence="") == []
 

@@ -1,6 +1,4 @@
-"""The default verifier: a large model reads every claim that it can, and a small multilingual one the rest, and
-those that the large one doubts. They make different mistakes.
-"""
+"""The default verifier: a large model reads every claim that it can, and a small multilingual one the rest."""
 
 from __future__ import annotations
 
@@ -20,16 +18,12 @@ _SENTENCE_WORDS = 3  # with fewer, such as "Yes.", the question says what is cla
 
 
 @dataclass(frozen=True)
-class TwoStageVerifier:
-    """`sure` is the large model's margin above which it decides alone, and `weight` its say below that."""
-
+class TwoModelVerifier:
     small: Reader
     large: Reader | None
-    sure: float = 1.0
-    weight: float = 0.75
 
     @classmethod
-    def of(cls, folder: str | None = None, device: str | None = None) -> TwoStageVerifier:
+    def of(cls, folder: str | None = None, device: str | None = None) -> TwoModelVerifier:
         """From the hub, or from a `folder` that holds the small model, and maybe the large one in `large/`."""
         if folder is None:
             return cls(Reader(SMALL, device), Reader(LARGE, device))
@@ -40,17 +34,9 @@ class TwoStageVerifier:
         )
 
     def read(self, statement: Statement) -> Entailment:
-        if self.large is None or not (in_latin_script(statement) and _is_near(statement)):
-            return self.small.read(statement)
-        first = self.large.read(statement)
-        if first.margin >= self.sure:
-            return first
-        second = self.small.read(statement)
-        agreed = tuple(
-            own for own in second.faults if any(own[0] < end and start < own[1] for start, end in first.faults)
-        )
-        mixed = (b + self.weight * (a - b) for a, b in zip(first[:4], second[:4], strict=True))
-        return Entailment._make([*mixed, agreed or first.faults, first.needs]).normalised()
+        if self.large and in_latin_script(statement) and _is_near(statement):
+            return self.large.read(statement)
+        return self.small.read(statement)
 
 
 def _is_near(statement: Statement) -> bool:

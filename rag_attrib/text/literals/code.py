@@ -45,11 +45,16 @@ _COMMON = regex.compile(
     r"|return|const|let|var|function|with|await|async|new|print|try)\b"
 )
 _REMARK = regex.compile(r"(?<!\S)(?:#|//) [^\n]*|^ *(?:```|~~~)[^\n]*", regex.M)
-_STRING = regex.compile(r"\"[^\"\n]{0,200}\"(?! ?:)|'[^'\n]{0,200}'")
+_STRING = regex.compile(r"['\"]\w++['\"] *+=>(*SKIP)(*FAIL)|\"[^\"\n]{0,200}\"(?! ?:)|'[^'\n]{0,200}'")
 _KEY = regex.compile(r"(?:^|[{,]|\bexport) *+(?:- )?\"?(?P<name>[a-zA-Z_][\w.-]*+)\"? ?[:=]", regex.M)
 _VARIABLE = regex.compile(r"(?<![\w$])(?P<name>(?P<start>[A-Z][A-Z0-9]*+_)\w++)=")
 _MEMBER = regex.compile(
     r"\b(?P<owner>[a-zA-Z_]\w*+)(?=\.(?P<name>[a-zA-Z_]\w*+)[.(]|\((?:[^()=]{0,200}?\b(?P<name>\w++)=(?!=))++)"
+)
+# A factory's options, as JavaScript and PHP pass them. What a method gets in that form is mostly the user's own data.
+_OPTIONS = regex.compile(
+    r"(?<![\w.>:])(?P<owner>\w++\([{\[])"
+    r"(?=(?:[^()]{0,200}?(?<=[{\[,]\s{0,40})['\"]?(?P<name>[a-zA-Z_]\w*+)['\"]?(?:: | *+=>))++)"
 )
 _MADE = regex.compile(r"\b(?P<variable>\w++) ?:?= ?(?:new |await )?(?:\w++\.)*+(?P<maker>\w++\()")
 _IDENTIFIER = regex.compile(
@@ -144,6 +149,8 @@ def _members(text: str) -> Iterator[Code]:
         owner = match["owner"] + text[match.end()]
         for start, end in match.spans("name"):
             yield Code(start, end, "member", text[start:end], makers.get(owner, owner))
+    for match in _OPTIONS.finditer(text):
+        yield from (Code(start, end, "member", text[start:end], match["owner"]) for start, end in match.spans("name"))
 
 
 def _matches(pattern: regex.Pattern[str], text: str, kind: Literal["flag", "path", "name"]) -> Iterator[Code]:

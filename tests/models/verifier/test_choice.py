@@ -7,7 +7,7 @@ import pytest
 
 from rag_attrib import Entailment, Guard, SetupError, Statement
 from rag_attrib.models.verifier.bases import LARGE
-from rag_attrib.models.verifier.verifier import TwoStageVerifier
+from rag_attrib.models.verifier.verifier import TwoModelVerifier
 from tests.guard.doubts import Even
 
 
@@ -21,24 +21,19 @@ class Fixed:
         return self.reading
 
 
-def leaning(margin, faults=()):
-    return Entailment(margin, 0, -30, -30, faults).normalised()
+def leaning(margin):
+    return Entailment(margin, 0, -30, -30).normalised()
 
 
 def read(first, claim="It is red.", evidence="§ It is blue."):
-    small, large = Fixed(leaning(-6, ((0, 2), (6, 9)))), Fixed(leaning(first, ((3, 9),)))
-    reading = TwoStageVerifier(small, large).read(Statement(evidence, "", "", "", claim))
+    small, large = Fixed(leaning(-6)), Fixed(leaning(first))
+    reading = TwoModelVerifier(small, large).read(Statement(evidence, "", "", "", claim))
     return reading, len(small.seen), len(large.seen)
 
 
-def test_a_large_model_that_is_sure_decides_alone():
-    assert read(4) == (leaning(4, ((3, 9),)), 0, 1)
-
-
-def test_the_small_model_has_the_lesser_say_where_the_large_one_doubts():
-    reading, *seen = read(0)
-    assert seen == [1, 1] and -3 < reading.margin < 0 and reading.faults == ((6, 9),)
-    assert sum(map(math.exp, reading[:4])) == pytest.approx(1)
+@pytest.mark.parametrize("margin", [4, 0, -4])
+def test_the_large_model_decides_alone_where_it_can_read(margin):
+    assert read(margin) == (leaning(margin), 0, 1)
 
 
 @pytest.mark.parametrize("case", [("Он красный.",), ("It is red.", "§ 它是蓝色的。"), ("Bees make sweet honey.",)])
