@@ -6,10 +6,12 @@ from collections.abc import Iterable
 
 import regex
 
+from ..text.literals.grammar import AND
 from ..text.segments import Span
 
 # A word, or one character of a script that is written without spaces.
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[\w--\p{Han}--\p{Hiragana}--\p{Katakana}]+", regex.V1)
+_JOINS_A_CLAUSE = regex.compile(rf"(?<=[,;] )(?:{AND}) (?=\w+ \w)")  # the clause is at fault, and not this word
 
 
 def whole_words(claim: str, tokens: Iterable[Span]) -> list[Span]:
@@ -22,4 +24,9 @@ def whole_words(claim: str, tokens: Iterable[Span]) -> list[Span]:
         if wrong:
             phrases.append((phrases.pop()[0] if joins else word.start(), word.end()))
         joins = wrong
-    return phrases or [(0, len(claim))]
+    return [_without_joint(claim, *phrase) for phrase in phrases] or [(0, len(claim))]
+
+
+def _without_joint(claim: str, start: int, end: int) -> Span:
+    joint = _JOINS_A_CLAUSE.search(claim, max(0, start - 2), end)
+    return joint.end() if joint and joint.start() == start else start, end

@@ -116,6 +116,19 @@ def test_faults_are_whole_words_joined_into_phrases():
     assert whole_words(claim, []) == [(0, len(claim))]
 
 
+@pytest.mark.parametrize(
+    ("claim", "doubted", "marked"),
+    [
+        ("Es ist rot, und wir zahlen alles.", "und wir zahlen alles", "wir zahlen alles"),
+        ("Bring a pass, a map, and cash.", "and cash", "and cash"),
+        ("Bring a pass and some cash.", "and some cash", "and some cash"),
+    ],
+)
+def test_the_word_that_joins_on_a_wrong_clause_is_not_at_fault(claim, doubted, marked):
+    start = claim.index(doubted)
+    assert [claim[slice(*span)] for span in whole_words(claim, [(start, start + len(doubted))])] == [marked]
+
+
 def test_json_is_read_without_its_syntax():
     record = {"name": 'Café "Nord"', "hours": {"Mon": "9-17", "Sun": None}, "tags": ["tea", "cake"], "path": "C:\\new"}
     read, _ = evidence("Café Nord sells tea.", json.dumps(record))

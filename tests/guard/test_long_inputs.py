@@ -51,7 +51,7 @@ def born_in(guard, place):
     return guard.check(answer=f"The designer of the Karvel Bridge was born in {place}.", sources=sources)
 
 
-@pytest.mark.xfail(reason="a known miss: the large model overrules the small one, which refuses it")
+@pytest.mark.xfail(reason="a known miss: the large model accepts it")
 def test_a_vague_place_from_another_source_is_refused(short_window):
     assert not born_in(short_window, "the hills").passed
 
