@@ -28,5 +28,5 @@ def whole_words(claim: str, tokens: Iterable[Span]) -> list[Span]:
 
 
 def _without_joint(claim: str, start: int, end: int) -> Span:
-    joint = _JOINS_A_CLAUSE.search(claim, max(0, start - 2), end)
-    return joint.end() if joint and joint.start() == start else start, end
+    joint = _JOINS_A_CLAUSE.match(claim, start, end)
+    return joint.end() if joint else start, end
