@@ -11,7 +11,7 @@ import regex
 import sentencex
 
 from .segments import MEANINGFUL, Segment, Span, pieces, trimmed
-from .verbatim import unbroken_mask
+from .verbatim import CODE_SPAN, unbroken_mask
 
 _THAI_SENTENCE = 160  # Thai, Lao, Khmer and Burmese mark a sentence's end with a mere space
 _SPLITTER_INPUT = 4000  # sentencex is far from linear on some long inputs
@@ -34,7 +34,9 @@ _DANGLING = regex.compile(r"(?:[\p{Pe}\p{Pf}*_~]|</\w{1,10}>)+(?= |$)|(?:\[\d{1,
 # In any language, as in "max. 4 tablets" or "inkl. der Steuer". A number with a stop of its own opens an item.
 _ABBREVIATED = regex.compile(r"(?<=(?<![\w.])(?:\p{L}{1,4}|[Aa]pp?rox)\. ?) ?(?:\p{Ll}{2}|\p{Sc}?\d++(?![.)] ))")
 _IN_A_NAME = regex.compile(r"(?<=\.)\p{Latin}|(?<=[.?!])[/\\(]")  # as in "Socket.IO", "./run" and "empty?(list)"
-_AFTER_AN_ASIDE = regex.compile(r"(?<=[`)] ?) ?\p{Ll}")  # the stop was in code or in brackets
+_AFTER_AN_ASIDE = regex.compile(r"(?<=\) ?) ?\p{Ll}")  # the stop was in brackets
+# sentencex makes no cut between two marks that it takes for quotes, as it does backticks and inches.
+_NO_QUOTE = regex.compile(rf'{CODE_SPAN}|(?<!\w)"[^"`]{{0,500}}+"(*SKIP)(*FAIL)|(?<=\d)"')
 _ORDINAL = re.compile(r"(?<![\w.,])\d{1,2}\. *$")
 _WITH_ARTICLE = re.compile(r"\b(?:(?<!\bI )[ai]m|zu[mr]|vom|beim|de[mnrs]|die|das|jede[mnrs]?) \d{1,2}\. *$", re.I)
 _AFTER_ORDINAL = re.compile(
@@ -74,10 +76,10 @@ def _spans(flat: str) -> list[Span]:
 def _cuts(flat: str) -> set[int]:
     found = (_past_marks(flat, stop.end()) for rule in (_HARD_STOP, _MISSED_STOP) for stop in rule.finditer(flat))
     stops = sorted({0, len(flat), *found})
-    cuts = set(stops)
+    cuts, plain = set(stops), _NO_QUOTE.sub(lambda found: "X" * len(found[0]), flat)
     for left, right in pairwise(stops):
         while left < right:
-            piece = flat[left : min(right, left + _SPLITTER_INPUT)]
+            piece = plain[left : min(right, left + _SPLITTER_INPUT)]
             ends = [left + end for end in _ends(piece)]
             cuts.update(_past_marks(flat, cut) for cut in ends if not _goes_on(flat, cut))
             # A piece cut short ends in mid-sentence, so the next one starts at its last full stop.

@@ -44,6 +44,9 @@ def split_sentences(text):
             ["See the fees in the table", "name,fee", "A,1", "B,2", "Ask."],
         ),
         ("Keys use `.` as a mark. Add `done?` too.", ["Keys use `.` as a mark.", "Add `done?` too."]),
+        ("It goes in `Accept`. Pass `'a' => 1`. It's set.", ["It goes in `Accept`.", "Pass `'a' => 1`.", "It's set."]),
+        ('It is 5" wide. It is 7" long.', ['It is 5" wide.', 'It is 7" long.']),
+        ('It shows "Done. Press 1" then. Do so.', ['It shows "Done. Press 1" then.', "Do so."]),
         ("Some signs (like +, ?, ...) are special.", ["Some signs (like +, ?, ...) are special."]),
         (
             "cache.max-age: 5\ncache.shared: on\nlog-level  = 2",
