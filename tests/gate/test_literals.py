@@ -243,6 +243,15 @@ def test_a_factorys_options_need_a_source_and_the_users_data_does_not(source, co
     assert faults(source, f"```js\n{code}\n```") == wrong
 
 
+@pytest.mark.parametrize("link", [".", "->", "::"])
+@pytest.mark.parametrize("form", ["Call `x = ${}`.", "Call `await {}`.", "```\nif (ready) {{ {}; }}\n```"])
+def test_a_method_needs_a_source_however_its_language_reaches_it(link, form):
+    source = f"Set x = reply{link}status() when it is ready."
+    assert faults(source, form.format(f"reply{link}status()")) == []
+    assert faults(source, form.format(f"reply{link}lastStatus()")) == ["lastStatus"]
+    assert faults(source, form.format(f"other{link}lastStatus()")) == []
+
+
 def test_any_source_may_have_the_literal():
     assert faults("Pro costs $20. See brix.example/pro.", "It is $20, at brix.example/pro.", evidence="") == []
 

@@ -49,7 +49,8 @@ _STRING = regex.compile(r"['\"]\w++['\"] *+=>(*SKIP)(*FAIL)|\"[^\"\n]{0,200}\"(?
 _KEY = regex.compile(r"(?:^|[{,]|\bexport) *+(?:- )?\"?(?P<name>[a-zA-Z_][\w.-]*+)\"? ?[:=]", regex.M)
 _VARIABLE = regex.compile(r"(?<![\w$])(?P<name>(?P<start>[A-Z][A-Z0-9]*+_)\w++)=")
 _MEMBER = regex.compile(
-    r"\b(?P<owner>[a-zA-Z_]\w*+)(?=\.(?P<name>[a-zA-Z_]\w*+)[.(]|\((?:[^()=]{0,200}?\b(?P<name>\w++)=(?!=))++)"
+    r"\b(?P<owner>[a-zA-Z_]\w*+)(?=(?P<link>\.|->|::)(?P<name>[a-zA-Z_]\w*+)(?:[.(]|->)"
+    r"|(?P<link>\()(?:[^()=]{0,200}?\b(?P<name>\w++)=(?!=))++)"
 )
 # A factory's options, as JavaScript and PHP pass them. What a method gets in that form is mostly the user's own data.
 _OPTIONS = regex.compile(
@@ -118,13 +119,13 @@ def blank(pattern: regex.Pattern[str], text: str) -> str:
 def _inline(code: str) -> Iterator[Code]:
     text = blank(_STRING, code)
     yield from _matches(_FLAG, text, "flag")
+    yield from _members(text)
     if paths := list(_matches(_PATH, text, "path")):
         yield from (path for path in paths if len(code.split()) == 1 or code.split()[0].isupper())
     if regex.fullmatch(r"[\w.:@/-]+(?:\(\))?", code) and not (paths or code[0] == "-" or code[0].isdigit()):
         yield from () if ILLUSTRATES.search(code) or _COMMON.fullmatch(code) else _matches(_NAME, code, "name")
     elif key := regex.match(r"(?P<name>[a-zA-Z_][\w.-]+(?= ?=|: )|\w+(?=\())|[\w.]+\(", text):
         yield from () if _COMMON.fullmatch(key["name"] or "if") else _matches(_NAME, key["name"], "name")
-        yield from _members(text)
     elif code[0] == "-":
         yield from _matches(_SHORT_FLAG, text, "flag")
     else:
@@ -144,11 +145,10 @@ def _commands(text: str, known_only: bool) -> Iterator[Code]:
 
 def _members(text: str) -> Iterator[Code]:
     """An object that the code makes itself is known by what made it, whatever its variable is called."""
-    makers = {f"{made['variable']}.": made["maker"] for made in _MADE.finditer(text)}
+    makers = {made["variable"]: made["maker"] for made in _MADE.finditer(text)}
     for match in _MEMBER.finditer(text):
-        owner = match["owner"] + text[match.end()]
-        for start, end in match.spans("name"):
-            yield Code(start, end, "member", text[start:end], makers.get(owner, owner))
+        owner = (match["link"] != "(" and makers.get(match["owner"])) or match["owner"] + match["link"]
+        yield from (Code(start, end, "member", text[start:end], owner) for start, end in match.spans("name"))
     for match in _OPTIONS.finditer(text):
         yield from (Code(start, end, "member", text[start:end], match["owner"]) for start, end in match.spans("name"))
 
