@@ -14,6 +14,7 @@ from ...text.segments import without_surrogates
 
 _QUESTION_TOKENS, _CONTEXT_TOKENS = 96, 32
 _FRAGMENT_TOKENS = 7  # a claim this short, such as "Yes." or "1932", means nothing without its question
+_LABEL_TOKENS = 8  # a longer lead says something of its own
 _CELL = re.compile(r"\| *+((?:\\.|[^|\\\n])*+)(?=\|)")
 _TICK_IN_A_CELL = re.compile(r"(?:(?P<yes>[✅✓✔☑])|(?P<no>[❌✗✘✖]))(?=\ufe0f? *(?:[|;,.]|$))")
 
@@ -40,8 +41,11 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, path: str) -> None:
-        self._tokenizer = Tokenizer.from_file(path)
+    """A lead-in such as "It is easy, and takes a minute:" has a verdict of its own, and its evidence is not that of its
+    items. With `repeats_lead`, it also stands among what was said before, so that the model doesn't look for any."""
+
+    def __init__(self, path: str, repeats_lead: bool = False) -> None:
+        self._tokenizer, self._repeats_lead = Tokenizer.from_file(path), repeats_lead
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         special = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
@@ -58,8 +62,11 @@ class Encoder:
         question = self._ids(last)[-_QUESTION_TOKENS:]
         earlier = self._ids(turns)[len(question) - _QUESTION_TOKENS - _CONTEXT_TOKENS :][-_QUESTION_TOKENS:]
         previous = self._ids(statement.previous[-1000:])[-_CONTEXT_TOKENS:]
-        lead = self._ids(above) or (question[-_CONTEXT_TOKENS:] if len(claim) <= _FRAGMENT_TOKENS else [])
+        lead = self._ids(above)
         lead[_CONTEXT_TOKENS:-_CONTEXT_TOKENS] = []  # a "never" stands at either end
+        if self._repeats_lead and len(lead) > _LABEL_TOKENS:
+            previous = lead + previous
+        lead = lead or (question[-_CONTEXT_TOKENS:] if len(claim) <= _FRAGMENT_TOKENS else [])
         parts: list[tuple[Role, list[int]]] = [
             (Role.MARK, [self._open]),
             (Role.EVIDENCE, evidence),

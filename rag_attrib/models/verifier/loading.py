@@ -28,7 +28,8 @@ def load_base(base: Base, device: str | None = None) -> tuple[Encoder, Network]:
     try:
         folder = Path(name) if Path(name).is_dir() else hub.fetch(name, _FILES)
         config, tokens, weights = (str(folder / file) for file in _FILES)
-        settings, encoder, tensors = json.loads(Path(config).read_bytes()), Encoder(tokens), load_file(weights)
+        settings, tensors = json.loads(Path(config).read_bytes()), load_file(weights)
+        encoder = Encoder(tokens, base.repeats_lead)
     except Exception as error:
         raise hub.not_loaded(f"the verifier {name!r}", error, _OFFLINE_STEP) from error
     if digest(tensors.get("classifier.weight", torch.empty(0))) != base.digest:

@@ -101,6 +101,27 @@ def test_each_cell_of_a_row_is_read_after_its_columns_name():
 
 
 @pytest.mark.model
+@pytest.mark.parametrize(
+    ("lead", "right", "wrong"),
+    [
+        (
+            "It is a calm crossing that most people enjoy, and there is little to plan:",
+            "It leaves at noon.",
+            "It is free.",
+        ),
+        ("For the sake of the other passengers, please make sure that you never do this:", "Smoke.", "Bring a dog."),
+    ],
+    ids=["needs no evidence again", "still says what its items mean"],
+)
+def test_a_long_lead_in(lead, right, wrong):
+    evidence = "§ Ferry: It leaves at noon. A ticket costs 8 euros. You may bring a dog. You must not smoke."
+    passes = [
+        Reader(LARGE).read(Statement(evidence, "Any tips?", "", lead, item)).margin > 0 for item in (right, wrong)
+    ]
+    assert passes == [True, False]
+
+
+@pytest.mark.model
 @pytest.mark.parametrize("base", [SMALL, LARGE], ids=["small", "large"])
 def test_a_claim_needs_the_sentences_that_bear_it_out(base):
     sentences = [
