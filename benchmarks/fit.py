@@ -19,7 +19,7 @@ from .data import FITTED, OWN, load
 from .judged import Signalled, signalled, support
 from .outputs import CachedScorer, arguments, cached_verifier, digest
 
-FALSE_REFUSALS = 0.10
+FALSE_REFUSALS = 0.08  # to stay under a tenth on other answers, since these are few
 # New words must outweigh a verifier that is undecided on a fact from memory, and an unsourced literal one that leans
 # towards an invented command. There are too few of either among these answers to fit that. On 4,478 training claims,
 # each read before it was learned, an unsourced number was worth only 1.2, but at 2 invented ones got through.
