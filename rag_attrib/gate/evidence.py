@@ -169,11 +169,17 @@ def statement(answer: Answer, number: int, evidence: str, question: str) -> Stat
     same_line = first > 0 and "\n" not in answer.clean[answer.segments[first - 1].end : answer.segments[first].start]
     leads = _leads(answer, first)
     follows = first and not begun and (same_line or not leads or (above != first - 1 and not _hangs(answer, first)))
-    heads = heading_level(answer.clean, answer.segments[first])  # "Not covered" is no word on the item above it
-    previous = answer.text(first - 1) if follows and not heads else ""
+    previous = answer.text(first - 1) if follows and not _opens_a_part(answer, first, same_line) else ""
     if tokens(answer.text(number)) <= _BARE_REPLY and not leads:
         question = _answered(question)
     return Statement(evidence, question, previous, " ".join(leads + begun), _in_words(answer, number))
+
+
+def _opens_a_part(answer: Answer, number: int, same_line: bool) -> bool:
+    """A heading, or a lead-in after a list. "Not covered:" is no word on the item above it."""
+    after_item = not same_line and answer.segments[number - 1].kind == "prose" and _hangs(answer, number - 1)
+    segment = answer.segments[number]
+    return bool(heading_level(answer.clean, segment)) or (after_item and introduces(answer.clean, segment))
 
 
 def _in_words(answer: Answer, number: int) -> str:

@@ -101,6 +101,8 @@ def test_a_second_source_comes_before_the_firsts_neighbours():
         ("- **Basic:** $9 a month. It has 5 seats. It is slow.", "It has 5 seats.", "**Basic:**"),
         ("## Pro\n### Fees\n- $20", "", "Pro: Fees:"),
         ("Bring:\n- Boots\n\nThe path is steep.", "Boots", ""),
+        ("Basic:\n- 5 seats\n\nPro ($20):", "", ""),
+        ("Basic is $9. It has:", "Basic is $9.", ""),
     ],
 )
 def test_a_claim_is_read_with_what_it_leans_on(answer, previous, lead):
