@@ -17,7 +17,7 @@ from .framework_chat import FrameworkChat
 from .rulings import Reply, Sentence, prompt, read_rulings, schema
 from .server import RefusedError, Slots
 
-DEFAULT_BAND = (0.0, 0.971)  # from benchmarks/judge.py
+DEFAULT_BAND = (0.0, 0.937)  # from benchmarks/judge.py
 SOURCE_BYTES = 10_000
 
 
