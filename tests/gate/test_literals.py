@@ -252,6 +252,10 @@ def test_a_method_needs_a_source_however_its_language_reaches_it(link, form):
     assert faults(source, form.format(f"other{link}lastStatus()")) == []
 
 
+def test_a_dotted_name_that_illustrates_is_no_method():
+    assert faults("Name the handler as in app.main.run.", "Name it `app.your_module.run`.") == []
+
+
 def test_any_source_may_have_the_literal():
     assert faults("Pro costs $20. See brix.example/pro.", "It is $20, at brix.example/pro.", evidence="") == []
 

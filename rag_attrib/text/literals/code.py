@@ -119,7 +119,7 @@ def blank(pattern: regex.Pattern[str], text: str) -> str:
 def _inline(code: str) -> Iterator[Code]:
     text = blank(_STRING, code)
     yield from _matches(_FLAG, text, "flag")
-    yield from _members(text)
+    yield from _members(text) if "(" in text or "=" in text else ()
     if paths := list(_matches(_PATH, text, "path")):
         yield from (path for path in paths if len(code.split()) == 1 or code.split()[0].isupper())
     if regex.fullmatch(r"[\w.:@/-]+(?:\(\))?", code) and not (paths or code[0] == "-" or code[0].isdigit()):
