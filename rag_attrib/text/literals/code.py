@@ -54,7 +54,7 @@ _MEMBER = regex.compile(
 )
 # A factory's options, as JavaScript and PHP pass them. What a method gets in that form is mostly the user's own data.
 _OPTIONS = regex.compile(
-    r"(?<![\w.>:])(?P<owner>\w++\([{\[])"
+    r"(?<![\w.>:])(?P<owner>\w++)(?P<link>\([{\[])"
     r"(?=(?:[^()]{0,200}?(?<=[{\[,]\s{0,40})['\"]?(?P<name>[a-zA-Z_]\w*+)['\"]?(?:: | *+=>))++)"
 )
 _MADE = regex.compile(r"\b(?P<variable>\w++) ?:?= ?(?:new |await )?(?:\w++\.)*+(?P<maker>\w++\()")
@@ -146,11 +146,10 @@ def _commands(text: str, known_only: bool) -> Iterator[Code]:
 def _members(text: str) -> Iterator[Code]:
     """An object that the code makes itself is known by what made it, whatever its variable is called."""
     makers = {made["variable"]: made["maker"] for made in _MADE.finditer(text)}
-    for match in _MEMBER.finditer(text):
-        owner = (match["link"] != "(" and makers.get(match["owner"])) or match["owner"] + match["link"]
+    for match in (*_MEMBER.finditer(text), *_OPTIONS.finditer(text)):
+        name, link = match.group("owner", "link")
+        owner = makers[name] if name in makers and not link.startswith("(") else name + link
         yield from (Code(start, end, "member", text[start:end], owner) for start, end in match.spans("name"))
-    for match in _OPTIONS.finditer(text):
-        yield from (Code(start, end, "member", text[start:end], match["owner"]) for start, end in match.spans("name"))
 
 
 def _matches(pattern: regex.Pattern[str], text: str, kind: Literal["flag", "path", "name"]) -> Iterator[Code]:
